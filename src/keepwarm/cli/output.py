@@ -1,0 +1,57 @@
+"""What the commands share: their common options, and the ways they print."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from keepwarm.durations import parse_duration
+from keepwarm.errors import UsageError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+set_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A setting for this process only. Repeats.",
+)
+route_option = click.option(
+    "--route",
+    "routes",
+    multiple=True,
+    metavar="NAME=URL",
+    help="Send /NAME/... to URL/..., for this process only. Repeats.",
+)
+
+
+class Duration(click.ParamType[float]):
+    """An option typed as `90s` or `4m45s`, and passed on as seconds."""
+
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            return parse_duration(value) if isinstance(value, str) else float(value)
+        except UsageError as error:
+            self.fail(f"{value!r}: {error}", param, ctx)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """A console that never reads text as markup, since names come from outside."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

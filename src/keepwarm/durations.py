@@ -1,0 +1,46 @@
+"""Durations as people type and read them. Everywhere else they are seconds."""
+
+import re
+
+from keepwarm.errors import UsageError
+
+_SECONDS_IN = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+_TERM = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*")
+_ZERO = re.compile(r"0+(\.0*)?")
+_LONGEST_TEXT = 40
+_LONGEST_S = 3650 * 86400
+
+
+def parse_duration(text: str) -> float:
+    """Read `4m45s`, `90s`, `1.5h` or `30 min`. Only zero may go without a unit."""
+    typed = text.strip().lower()
+    if _ZERO.fullmatch(typed):
+        return 0.0
+    terms = _TERM.findall(typed) if len(typed) <= _LONGEST_TEXT else []
+    if not terms or _TERM.sub("", typed) or any(unit not in _SECONDS_IN for _, unit in terms):
+        raise UsageError("expected a duration with a unit, such as 90s, 4m45s, 30 min or 1.5h")
+    seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in terms)
+    if seconds > _LONGEST_S:
+        raise UsageError("expected a duration of at most ten years")
+    return round(seconds, 6)
+
+
+def format_duration(seconds: float) -> str:
+    """The form that `parse_duration` reads back: `4m45s`, `1h30m`, `2.5s`."""
+    if round(seconds, 3) < 10:
+        return f"{max(0, round(seconds, 3)):g}s"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = ((hours, "h"), (minutes, "m"), (whole_seconds, "s"))
+    return "".join(f"{count}{unit}" for count, unit in parts if count)
