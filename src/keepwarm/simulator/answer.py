@@ -1,0 +1,152 @@
+"""What the simulated model says: some reasoning, then a line of text or one tool call."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle, islice, takewhile
+from typing import Any
+
+from keepwarm.simulator.prompt import (
+    BYTES_PER_TOKEN,
+    Dialect,
+    Json,
+    blocks_of,
+    items_of,
+    text_of,
+)
+from keepwarm.simulator.rules import Rules
+
+_EXACT = re.compile(r"(?:reply|answer) with (?:exactly|only):? +([\w-]+)", re.IGNORECASE)
+_USE_TOOL = re.compile(r"USE_TOOL(?: +`(?P<command>[^`]+)`| +(?P<name>[\w.-]+) +(?=\{))?")
+_SHELLS = ("bash", "shell", "shell_command", "exec_command", "exec", "run_shell_command")
+_THOUGHT = ("Let ", "me m", "ull ", "it o", "ver. ")
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str
+    custom: bool = False
+    """A custom tool takes free text instead of JSON."""
+    namespace: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Reasoning and text are lists of tokens; a stream sends one in each event."""
+
+    reasoning: list[str]
+    text: list[str]
+    call: ToolCall | None
+    tokens: int
+    capped: bool
+
+
+def answer(body: Json, dialect: Dialect, rules: Rules, cap: int | None, number: int) -> Answer:
+    asked = _newest_user_text(items_of(body, dialect))
+    call = _tool_call(asked, body, dialect)
+    exact = _EXACT.search(asked)
+    text = [] if call else _tokens(exact[1] if exact else f"Simulated reply {number}.")
+    thought = rules.reasoning_tokens if _reasons(body, rules) else 0
+    # The one extra token closes the reasoning or the message, and is billed but never shown.
+    needed = thought + len(_tokens(call.arguments) if call else text) + 1
+    tokens = needed if cap is None else min(cap, needed)
+    shown = max(0, tokens - 1)
+    return Answer(
+        reasoning=list(islice(cycle(_THOUGHT), min(thought, shown))),
+        text=text[: max(0, shown - thought)],
+        call=call if tokens == needed else None,
+        tokens=tokens,
+        capped=tokens < needed,
+    )
+
+
+def _tokens(text: str) -> list[str]:
+    return [text[at : at + BYTES_PER_TOKEN] for at in range(0, len(text), BYTES_PER_TOKEN)]
+
+
+def _reasons(body: Json, rules: Rules) -> bool:
+    thinking = (body.get("thinking") or {}).get("type")
+    effort = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
+    if thinking == "disabled" or effort == "none":
+        return False
+    return rules.vendor != "anthropic" or thinking is not None
+
+
+def _newest_user_text(items: list[Json]) -> str:
+    """The user's words since the model last spoke, or nothing once a tool has answered."""
+    turn = list(takewhile(lambda item: item.get("role") != "assistant", reversed(items)))[::-1]
+    texts: list[str] = []
+    for item in turn:
+        blocks = blocks_of(item)
+        if (
+            item.get("role") == "tool"
+            or item.get("type", "").endswith("_call_output")
+            or any(block.get("type") == "tool_result" for block in blocks)
+        ):
+            return ""
+        if item.get("role") == "user":
+            texts += filter(None, map(text_of, blocks))
+    return "\n".join(texts)
+
+
+def _tool_call(asked: str, body: Json, dialect: Dialect) -> ToolCall | None:
+    wish = _USE_TOOL.search(asked)
+    if not wish:
+        return None
+    offered = list(body.get("tools") or [])
+    for item in items_of(body, dialect):
+        if item.get("type") == "additional_tools":
+            offered += item["tools"]
+    tools = {tool["name"].lower(): tool for tool in _flattened(offered, None)}
+    names = [wish["name"].lower()] if wish["name"] else _SHELLS
+    tool = next((tools[name] for name in names if name in tools), None)
+    if tool is None:
+        return None
+
+    custom = tool.get("type") == "custom"
+    command = wish["command"] or "echo hi"
+    if wish["name"]:
+        given = _leading_object(asked[wish.end() :])
+        if given is None:
+            return None
+        arguments = str(given.get("input", "")) if custom else json.dumps(given)
+    elif custom:
+        # Codex's `exec` tool runs a script, which reaches the shell through another tool.
+        arguments = f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)"
+    else:
+        arguments = json.dumps(_shell_arguments(tool, command))
+    return ToolCall(tool["name"], arguments, custom, tool["namespace"])
+
+
+def _flattened(tools: list[Json], namespace: str | None) -> Iterator[Json]:
+    for tool in tools:
+        if tool.get("type") == "namespace":
+            inner = None if tool["name"] == "functions" else tool["name"]
+            yield from _flattened(tool["tools"], inner)
+        elif "name" in (described := tool.get("function", tool)):
+            yield {**described, "namespace": namespace}
+
+
+def _leading_object(text: str) -> Json | None:
+    # opencode quotes a prompt that comes from its command line, and escapes the quotes inside.
+    for spelling in (text, text.replace('\\"', '"')):
+        try:
+            return dict(json.JSONDecoder().raw_decode(spelling)[0])
+        except ValueError:
+            continue
+    return None
+
+
+def _shell_arguments(tool: Json, command: str) -> Json:
+    schema = tool.get("parameters") or tool.get("input_schema")
+    schema = schema if isinstance(schema, dict) else {}
+    properties = schema.get("properties", {})
+    arguments: dict[str, Any] = {
+        name: "simulated" if properties.get(name, {}).get("type") == "string" else None
+        for name in schema.get("required", [])
+    }
+    name = "cmd" if "cmd" in properties else "command"
+    as_words = properties.get(name, {}).get("type") == "array"
+    return {**arguments, name: ["sh", "-c", command] if as_words else command}

@@ -1,0 +1,130 @@
+"""The prefix cache. An entry is the hash of a prompt's first so many tokens, and an expiry."""
+
+import hashlib
+import random
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
+
+from keepwarm.simulator.prompt import BYTES_PER_TOKEN, Prompt, Tier
+from keepwarm.simulator.rules import Rules
+
+_LOOKBACK = {"markers": 20, "messages": 80}
+
+
+class _Prefix(NamedTuple):
+    tokens: int
+    key: bytes
+    tier: Tier
+
+
+@dataclass(slots=True)
+class _Entry:
+    tier: Tier
+    used_at: float
+
+
+@dataclass
+class Visit:
+    """What one request read and wrote, in tokens."""
+
+    cached: int = 0
+    written: dict[Tier, int] = field(default_factory=lambda: {"short": 0, "long": 0})
+    restarted: list[_Entry] = field(default_factory=list, repr=False)
+
+    def restart_clock(self, now: float) -> None:
+        for entry in self.restarted:
+            entry.used_at = max(entry.used_at, now)
+
+
+class PrefixCache:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self._entries: dict[bytes, _Entry] = {}
+        self._random = random.Random(rules.seed)
+        self._swept_at = float("-inf")
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def clear(self) -> None:
+        self._entries = {}
+
+    def visit(self, prompt: Prompt, now: float, *, renew: bool) -> Visit:
+        """Read the longest live prefix of `prompt`, and write what follows it."""
+        self._sweep(now)
+        find = self._by_blocks if self.rules.matching == "blocks" else self._by_markers
+        hit, wanted = find(prompt, now)
+        if self._random.random() < self.rules.miss_rate:
+            hit = None
+
+        visit = Visit(cached=hit.tokens if hit else 0)
+        # Kimi fixes the tier at the first write, and the tokens that follow inherit it.
+        locked = self._entries[hit.key].tier if hit and self.rules.vendor == "kimi" else None
+        reached = visit.cached
+        for prefix in [hit, *wanted] if hit else wanted:
+            if prefix.tokens > reached:
+                entry = self._entries[prefix.key] = _Entry(locked or prefix.tier, now)
+                visit.written[entry.tier] += prefix.tokens - reached
+                reached = prefix.tokens
+            elif renew:
+                entry = self._entries.setdefault(prefix.key, _Entry(prefix.tier, now))
+                if self.rules.vendor == "openai" and entry.tier == "long":
+                    continue  # A read does not restart the 12-hour clock.
+            else:
+                continue
+            visit.restarted.append(entry)
+        visit.restart_clock(now)
+        return visit
+
+    def _by_blocks(self, prompt: Prompt, now: float) -> tuple[_Prefix | None, list[_Prefix]]:
+        data = b"".join(piece.data for piece in prompt.pieces)
+        size = self.rules.block * BYTES_PER_TOKEN
+        end = len(data) if self.rules.exact_resend else len(data) - len(data) % size
+        blocks = [data[start : start + size] for start in range(0, end, size)]
+        prefixes = _prefixes(prompt.scope, [(block, prompt.tier or "short") for block in blocks])
+        wanted = [prefix for prefix in prefixes if prefix.tokens >= self.rules.minimum]
+        live = list(takewhile(lambda prefix: self._lives(prefix.key, now), wanted))
+        return (live[-1] if live else None), wanted
+
+    def _by_markers(self, prompt: Prompt, now: float) -> tuple[_Prefix | None, list[_Prefix]]:
+        last = len(prompt.pieces) - 1
+        markers: dict[int, Tier] = {last: prompt.tier or "short"}
+        if self.rules.matching == "markers":
+            markers = {at: piece.marker for at, piece in enumerate(prompt.pieces) if piece.marker}
+            if prompt.tier:
+                markers.setdefault(last, prompt.tier)
+        parts = [(piece.data, markers.get(at, "short")) for at, piece in enumerate(prompt.pieces)]
+        prefixes = _prefixes(prompt.scope, parts)
+        lookback = _LOOKBACK[self.rules.matching]
+        live = [
+            prefix
+            for at in markers
+            for prefix in prefixes[max(0, at + 1 - lookback) : at + 1]
+            if self._lives(prefix.key, now)
+        ]
+        wanted = [prefixes[at] for at in markers if prefixes[at].tokens >= self.rules.minimum]
+        return max(live, default=None), wanted
+
+    def _lives(self, key: bytes, now: float) -> bool:
+        entry = self._entries.get(key)
+        if entry is None:
+            return False
+        lifetime = self.rules.long_lifetime if entry.tier == "long" else self.rules.lifetime
+        return now - entry.used_at < lifetime
+
+    def _sweep(self, now: float) -> None:
+        """At most once a lifetime, so that a request's cost does not grow with the cache."""
+        if now - self._swept_at >= self.rules.lifetime:
+            self._entries = {k: entry for k, entry in self._entries.items() if self._lives(k, now)}
+            self._swept_at = now
+
+
+def _prefixes(scope: str, parts: list[tuple[bytes, Tier]]) -> list[_Prefix]:
+    running = hashlib.sha256(scope.encode())
+    prefixes, tokens = [], 0
+    for data, tier in parts:
+        running.update(data)
+        tokens += len(data) // BYTES_PER_TOKEN
+        prefixes.append(_Prefix(tokens, running.digest(), tier))
+    return prefixes

@@ -1,0 +1,1 @@
+"""A turn, written in each dialect. Every module has `whole(turn)` and `events(turn)`."""

@@ -1,0 +1,74 @@
+"""Chat completions."""
+
+from collections.abc import Iterator
+
+from keepwarm.simulator.prompt import Json
+from keepwarm.simulator.turn import Turn
+
+
+def whole(turn: Turn) -> Json:
+    answer = turn.answer
+    message: Json = {"role": "assistant", "content": "".join(answer.text)}
+    if reasoning := _shown_reasoning(turn):
+        message["reasoning_content"] = "".join(reasoning)
+    if answer.call:
+        message["tool_calls"] = [_tool_call(turn, answer.call.name, answer.call.arguments)]
+    choice = {"index": 0, "message": message, "finish_reason": _finish_reason(turn)}
+    return {**_envelope(turn, "chat.completion"), "choices": [choice], "usage": _usage(turn)}
+
+
+def events(turn: Turn) -> Iterator[Json]:
+    envelope = _envelope(turn, "chat.completion.chunk")
+
+    def chunk(delta: Json, **fields: object) -> Json:
+        choice = {"index": 0, "delta": delta, "finish_reason": None, **fields}
+        return {**envelope, "choices": [choice]}
+
+    yield chunk({"role": "assistant", "content": ""})
+    yield from (chunk({"reasoning_content": token}) for token in _shown_reasoning(turn))
+    yield from (chunk({"content": token}) for token in turn.answer.text)
+    if call := turn.answer.call:
+        yield chunk({"tool_calls": [{"index": 0, **_tool_call(turn, call.name, "")}]})
+        yield chunk({"tool_calls": [{"index": 0, "function": {"arguments": call.arguments}}]})
+    # Kimi also puts usage inside the last choice, asked or not.
+    inner = {"usage": _usage(turn)} if turn.rules.vendor == "kimi" else {}
+    yield chunk({}, finish_reason=_finish_reason(turn), **inner)
+    if (turn.request.get("stream_options") or {}).get("include_usage"):
+        yield {**envelope, "choices": [], "usage": _usage(turn)}
+
+
+def _envelope(turn: Turn, kind: str) -> Json:
+    model = turn.request["model"]
+    return {"id": f"chatcmpl-{turn.id}", "object": kind, "created": turn.created, "model": model}
+
+
+def _shown_reasoning(turn: Turn) -> list[str]:
+    return [] if turn.rules.vendor == "openai" else turn.answer.reasoning
+
+
+def _tool_call(turn: Turn, name: str, arguments: str) -> Json:
+    function = {"name": name, "arguments": arguments}
+    return {"id": f"call_{turn.id}", "type": "function", "function": function}
+
+
+def _finish_reason(turn: Turn) -> str:
+    return "length" if turn.answer.capped else "tool_calls" if turn.answer.call else "stop"
+
+
+def _usage(turn: Turn) -> Json:
+    rules, cached = turn.rules, turn.visit.cached
+    usage: Json = {
+        "prompt_tokens": turn.prompt_tokens,
+        "completion_tokens": turn.answer.tokens,
+        "total_tokens": turn.prompt_tokens + turn.answer.tokens,
+        "completion_tokens_details": {"reasoning_tokens": len(turn.answer.reasoning)},
+    }
+    details: Json = {}
+    if cached or rules.zero_when_cold:
+        if rules.cache_fields in ("both", "top"):
+            usage["cached_tokens"] = cached
+        if rules.cache_fields in ("both", "nested"):
+            details["cached_tokens"] = cached
+    if turn.written_tokens and rules.cache_fields != "top":
+        details["cache_write_tokens"] = turn.written_tokens
+    return {**usage, "prompt_tokens_details": details} if details else usage

@@ -1,0 +1,84 @@
+"""Anthropic's messages."""
+
+import json
+from collections.abc import Iterator
+
+from keepwarm.simulator.prompt import Json
+from keepwarm.simulator.turn import Turn
+
+_SIGNATURE = "c2ltdWxhdGVk"
+
+
+def whole(turn: Turn) -> Json:
+    answer = turn.answer
+    return {
+        "id": f"msg_{turn.id}",
+        "type": "message",
+        "role": "assistant",
+        "model": turn.request["model"],
+        "content": [block for block, _, _ in _blocks(turn)],
+        "stop_reason": "max_tokens" if answer.capped else "tool_use" if answer.call else "end_turn",
+        "stop_sequence": None,
+        "usage": _usage(turn),
+    }
+
+
+def events(turn: Turn) -> Iterator[Json]:
+    message = whole(turn)
+    first = {**message["usage"], "output_tokens": min(1, turn.answer.tokens)}
+    last = {"output_tokens": turn.answer.tokens}
+    if turn.rules.whole_prompt_at_start:
+        first, last = {"input_tokens": turn.prompt_tokens, "output_tokens": 0}, message["usage"]
+
+    opened: Json = {**message, "content": [], "stop_reason": None, "usage": first}
+    yield {"type": "message_start", "message": opened}
+    yield {"type": "ping"}
+    for index, (block, blank, deltas) in enumerate(_blocks(turn)):
+        yield {"type": "content_block_start", "index": index, "content_block": block | blank}
+        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    stop = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": stop, "usage": last}
+    yield {"type": "message_stop"}
+
+
+def _blocks(turn: Turn) -> Iterator[tuple[Json, Json, list[Json]]]:
+    """Each content block, the fields that are blank when it opens, and the deltas that fill it."""
+    answer = turn.answer
+    if answer.reasoning:
+        yield (
+            {"type": "thinking", "thinking": "".join(answer.reasoning), "signature": _SIGNATURE},
+            {"thinking": "", "signature": ""},
+            [
+                *({"type": "thinking_delta", "thinking": token} for token in answer.reasoning),
+                {"type": "signature_delta", "signature": _SIGNATURE},
+            ],
+        )
+    if answer.text:
+        yield (
+            {"type": "text", "text": "".join(answer.text)},
+            {"text": ""},
+            [{"type": "text_delta", "text": token} for token in answer.text],
+        )
+    if call := answer.call:
+        block = {"type": "tool_use", "id": f"toolu_{turn.id}", "name": call.name}
+        yield (
+            {**block, "input": json.loads(call.arguments)},
+            {"input": {}},
+            [{"type": "input_json_delta", "partial_json": call.arguments}],
+        )
+
+
+def _usage(turn: Turn) -> Json:
+    if turn.rules.cache_fields == "none":
+        return {"input_tokens": turn.prompt_tokens, "output_tokens": turn.answer.tokens}
+    return {
+        "input_tokens": turn.prompt_tokens - turn.visit.cached - turn.written_tokens,
+        "cache_read_input_tokens": turn.visit.cached,
+        "cache_creation_input_tokens": turn.written_tokens,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": turn.written["short"],
+            "ephemeral_1h_input_tokens": turn.written["long"],
+        },
+        "output_tokens": turn.answer.tokens,
+    }

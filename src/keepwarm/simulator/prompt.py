@@ -1,0 +1,118 @@
+"""A request of any dialect, laid out as the model would see it: tools, settings, then messages."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from keepwarm.simulator.rules import Rules
+
+Json: TypeAlias = dict[str, Any]
+Dialect: TypeAlias = Literal["chat", "messages", "responses"]
+Tier: TypeAlias = Literal["short", "long"]
+
+BYTES_PER_TOKEN = 4
+
+_THINKING_FIELDS = ("thinking", "reasoning_effort", "reasoning", "output_config")
+_OTHER_KEY_FIELDS = {
+    "kimi": (),
+    "anthropic": ("tool_choice", "speed"),
+    "openai": ("text", "response_format", "verbosity", "parallel_tool_calls", "service_tier"),
+}
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+# Bookkeeping that a client may move or rewrite between turns, and that no model is shown.
+_UNSEEN = {"cache_control", "id", "status", "internal_chat_message_metadata_passthrough"}
+_BILLING_NOTE = "x-anthropic-billing-header:"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A tool or a content block, padded to whole tokens, and the cache marker at its end."""
+
+    data: bytes
+    marker: Tier | None = None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    pieces: tuple[Piece, ...]
+    scope: str
+    """Prompts of different scopes never share an entry."""
+    tier: Tier | None
+    """What the top level of the request asked for, if anything."""
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(piece.data) for piece in self.pieces) // BYTES_PER_TOKEN
+
+
+def read_prompt(body: Json, dialect: Dialect, rules: Rules, history: tuple[Piece, ...]) -> Prompt:
+    """`history` is what a thread already holds; the request then brings only its new messages."""
+    opening = history or _opening(body, rules)
+    conversation = (piece for item in items_of(body, dialect) for piece in pieces_of(item))
+    tier = _tier(body.get("cache_control") or body.get("prompt_cache_options"))
+    scope = (
+        body["model"],
+        body.get("previous_response_id"),
+        body.get("prompt_cache_key") if rules.cache_key_in_key else None,
+        rules.separate_tiers and tier == "long",
+    )
+    return Prompt((*opening, *conversation), json.dumps(scope), tier)
+
+
+def items_of(body: Json, dialect: Dialect) -> list[Json]:
+    items = body.get("input" if dialect == "responses" else "messages") or []
+    return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+
+def blocks_of(item: Json) -> list[Json]:
+    content = item.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def text_of(block: Json) -> str | None:
+    return str(block["text"]) if block.get("type") in _TEXT_BLOCKS else None
+
+
+def pieces_of(item: Json) -> Iterator[Piece]:
+    """One piece for each content block, after one for the item's other fields if it has any."""
+    role = item.get("role", "")
+    others = {key: value for key, value in item.items() if key not in ("role", "content") and value}
+    if others.get("type") == "message":
+        del others["type"]
+    if others.keys() - _UNSEEN:
+        yield _piece(_spelled_out(others), others)
+    for block in blocks_of(item):
+        text = text_of(block)
+        if text is None or not text.startswith(_BILLING_NOTE):
+            yield _piece(f"<{role}>{_spelled_out(block) if text is None else text}", block)
+
+
+def _opening(body: Json, rules: Rules) -> tuple[Piece, ...]:
+    tools = [_piece(_spelled_out(tool), tool) for tool in body.get("tools") or []]
+    instructions = body.get("system") or body.get("instructions")
+    system = list(pieces_of({"role": "system", "content": instructions}))
+    names = _OTHER_KEY_FIELDS[rules.vendor] + (_THINKING_FIELDS if rules.thinking_in_key else ())
+    chosen = json.dumps([body.get(name) for name in names], sort_keys=True)
+    # Of constant length, so that a changed effort does not show in the prompt's token count.
+    settings = Piece(hashlib.blake2b(chosen.encode(), digest_size=2 * BYTES_PER_TOKEN).digest())
+    if rules.vendor == "anthropic":
+        return (*tools, *system, settings)
+    return (*tools, settings, *system)
+
+
+def _spelled_out(value: Json) -> str:
+    seen = {key: field for key, field in value.items() if key not in _UNSEEN}
+    return json.dumps(seen, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+
+
+def _piece(text: str, source: Json) -> Piece:
+    data = text.encode(errors="surrogatepass")
+    return Piece(data + bytes(-len(data) % BYTES_PER_TOKEN), _tier(source.get("cache_control")))
+
+
+def _tier(options: Json | None) -> Tier | None:
+    if not options:
+        return None
+    return "long" if options.get("ttl") in ("1h", "12h") else "short"

@@ -1,0 +1,190 @@
+"""The simulator's core: a request and the time in, a reply out. No socket and no clock."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from typing import Any
+
+from keepwarm.simulator.answer import answer
+from keepwarm.simulator.cache import PrefixCache, Visit
+from keepwarm.simulator.dialects import chat, messages, responses
+from keepwarm.simulator.prompt import Dialect, Json, Piece, pieces_of, read_prompt
+from keepwarm.simulator.refusals import Refusal, check_fields, output_cap
+from keepwarm.simulator.rules import Rules, rules_for
+from keepwarm.simulator.turn import Turn
+
+_DIALECTS: dict[str, Dialect] = {
+    "/chat/completions": "chat",
+    "/messages": "messages",
+    "/messages/count_tokens": "messages",
+    "/responses": "responses",
+}
+_WRITERS = {"chat": chat, "messages": messages, "responses": responses}
+_THREAD_LIFETIME = 300.0
+
+
+@dataclass
+class Reply:
+    """A response, and the true token counts behind it, whatever its usage admits to."""
+
+    status: int
+    chunks: list[bytes]
+    """One for each event of a stream; otherwise just one."""
+    headers: dict[str, str] = field(default_factory=lambda: {"Content-Type": "application/json"})
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    visit: Visit = field(default_factory=Visit)
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.chunks)
+
+    @property
+    def streamed(self) -> bool:
+        return self.headers["Content-Type"] == "text/event-stream"
+
+    @property
+    def cached_tokens(self) -> int:
+        return self.visit.cached
+
+    @property
+    def written_tokens(self) -> int:
+        return sum(self.visit.written.values())
+
+
+@dataclass
+class _Thread:
+    """A message that can be continued, once."""
+
+    history: tuple[Piece, ...]
+    tools: Any
+    started: float
+    continued: bool = False
+
+
+class Provider:
+    def __init__(self, style: str = "kimi", **switches: Any) -> None:
+        self.cache = PrefixCache(rules_for(style, **switches))
+        self._threads: dict[str, _Thread] = {}
+        self._answered = 0
+        # Agents store ids in their history, so a restarted simulator must not repeat them.
+        self._id_prefix = secrets.token_hex(4)
+
+    @property
+    def rules(self) -> Rules:
+        return self.cache.rules
+
+    def post(self, path: str, body: bytes | Json, now: float) -> Reply:
+        """Answer a request that started at `now`, in seconds on any clock."""
+        dialect = dialect_of(path)
+        try:
+            request = json.loads(body) if isinstance(body, bytes) else body
+            if path.endswith("/client_configs"):
+                return json_reply(self._lifetime_estimate())
+            if dialect is None:
+                raise Refusal("No such endpoint", 404)
+            if not isinstance(request["model"], str):
+                raise Refusal("model must be a string")
+            if path.endswith("/count_tokens"):
+                tokens = read_prompt(request, dialect, self.rules, ()).tokens
+                return json_reply({"input_tokens": tokens})
+            return self._complete(request, dialect, now)
+        except Refusal as refusal:
+            return refused(refusal, path)
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+            # The readers take the documented shapes for granted; any other shape ends up here.
+            return refused(Refusal(f"The request is malformed: {error!r}"), path)
+
+    def get(self, path: str) -> Reply:
+        if not path.endswith("/models"):
+            return refused(Refusal("No such endpoint", 404), path)
+        common = {"object": "model", "type": "model", "created": 0, "context_length": 1_048_576}
+        models = [{"id": name, "display_name": name, **common} for name in self.rules.models]
+        return json_reply({"object": "list", "data": models, "has_more": False})
+
+    def finish(self, reply: Reply, now: float) -> None:
+        """Say when a reply's last byte left."""
+        if self.rules.clock_from_end:
+            reply.visit.restart_clock(now)
+
+    def _complete(self, request: Json, dialect: Dialect, now: float) -> Reply:
+        rules = self.rules
+        if not request.get("input" if dialect == "responses" else "messages"):
+            raise Refusal("The request has no messages")
+        cap = output_cap(request, dialect, rules)
+        thread = self._thread_continued_by(request, now)
+        if thread:
+            request = {"tools": thread.tools, **request}
+        prompt = read_prompt(request, dialect, rules, thread.history if thread else ())
+        check_fields(request, prompt, rules)
+        said = answer(request, dialect, rules, cap, self._answered + 1)
+        if said.capped and dialect == "chat" and rules.cap_reached_fails:
+            raise Refusal("Could not finish: max_tokens or model output limit was reached")
+
+        self._answered += 1
+        renew = rules.renews and (cap != 0 or rules.prewarm_renews)
+        visit = self.cache.visit(prompt, now, renew=renew)
+        turn_id = f"{self._id_prefix}{self._answered:04}"
+        turn = Turn(request, rules, turn_id, int(now), prompt.tokens, visit, said)
+        if thread:
+            thread.continued = True
+        if request.get("thread"):
+            message = messages.whole(turn)
+            spoken = pieces_of({"role": "assistant", "content": message["content"]})
+            history = tuple(Piece(piece.data) for piece in (*prompt.pieces, *spoken))
+            self._threads[message["id"]] = _Thread(history, request.get("tools"), now)
+        return _written(turn, dialect)
+
+    def _thread_continued_by(self, request: Json, now: float) -> _Thread | None:
+        self._threads = {
+            name: thread
+            for name, thread in self._threads.items()
+            if now - thread.started < _THREAD_LIFETIME
+        }
+        asked = request.get("thread") or {}
+        if asked.get("type") != "continue":
+            return None
+        thread = self._threads.get(asked["previous_message_id"])
+        if thread is None:
+            raise Refusal("thread_not_found: the thread is unknown or has expired", 404)
+        if thread.continued:
+            raise Refusal("thread_already_continued: a message can be continued only once")
+        return thread
+
+    def _lifetime_estimate(self) -> Json:
+        estimate = {"cache_duration": round(self.rules.lifetime), "min_tokens_to_hint": 100_000}
+        config = {"version": 1, "config": dict.fromkeys(self.rules.models, estimate)}
+        return {"name": "estimated_cache_duration", "config": config}
+
+
+def dialect_of(path: str) -> Dialect | None:
+    return next((dialect for end, dialect in _DIALECTS.items() if path.endswith(end)), None)
+
+
+def json_reply(body: Json, status: int = 200) -> Reply:
+    return Reply(status, [json.dumps(body).encode()])
+
+
+def refused(refusal: Refusal, path: str) -> Reply:
+    return json_reply(refusal.body(dialect_of(path)), refusal.status)
+
+
+def frame(event: Json) -> bytes:
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event, separators=(',', ':'))}\n\n".encode()
+
+
+def _written(turn: Turn, dialect: Dialect) -> Reply:
+    writer = _WRITERS[dialect]
+    if turn.request.get("stream"):
+        done = [b"data: [DONE]\n\n"] if dialect == "chat" else []
+        chunks = [*map(frame, writer.events(turn)), *done]
+        reply = Reply(200, chunks, {"Content-Type": "text/event-stream"})
+    else:
+        reply = json_reply(writer.whole(turn))
+    if turn.rules.vendor == "kimi" and turn.written_tokens:
+        reply.headers["Msh-Usage-Cache-Write-Tokens-5m"] = str(turn.written["short"])
+        reply.headers["Msh-Usage-Cache-Write-Tokens-1h"] = str(turn.written["long"])
+    reply.prompt_tokens, reply.output_tokens = turn.prompt_tokens, turn.answer.tokens
+    reply.visit = turn.visit
+    return reply

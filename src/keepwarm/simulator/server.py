@@ -1,0 +1,239 @@
+"""The simulated provider on a loopback socket."""
+
+import asyncio
+import json
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from aiohttp import web
+
+from keepwarm.simulator.codings import LARGEST_BODY, decoded, encoded
+from keepwarm.simulator.faults import Fault, parse_fault
+from keepwarm.simulator.provider import Provider, Reply, dialect_of, refused
+from keepwarm.simulator.refusals import Refusal
+
+_AGENTS = re.compile(r"pi/|kimi|claude|opencode|codex", re.IGNORECASE)
+_NO_FAULT = Fault("ok")
+
+
+@dataclass
+class Call:
+    """A request as it arrived. The token counts are the true ones."""
+
+    time: float
+    method: str
+    path: str
+    """With the query string."""
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+    """Still compressed, if it was sent so."""
+    status: int = 0
+    """0 for a call that gets no response."""
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    written_tokens: int = 0
+    output_tokens: int = 0
+    fault: str | None = None
+    sent: bytes = field(default=b"", repr=False)
+    """The response's body so far, as it went out."""
+    abandoned: bool = False
+    """The client left before the response ended."""
+
+    @property
+    def content(self) -> bytes:
+        return decoded(self.body, self.headers.get("Content-Encoding", "").lower())
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.content)
+
+    @property
+    def streamed(self) -> bool:
+        with suppress(AttributeError, RecursionError, Refusal, ValueError):
+            return bool(self.json.get("stream"))
+        return False
+
+    @property
+    def key(self) -> str:
+        bearer = self.headers.get("Authorization", "").partition(" ")[2]
+        return bearer or self.headers.get("X-Api-Key", "")
+
+
+class Simulator:
+    """Serves on the caller's loop under `async with`, and in a thread of its own under `with`.
+
+    `keys`, `pace`, `compression` and `clock` may be changed while it runs. Other keywords are the
+    fields of `Rules`.
+    """
+
+    url: str
+
+    def __init__(
+        self,
+        style: str = "kimi",
+        *,
+        port: int = 0,
+        keys: Iterable[str] | None = None,
+        pace: float = 0.0,
+        compression: str | None = None,
+        clock: Callable[[], float] = time.time,
+        tls: ssl.SSLContext | None = None,
+        on_call: Callable[[Call], None] | None = None,
+        **switches: Any,
+    ) -> None:
+        self.provider = Provider(style, **switches)
+        self.keys = None if keys is None else set(keys)
+        """The accepted credentials. With `None`, every call gets in."""
+        self.pace = pace
+        """Seconds between the events of a stream."""
+        self.compression = compression
+        """The coding of responses to clients that accept it."""
+        self.clock = clock
+        self.calls: list[Call] = []
+        """Every call, unless `on_call` takes them instead."""
+        self._on_call = on_call or self.calls.append
+        self._port, self._tls = port, tls
+        self._skipped = 0.0
+        self._faults: list[Fault] = []
+
+    def now(self) -> float:
+        return self.clock() + self._skipped
+
+    def advance(self, seconds: float) -> None:
+        """Age the cache without waiting."""
+        self._skipped += seconds
+
+    def change(self, **switches: Any) -> None:
+        self.provider.cache.rules = replace(self.provider.rules, **switches)
+
+    def fail(self, *faults: Fault | str | int) -> None:
+        """Queue faults. Each strikes one call to a model, in order."""
+        self._faults += [f if isinstance(f, Fault) else parse_fault(str(f)) for f in faults]
+
+    def wait_for(self, count: int, timeout: float = 30.0) -> list[Call]:
+        """Block until `count` calls have arrived. From async code, use `asyncio.to_thread`."""
+        deadline = time.monotonic() + timeout
+        while len(self.calls) < count:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"expected {count} calls, but these came: {self.calls}")
+            time.sleep(0.005)
+        return list(self.calls)
+
+    async def __aenter__(self) -> Self:
+        app = web.Application(client_max_size=LARGEST_BODY)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(
+            app,
+            access_log=None,
+            auto_decompress=False,
+            handler_cancellation=True,
+            shutdown_timeout=0.05,
+        )
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, "127.0.0.1", self._port, ssl_context=self._tls).start()
+        except OSError:
+            await self._runner.cleanup()
+            raise
+        self.url = f"http{'s' if self._tls else ''}://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        try:
+            return asyncio.run_coroutine_threadsafe(self.__aenter__(), self._loop).result()
+        except OSError:
+            self._stop_thread()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.run_coroutine_threadsafe(self.__aexit__(), self._loop).result()
+        self._stop_thread()
+
+    def _stop_thread(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        started = self.now()
+        call = Call(
+            started, request.method, request.raw_path, request.headers, await request.read()
+        )
+        fault = self._next_fault(call, request.path)
+        reply = fault.refusal(request.path) or self._reply(call, request.path)
+        call.status, call.fault = reply.status, None if fault.kind == "ok" else fault.kind
+        call.prompt_tokens, call.output_tokens = reply.prompt_tokens, reply.output_tokens
+        call.cached_tokens, call.written_tokens = reply.cached_tokens, reply.written_tokens
+        self._on_call(call)
+
+        response = web.StreamResponse(status=reply.status or 500, headers=reply.headers)
+        try:
+            await asyncio.sleep(fault.delay)
+            if fault.kind == "hang":
+                await asyncio.Future()
+            if fault.kind != "reset":
+                await self._send(request, response, call, reply, fault)
+        except ConnectionError:
+            call.abandoned = True
+        except asyncio.CancelledError:
+            call.abandoned = True
+            raise
+        finally:
+            self.provider.finish(reply, self.now())
+        if fault.kind in ("reset", "truncate") and request.transport:
+            request.transport.close()
+        return response
+
+    def _next_fault(self, call: Call, path: str) -> Fault:
+        if not self._faults or call.method != "POST" or dialect_of(path) is None:
+            return _NO_FAULT
+        waits = self._faults[0].unstreamed_only and call.streamed
+        return _NO_FAULT if waits else self._faults.pop(0)
+
+    def _reply(self, call: Call, path: str) -> Reply:
+        try:
+            if self.keys is not None and call.key not in self.keys:
+                raise Refusal("Invalid Authentication", 401)
+            agent = _AGENTS.match(call.headers.get("User-Agent", ""))
+            if self.provider.rules.agents_only and not agent:
+                raise Refusal("This endpoint is only available for Coding Agents", 403)
+            if "Upgrade" in call.headers:
+                raise Refusal("This endpoint speaks only HTTP", 426)
+            if call.method != "POST":
+                return self.provider.get(path)
+            return self.provider.post(path, call.content, call.time)
+        except Refusal as refusal:
+            return refused(refusal, path)
+
+    async def _send(
+        self,
+        request: web.Request,
+        response: web.StreamResponse,
+        call: Call,
+        reply: Reply,
+        fault: Fault,
+    ) -> None:
+        chunks = fault.damaged(reply, request.path)
+        if self.compression and self.compression in request.headers.get("Accept-Encoding", ""):
+            response.headers["Content-Encoding"] = self.compression
+            chunks = list(encoded(chunks, self.compression))
+        if not reply.streamed and fault.kind != "truncate":
+            response.content_length = sum(map(len, chunks))
+        await response.prepare(request)
+        for number, chunk in enumerate(chunks):
+            if number and reply.streamed:
+                await asyncio.sleep(self.pace)
+            call.sent += chunk
+            await response.write(chunk)
