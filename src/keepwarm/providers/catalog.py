@@ -1,0 +1,116 @@
+"""The providers that keepwarm knows, and the rules of their caches."""
+
+import tomllib
+from dataclasses import replace
+from datetime import date
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+
+from keepwarm.wire.usage import Usage
+
+HIT_SHARE = 0.9
+
+
+class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How one model's cache behaves."""
+
+    lifetimes: dict[str, float] = {}
+    """The documented lifetime of each tier, in seconds."""
+    default_tier: str = ""
+    unrenewable_tiers: tuple[str, ...] = ()
+    estimate_s: float | None = None
+    """The vendor's hint, where it promises nothing."""
+    markers: Literal["ignored", "optional", "required"] = "ignored"
+    """Where markers are optional, the documented lifetimes hold only for a marked prompt."""
+    minimum: int = 0
+    """The smallest prompt that is cached, in tokens."""
+    block: int = 0
+    """The cache stores whole blocks of this many tokens."""
+    absent_means_zero: bool = False
+    chat_cap_field: str = "max_tokens"
+    chat_stores: bool = False
+    messages_cap: int | None = None
+    """The smallest output cap that the messages endpoint is documented to accept."""
+    prewarm: bool = False
+
+    def tier(self, option_ttl: str, marker_ttl: str | None) -> str:
+        """The tier that a request writes to; empty where none is documented."""
+        if self.markers == "ignored":
+            named = option_ttl
+        elif marker_ttl is None:
+            return ""
+        else:
+            named = marker_ttl
+        tier = named or self.default_tier
+        return tier if tier in self.lifetimes else ""
+
+    def is_long(self, tier: str) -> bool:
+        return tier not in ("", self.default_tier)
+
+    def interpret(self, usage: Usage, tier: str = "") -> Usage:
+        """The usage, with what this provider leaves unsaid filled in."""
+        if usage.cached is None and self.absent_means_zero:
+            usage = replace(usage, cached=0)
+        if usage.written and not usage.written_long and self.is_long(tier):
+            usage = replace(usage, written_long=usage.written)
+        return usage
+
+    def is_hit(self, cached: int, expected: int) -> bool:
+        """A few cached tokens prove nothing: any two prompts share their opening."""
+        return cached > 0 and (cached >= HIT_SHARE * expected or expected - cached <= self.block)
+
+
+class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    routes: dict[str, str] = {}
+    """The built-in routes. Their hosts also identify the provider."""
+    aliases: tuple[str, ...] = ()
+    """What agents call it."""
+    key_variables: tuple[str, ...] = ()
+    subscription: bool = False
+    rules: Rules = Rules()
+    models: dict[str, dict[str, Any]] = {}
+    """Patterns of model ids, each with the rules that differ for it. The first match counts."""
+    price_source: str = ""
+    """Its id in genai-prices, which is asked for any model that `prices` lacks."""
+    prices: dict[str, dict[str, Decimal] | str] = {}
+    """USD per million tokens, or the id of the model whose prices apply."""
+    long_write_multiple: Decimal | None = None
+    """The price of a long-lived write over that of input, where genai-prices lacks it."""
+
+    def rules_for(self, model: str) -> Rules:
+        differences = self._differences(model)
+        return msgspec.structs.replace(self.rules, **differences) if differences else self.rules
+
+    def claims(self, model: str) -> bool:
+        return model in self.prices or self._differences(model) is not None
+
+    def _differences(self, model: str) -> dict[str, Any] | None:
+        matches = (rules for form, rules in self.models.items() if fnmatchcase(model.lower(), form))
+        return next(matches, None)
+
+
+_DATA = tomllib.loads(Path(__file__).with_name("providers.toml").read_text("utf-8"))
+DATED: date = _DATA["dated"]
+PROVIDERS = {
+    name: msgspec.convert({"name": name, **entry}, Provider)
+    for name, entry in _DATA["providers"].items()
+}
+BUILT_IN_ROUTES = {name: url for p in PROVIDERS.values() for name, url in p.routes.items()}
+_BY_ID = {alias: p for p in PROVIDERS.values() for alias in (p.name, *p.aliases)}
+_BY_HOST = {urlsplit(url).hostname: p for p in PROVIDERS.values() for url in p.routes.values()}
+
+
+def identify(*, provider_id: str = "", url: str = "", model: str = "") -> Provider:
+    """Whose rules apply: by the id that the user or agent gave, else the URL, else the model."""
+    by_model = (provider for provider in PROVIDERS.values() if provider.claims(model))
+    return (
+        _BY_ID.get(provider_id.lower())
+        or _BY_HOST.get(urlsplit(url).hostname)
+        or next(by_model, PROVIDERS["generic"])
+    )

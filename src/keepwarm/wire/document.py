@@ -1,0 +1,135 @@
+"""A JSON body that can be read in parts, and edited without disturbing its other bytes."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = dict[str, Any]
+
+_SURROGATES = re.compile(
+    rb"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
+)
+_NAME = re.compile(rb'\s*+[{,](\s*+"(?:[^"\\]|\\.)*+"\s*+:\s*+)')
+_END = re.compile(rb"\s*+}\s*+")
+_MOST_FIELDS = 1000
+
+
+class Unreadable(ValueError):
+    """The bytes are not what their dialect prescribes. The message never quotes them."""
+
+
+def loads(data: bytes | msgspec.Raw) -> Any:
+    try:
+        return _decode(data, Any)
+    except Unreadable:
+        return _decode(_without_lone_surrogates(bytes(data)), Any)
+
+
+def as_object(value: object) -> Json:
+    """The value if it is an object, else an empty one: a wrong type then reads as absent."""
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+class _Field(NamedTuple):
+    raw: msgspec.Raw
+    start: int
+    value_start: int
+    end: int
+
+
+class Document:
+    """The top-level fields of one JSON object, each decoded only when it is asked for."""
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        try:
+            self._fields = _locate_fields(body)
+        except Unreadable:
+            self._fields = _locate_fields(_without_lone_surrogates(body))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
+
+    def get(self, name: str) -> Any:
+        return loads(self._fields[name].raw) if name in self._fields else None
+
+    def items_of(self, name: str) -> list[msgspec.Raw]:
+        """A list's undecoded items. Any other value counts as a list of one."""
+        if name not in self._fields:
+            return []
+        _, _, start, _ = field = self._fields[name]
+        if self.body.startswith(b"[", start):
+            items: list[msgspec.Raw] = _decode(field.raw, list[msgspec.Raw])
+            return items
+        return [] if self.body.startswith(b"null", start) else [field.raw]
+
+    def splice(self, values: Mapping[str, object], drop: Collection[str] = ()) -> bytes:
+        """The body with some fields set and some dropped. Every other byte stays in its order."""
+        body = memoryview(self.body)
+        kept: list[tuple[bytes | memoryview, ...]] = []
+        for name, field in self._fields.items():
+            if name in values:
+                kept.append((body[field.start : field.value_start], _encode(values[name])))
+            elif name not in drop:
+                kept.append((body[field.start : field.end],))
+        kept += [(_encode(n), b":", _encode(v)) for n, v in values.items() if n not in self]
+        pieces = [piece for member in kept for piece in (b",", *member)][1:]
+        opening = self.body.index(b"{") + 1
+        closing = max((field.end for field in self._fields.values()), default=opening)
+        return b"".join([body[:opening], *pieces, body[closing:]])
+
+
+_encode = msgspec.json.encode
+
+
+def _decode(data: bytes | msgspec.Raw, shape: Any) -> Any:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.ValidationError as error:
+        raise Unreadable("not the expected kind of JSON value") from error
+    except msgspec.DecodeError as error:
+        raise Unreadable(f"not JSON ({error})") from error
+    except UnicodeDecodeError as error:
+        raise Unreadable("not UTF-8") from error
+    except RecursionError as error:
+        raise Unreadable("JSON nested too deeply") from error
+
+
+def _locate_fields(body: bytes) -> dict[str, _Field]:
+    values = _decode(body, dict[str, msgspec.Raw])
+    if len(values) > _MOST_FIELDS:
+        raise Unreadable(f"more than {_MOST_FIELDS} top-level fields")
+    # The decoder gives each value's bytes but not its place, so the places are walked in order.
+    # A repeated name puts the walk out of step, and then nobody can say which value counts.
+    fields, at = {}, 0
+    for name, raw in values.items():
+        key = _NAME.match(body, at)
+        if not key or not body.startswith(raw, key.end()):
+            raise Unreadable("a top-level field is repeated")
+        at = key.end() + len(raw)
+        fields[name] = _Field(raw, key.start(1), key.end(), at)
+    if fields and not _END.fullmatch(body, at):
+        raise Unreadable("a top-level field is repeated")
+    return fields
+
+
+def _without_lone_surrogates(body: bytes) -> bytes:
+    """A copy of the same length that msgspec accepts.
+
+    A JavaScript agent that cuts a tool result through an emoji leaves half of it in the history.
+    """
+    mended = bytearray(body)
+    for match in _SURROGATES.finditer(body.replace(rb"\\", b"__")):
+        if match["lone"]:
+            mended[match.start() : match.end()] = rb"\ufffd"
+    return bytes(mended)

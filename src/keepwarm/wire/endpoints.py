@@ -1,0 +1,34 @@
+"""Which dialect a URL speaks, and which cache stands behind it."""
+
+from urllib.parse import urlsplit
+
+from keepwarm.wire.chat import Chat
+from keepwarm.wire.dialect import Dialect
+from keepwarm.wire.messages import Messages
+from keepwarm.wire.responses import Responses
+
+DIALECTS: dict[str, Dialect] = {d.name: d for d in (Chat(), Messages(), Responses())}
+_TOKEN_COUNTERS = ("/count_tokens", "/input_tokens", "/estimate-token-count")
+
+
+def dialect_at(path: str) -> Dialect | None:
+    """The dialect of a model call. Any other path only passes through."""
+    return next((d for d in DIALECTS.values() if path.rstrip("/").endswith(d.endpoint)), None)
+
+
+def counts_tokens(path: str) -> bool:
+    return path.rstrip("/").endswith(_TOKEN_COUNTERS)
+
+
+def upstream_of(url: str) -> str:
+    """The name under which a cache's lessons are stored.
+
+    Clients disagree on whether a base URL ends in `/v1`, so the name leaves that out, along with
+    the endpoint and anything that could hold a credential.
+    """
+    parts = urlsplit(url)
+    path = parts.path.rstrip("/")
+    if dialect := dialect_at(path):
+        path = path.removesuffix(dialect.endpoint)
+    host = parts.netloc.rpartition("@")[2].lower()
+    return f"{parts.scheme}://{host}{path.removesuffix('/v1')}"

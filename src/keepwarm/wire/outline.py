@@ -1,0 +1,97 @@
+"""A prompt reduced to hashes: enough to tell where two prompts part, and nothing of their text."""
+
+import enum
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+class Section(enum.Enum):
+    MODEL = "model"
+    TOOLS = "tools"
+    SYSTEM = "system"
+    HISTORY = "history"
+    SETTINGS = "settings"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """The first place where a prompt departs from the one before."""
+
+    section: Section
+    index: int | None
+    """Which tool, system block or message, from zero."""
+    where: str
+    """In words, by position alone, so that it may be stored."""
+    tool_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    model: str
+    history: Sequence[int]
+    """For each message, a hash of the history up to and including it."""
+    sizes: Sequence[int]
+    """For each message, the bytes of the prompt up to and including it."""
+    tools: tuple[int, ...] = ()
+    tool_names: tuple[str, ...] = ()
+    system: tuple[int, ...] = ()
+    settings: tuple[tuple[str, int], ...] = ()
+    """The other fields that can be part of a cache's key."""
+    first_message: int = 0
+    """The place of `history[0]` in the request's list, after any system messages."""
+
+    def same_head(self, other: "Outline") -> bool:
+        return (self.model, self.tools, self.system) == (other.model, other.tools, other.system)
+
+    def shared_messages(self, other: "Outline") -> int:
+        mine, theirs = self.history, other.history
+        both = min(len(mine), len(theirs))
+        if both and mine[both - 1] == theirs[both - 1]:
+            return both
+        return bisect_left(range(both), True, key=lambda i: mine[i] != theirs[i])
+
+    def extends(self, earlier: "Outline") -> bool:
+        return self.same_head(earlier) and self.shared_messages(earlier) == len(earlier.history)
+
+    def share_kept(self, earlier: "Outline") -> float:
+        """Roughly how much of the earlier prompt this one repeats, counting whole messages."""
+        shared = self.shared_messages(earlier) if self.same_head(earlier) else 0
+        return earlier.sizes[shared - 1] / earlier.sizes[-1] if shared else 0.0
+
+    def change_from(self, earlier: "Outline") -> Change | None:
+        if self.model != earlier.model:
+            return Change(Section.MODEL, None, f"from {earlier.model} to {self.model}")
+        if self.tools != earlier.tools:
+            return _tool_change(earlier, self)
+        if self.system != earlier.system:
+            index = _first_difference(earlier.system, self.system)
+            return Change(Section.SYSTEM, index, f"system block {index + 1}")
+        if (index := self.shared_messages(earlier)) < len(earlier.history):
+            fate = "changed" if index < len(self.history) else "was removed"
+            place = self.first_message + index + 1
+            return Change(Section.HISTORY, index, f"message {place} {fate}")
+        if self.settings != earlier.settings:
+            names = sorted({name for name, _ in set(self.settings) ^ set(earlier.settings)})
+            return Change(Section.SETTINGS, None, ", ".join(names))
+        return None
+
+
+def _first_difference(old: Sequence[int], new: Sequence[int]) -> int:
+    differing = (i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
+
+
+def _tool_change(old: Outline, new: Outline) -> Change:
+    index = _first_difference(old.tools, new.tools)
+    was = old.tool_names[index] if index < len(old.tools) else None
+    now = new.tool_names[index] if index < len(new.tools) else None
+    if now is not None and (was is None or now not in old.tool_names):
+        name, fate = now, "was added"
+    elif was is not None and (now is None or was not in new.tool_names):
+        name, fate = was, "was removed"
+    elif now == was:
+        name, fate = now or "", "was edited"
+    else:
+        name, fate = now or "", f"was moved from place {old.tool_names.index(now) + 1}"
+    return Change(Section.TOOLS, index, f"tool {index + 1} {fate}", name)

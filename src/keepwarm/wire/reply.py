@@ -1,0 +1,78 @@
+"""A provider's reply, streamed or whole, reduced to the facts that keepwarm uses."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from keepwarm.wire.compression import decompress
+from keepwarm.wire.dialect import Dialect, Gleaned
+from keepwarm.wire.document import Json, Unreadable, as_object, loads
+from keepwarm.wire.failure import Failure, Trouble, read_failure
+from keepwarm.wire.stream import EventReader
+from keepwarm.wire.usage import Usage
+
+LARGEST_REPLY = 64 * 2**20
+_SLICE = 2**18
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int | None
+    """None where no answer came."""
+    usage: Usage | None = None
+    wants_tool: bool = False
+    failure: Failure | None = None
+
+    @classmethod
+    def unanswered(cls, why: str) -> "Reply":
+        return cls(None, failure=Failure(Trouble.TRANSIENT, why))
+
+
+def read_reply(
+    dialect: Dialect, status: int, headers: Mapping[str, str], body: bytes, now: float
+) -> Reply:
+    """Never raises: what cannot be read is unknown. Headers are looked up in lower case."""
+    gleaned = Gleaned()
+    with suppress(Unreadable):
+        plain = decompress(body, headers.get("content-encoding", ""), LARGEST_REPLY)
+        for message in _messages_in(plain):
+            glean(dialect, message, gleaned)
+    usage = None
+    with suppress(Unreadable):
+        usage = _with_write_tier(dialect.usage(gleaned.usage), headers)
+    failed = not 200 <= status < 300 or gleaned.error is not None
+    failure = read_failure(status, headers, gleaned.error or {}, now) if failed else None
+    return Reply(status, usage, gleaned.wants_tool, failure)
+
+
+def glean(dialect: Dialect, message: Json, gleaned: Gleaned) -> None:
+    """Take the facts from one event or whole reply; every dialect reports errors alike."""
+    error = message.get("error")
+    if error or message.get("type") == "error":
+        gleaned.error = (
+            {"message": error} if isinstance(error, str) else as_object(error or message)
+        )
+    dialect.glean(message, gleaned)
+
+
+def _messages_in(body: bytes) -> Iterator[Json]:
+    # The first byte is surer than Content-Type, which some servers leave out of a stream.
+    if body[:4096].lstrip().startswith(b"{"):
+        yield as_object(loads(body))
+        return
+    reader = EventReader()
+    for start in range(0, len(body) + _SLICE, _SLICE):
+        chunk = body[start : start + _SLICE]
+        for event in reader.feed(chunk) if chunk else reader.finish():
+            try:
+                yield as_object(loads(event.data))
+            except Unreadable:
+                continue
+
+
+def _with_write_tier(usage: Usage, headers: Mapping[str, str]) -> Usage:
+    """Kimi's chat route names the tier of a write in a header alone."""
+    long = headers.get("msh-usage-cache-write-tokens-1h", "")
+    if long.isdecimal() and len(long) < 10:
+        return replace(usage, written_long=min(int(long), usage.written))
+    return usage

@@ -1,0 +1,58 @@
+"""Responses: OpenAI's newer format, and the only one that Codex speaks."""
+
+from keepwarm.wire.dialect import Dialect, Gleaned
+from keepwarm.wire.document import Document, Json, as_object, as_objects, as_text
+from keepwarm.wire.usage import Usage, count, required_count
+
+_CLIENT_TOOLS = frozenset(
+    {"", "function", "custom", "namespace", "local_shell", "apply_patch", "tool_search"}
+)
+_CLIENT_CALLS = ("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call")
+
+
+class Responses(Dialect):
+    name = "responses"
+    endpoint = "/responses"
+    history_field = "input"
+    system_field = "instructions"
+    cap_fields = ("max_output_tokens",)
+
+    def glean(self, message: Json, gleaned: Gleaned) -> None:
+        whole = as_object(message.get("response")) or message
+        gleaned.model = gleaned.model or as_text(whole.get("model"))
+        gleaned.merge_usage(whole.get("usage"))
+        items = as_objects(whole.get("output")) or [as_object(message.get("item"))]
+        gleaned.wants_tool |= any(item.get("type") in _CLIENT_CALLS for item in items)
+        status = as_text(whole.get("status"))
+        if status == "failed" or message.get("type") == "response.failed":
+            gleaned.error = as_object(whole.get("error"))
+        elif status in ("completed", "incomplete"):
+            cut_short = as_text(as_object(whole.get("incomplete_details")).get("reason"))
+            gleaned.finish_reason = cut_short or status
+
+    def usage(self, fields: Json) -> Usage:
+        long = count(fields, "input_tokens_details.cache_write_tokens_details.ttl_12h_tokens") or 0
+        return Usage(
+            prompt=required_count(fields, "input_tokens"),
+            cached=count(fields, "input_tokens_details.cached_tokens"),
+            output=count(fields, "output_tokens") or 0,
+            written=count(fields, "input_tokens_details.cache_write_tokens") or long,
+            written_long=long,
+            reasoning=count(fields, "output_tokens_details.reasoning_tokens"),
+        )
+
+    def answer_in(self, message: Json) -> str:
+        if message.get("type") == "response.output_text.delta":
+            return as_text(message.get("delta"))
+        return "".join(
+            as_text(block.get("text"))
+            for item in as_objects(message.get("output"))
+            for block in as_objects(item.get("content"))
+            if block.get("type") == "output_text"
+        )
+
+    def is_stateful(self, request: Document) -> bool:
+        return bool(request.get("conversation") or request.get("previous_response_id"))
+
+    def has_server_tools(self, request: Document, tool_types: frozenset[str]) -> bool:
+        return bool(tool_types - _CLIENT_TOOLS)

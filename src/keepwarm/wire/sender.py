@@ -1,0 +1,96 @@
+"""Who sent a request: which agent, in which session, on whose account."""
+
+import base64
+import hashlib
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from keepwarm.text import printable
+from keepwarm.wire.document import Document, as_object, as_text, loads
+
+SESSION_HEADER = "x-keepwarm-session"
+_SESSION_HEADERS = (
+    SESSION_HEADER,
+    "x-claude-code-session-id",
+    "x-parent-session-id",
+    "x-session-id",
+    "session-id",
+    "x-session-affinity",
+)
+_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-workspace-id")
+_AGENTS = {
+    "pi/": "pi",
+    "kimi-code": "kimi",
+    "claude-cli/": "claude",
+    "codex": "codex",
+    "opencode/": "opencode",
+}
+_KEY = secrets.token_bytes(16)
+LONGEST_NAME = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    agent: str
+    session: str
+    """Empty where the request names none."""
+    subagent: str
+    credentials: tuple[str, ...] = field(repr=False)
+    workspace: str
+    plan_login: bool
+    """A Claude or ChatGPT subscription, whose terms leave keepwarm only to observe."""
+
+    def account(self, *, logins_rotate: bool) -> str:
+        """A keyed hash that is equal for requests which may share a cache entry.
+
+        A key is its own account. A login's token is replaced every few minutes, so a login is
+        known by the subject inside its token, or else by the session that it is used in.
+        """
+        token = self.credentials[0] if self.credentials else ""
+        identity = "\n".join(self.credentials)
+        if self.plan_login or (logins_rotate and not token.startswith("sk-")):
+            identity = _subject_of(token) or self.session or identity
+        return keyed_hash(f"{identity}\n{self.workspace}", _KEY)
+
+
+def keyed_hash(text: str, key: bytes) -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), key=key, digest_size=12).hexdigest()
+
+
+def read_sender(headers: Mapping[str, str], body: Document | None = None) -> Sender:
+    """Headers are looked up in lower case."""
+    credentials = tuple(
+        headers[name].rpartition(" ")[2] for name in _CREDENTIAL_HEADERS if headers.get(name)
+    )
+    session = next((headers[name] for name in _SESSION_HEADERS if headers.get(name)), "")
+    cache_key = as_text(body.get("prompt_cache_key")) if body else ""
+    # Kimi Code's cache key is its session. Other programs share one key among conversations.
+    if not session and cache_key.startswith("session_"):
+        session = cache_key
+    # opencode and Codex give a subagent an id of its own beside that of the session.
+    thread = headers.get("x-session-id") or headers.get("thread-id") or session
+    named_by_us = SESSION_HEADER in headers
+    subagent = "" if thread == session or named_by_us else thread
+    user_agent = headers.get("user-agent", "").lower()
+    return Sender(
+        agent=next((name for mark, name in _AGENTS.items() if user_agent.startswith(mark)), ""),
+        session=printable(session, LONGEST_NAME),
+        subagent=printable(headers.get("x-claude-code-agent-id", subagent), LONGEST_NAME),
+        credentials=credentials,
+        workspace=" ".join(headers.get(name, "") for name in _ACCOUNT_HEADERS),
+        plan_login="chatgpt-account-id" in headers
+        or "oauth-" in headers.get("anthropic-beta", "")
+        or any(token.startswith("sk-ant-oat") for token in credentials),
+    )
+
+
+def _subject_of(token: str) -> str:
+    """Whose JSON web token this is, or nothing if it is not one."""
+    try:
+        _, claims, _ = token.split(".")
+        fields = as_object(loads(base64.urlsafe_b64decode(claims + "==")))
+    except ValueError:
+        return ""
+    return str(fields.get("sub") or fields.get("user_id") or "")
