@@ -1,0 +1,307 @@
+"""The files in logs/ were written by the real agents against a mock, and then trimmed."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from keepwarm.agents import logs
+from keepwarm.agents.logs import Log, Reading, find_logs
+
+SAMPLES = Path(__file__).parent / "logs"
+HOMES = {
+    "claude": ("CLAUDE_CONFIG_DIR", ".claude"),
+    "codex": ("CODEX_HOME", ".codex"),
+    "kimi": ("KIMI_CODE_HOME", ".kimi-code"),
+    "pi": ("PI_CODING_AGENT_DIR", ".pi/agent"),
+    "opencode": ("XDG_DATA_HOME", ".local/share"),
+}
+JSONL_AGENTS = ["claude", "codex", "kimi", "pi"]
+TOOL, END = "tool_use", "end_turn"
+
+
+@pytest.fixture(autouse=True)
+def user(tmp_path, monkeypatch):
+    """A home folder in which each agent has left its logs."""
+    user = tmp_path / "a user?"
+    monkeypatch.setenv("HOME", str(user))
+    for variable in ["OPENCODE_DB", "PI_CODING_AGENT_SESSION_DIR", *dict(HOMES.values())]:
+        monkeypatch.delenv(variable, raising=False)
+    for agent in JSONL_AGENTS:
+        shutil.copytree(SAMPLES / agent, user / HOMES[agent][1])
+    (folder := user / ".local/share/opencode").mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "opencode.db")) as database:
+        database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;")
+        database.executescript((SAMPLES / "opencode.sql").read_text())
+    return user
+
+
+def read(agent, reading=None):
+    reading = reading or Reading()
+    found = [each for log in find_logs([agent]) for each in reading.conversations(log)]
+    return sorted(found, key=lambda conversation: conversation.calls[0].start)
+
+
+def main_log(agent):
+    return next(
+        log.path for log in find_logs([agent]) if read(agent)[0] in Reading().conversations(log)
+    )
+
+
+def rewrite(agent, change):
+    path = main_log(agent)
+    records = change([json.loads(line) for line in path.read_text().splitlines()])
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def outline(conversation):
+    return [(call.prompt_tokens, call.ended_with, call.new_prefix) for call in conversation.calls]
+
+
+def test_every_agent_is_found():
+    assert {log.agent for log in find_logs()} == set(HOMES)
+
+
+@pytest.mark.parametrize(
+    ("agent", "provider", "model", "start", "duration", "written", "tier"),
+    [
+        ("pi", "moonshotai", "kimi-k3", 1798219942.696, 0.214, 0, None),
+        ("kimi", "kimi-code", "k3", 1798219638.765, 0.430, 0, None),
+        ("claude", None, "claude-opus-5-6", 1798219835.350, 0.205, 2295, "5m"),
+        ("codex", "openai", "gpt-6.3-astra", 1798219873.373, 0.242, 0, None),
+        ("opencode", "moonshotai", "kimi-k3", 1798219962.746, 0.263, 0, None),
+    ],
+)
+def test_a_call_is_read_in_full(agent, provider, model, start, duration, written, tier):
+    reading = Reading()
+    call = read(agent, reading)[0].calls[1]
+    assert (call.provider, call.model, call.tier) == (provider, model, tier)
+    assert (call.start, call.duration) == pytest.approx((start, duration), abs=1e-4)
+    assert (call.cached_tokens, call.written_tokens, call.output_tokens) == (10_000, written, 7)
+    assert (reading.skipped, reading.unreadable) == (0, {})
+
+
+def test_pi_counts_a_forked_history_once_and_marks_a_compaction():
+    reading = Reading()
+    original, fork = read("pi", reading)
+    assert outline(original) == [
+        (12100, TOOL, True),
+        (12200, END, False),
+        (12300, END, False),
+        (12600, END, True),
+        (12700, END, False),
+    ]
+    assert outline(fork) == [(12800, END, True)]
+    assert reading.duplicates == 5
+
+
+def test_pi_marks_a_rewind():
+    def rewind(entries):
+        entries[-2]["parentId"] = entries[4]["id"]
+        return entries
+
+    rewrite("pi", rewind)
+    assert read("pi")[0].calls[-1].new_prefix
+
+
+def test_pi_marks_a_change_of_model():
+    def switch(entries):
+        entries[-1]["message"]["model"] = "kimi-k2.6"
+        return entries
+
+    rewrite("pi", switch)
+    assert read("pi")[0].calls[-1].new_prefix
+
+
+def test_a_keepalive_is_no_call_but_marks_the_next_one():
+    def warm(entries):
+        question = entries[-2]
+        usage = {"input": 0, "output": 1, "cacheRead": 12600, "cacheWrite": 0}
+        probe = {"type": "usage", "kind": "cache_warm", "id": "warm", "usage": usage}
+        probe |= {"parentId": question["parentId"], "timestamp": question["timestamp"]}
+        return [*entries[:-2], probe, question | {"parentId": "warm"}, entries[-1]]
+
+    before = outline(read("pi")[0])
+    rewrite("pi", warm)
+    conversation = read("pi")[0]
+    assert outline(conversation) == before
+    assert [call.kept_warm for call in conversation.calls] == [False] * 4 + [True]
+
+
+def test_kimi_counts_each_step_once_and_its_subagent_apart():
+    main, subagent = read("kimi")
+    assert outline(main) == [
+        (12100, TOOL, True),
+        (12200, END, False),
+        (12300, TOOL, False),
+        (12600, END, False),
+        (12700, "unknown", False),  # The compaction, which reads the old prefix.
+        (12800, TOOL, True),
+        (13100, END, False),
+    ]
+    assert (main.kind, subagent.kind) == ("main", "subagent")
+    assert outline(subagent) == [(12400, TOOL, True), (12500, END, False)]
+
+
+def test_claude_joins_the_blocks_of_an_answer_and_keeps_its_subagent_apart():
+    main, subagent = read("claude")
+    assert outline(main) == [
+        (12200, TOOL, True),
+        (12300, END, False),
+        (12500, TOOL, False),
+        (12600, END, False),
+        (13000, END, False),
+        (13300, END, True),
+    ]
+    assert (main.kind, subagent.kind) == ("main", "subagent")
+    assert outline(subagent) == [(12700, TOOL, True), (12900, END, False)]
+
+
+def test_claude_starts_a_call_at_its_input_when_requests_are_not_logged():
+    rewrite("claude", lambda lines: [line for line in lines if line["type"] != "api-request"])
+    assert read("claude")[0].calls[1].start == pytest.approx(1798219835.323, abs=1e-4)
+
+
+def test_claude_reads_the_long_tier():
+    path = main_log("claude")
+    path.write_text(path.read_text().replace('Requested":"5m"', 'Requested":"1h"'))
+    assert {call.tier for call in read("claude")[0].calls} == {"1h"}
+
+
+def test_codex_keeps_a_subagent_apart_from_the_history_that_it_inherits():
+    main, subagent = read("codex")
+    assert outline(main) == [
+        (12300, END, True),
+        (12500, TOOL, False),
+        (12600, END, False),
+        (12800, "unknown", False),  # A compaction that failed.
+        (12900, END, False),
+    ]
+    assert (main.kind, subagent.kind) == ("main", "subagent")
+    assert outline(subagent) == [(12700, END, True)]
+
+
+def test_codex_is_read_from_its_repeated_totals_when_it_logs_nothing_else():
+    def only_totals(lines):
+        for line in lines:
+            if line["type"] != "token_usage_record":
+                yield from [line] * (2 if line["payload"].get("type") == "token_count" else 1)
+
+    answered = [call for call in read("codex")[0].calls if call.ended_with != "unknown"]
+    rewrite("codex", only_totals)
+    assert [(call.start, call.duration, call.prompt_tokens) for call in read("codex")[0].calls] == [
+        (call.start, call.duration, call.prompt_tokens) for call in answered
+    ]
+
+
+def test_opencode_leaves_out_a_compaction_and_keeps_its_subagent_apart():
+    main, subagent = read("opencode")
+    assert outline(main) == [
+        (12200, TOOL, True),
+        (12300, END, False),
+        (12400, TOOL, False),
+        (12700, END, False),
+        (12800, END, False),
+        (13000, END, True),
+    ]
+    assert (main.kind, subagent.kind) == ("main", "subagent")
+
+
+def test_a_tool_run_is_no_part_of_an_opencode_call():
+    main, subagent = read("opencode")
+    assert main.calls[2].start + main.calls[2].duration < subagent.calls[0].start
+
+
+def test_opencode_is_read_while_it_runs_and_a_damaged_row_is_counted():
+    with closing(sqlite3.connect(main_log("opencode"), isolation_level=None)) as running:
+        running.execute("UPDATE message SET data = x'ff7b' WHERE data LIKE '%\"total\":12307%'")
+        running.execute("UPDATE part SET data = '{'")
+        reading = Reading()
+        assert len(read("opencode", reading)[0].calls) == 5
+    assert reading.skipped == 1
+
+
+@pytest.mark.parametrize("agent", HOMES)
+def test_an_agents_own_variable_moves_its_logs(agent, user, monkeypatch):
+    expected = read(agent)
+    variable, usual = HOMES[agent]
+    (user / usual).rename(user / "elsewhere")
+    assert read(agent) == []
+    monkeypatch.setenv(variable, "~/elsewhere")
+    assert read(agent) == expected
+
+
+def test_reading_changes_no_file(user):
+    def snapshot():
+        return {path: path.stat().st_mtime_ns for path in user.rglob("*")}
+
+    before = snapshot()
+    assert all(read(agent) for agent in HOMES)
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize("agent", JSONL_AGENTS)
+def test_damaged_and_unknown_lines_are_counted_and_skipped(agent):
+    expected, path = read(agent), main_log(agent)
+    bad = [b'{"type":"mess', b"\xff\xfe\x00", b"[1]", b'{"a":1}', b'{"type":[]}', b"[" * 100_000]
+    lines = path.read_bytes().splitlines()
+    path.write_bytes(b"\xef\xbb\xbf" + b"\r\n".join([*lines[:5], *bad, b"", *lines[5:]]))
+    reading = Reading()
+    assert read(agent, reading) == expected
+    assert reading.skipped == len(bad)
+
+
+@pytest.mark.parametrize("agent", JSONL_AGENTS)
+def test_half_an_emoji_is_no_damage(agent):
+    expected = read(agent)
+    rewrite(agent, lambda records: [record | {"note": "\ud83d"} for record in records])
+    assert read(agent) == expected
+
+
+def test_an_overlong_line_is_skipped_as_one(monkeypatch):
+    expected, path = read("kimi"), main_log("kimi")
+    monkeypatch.setattr(logs, "MAX_LINE_BYTES", 2000)
+    path.write_bytes(b"x" * 7000 + b"\n" + path.read_bytes())
+    reading = Reading()
+    assert (read("kimi", reading), reading.skipped) == (expected, 1)
+
+
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(user):
+    database, missing = main_log("opencode"), user / "gone.jsonl"
+    database.write_bytes(b"not a database" * 100)
+    reading = Reading()
+    assert read("opencode", reading) == list(reading.conversations(Log("pi", missing))) == []
+    assert reading.unreadable == {
+        database: "file is not a database",
+        missing: "No such file or directory",
+    }
+
+
+def fields(value):
+    for key, inner in value.items():
+        yield value, key
+        if isinstance(inner, dict):
+            yield from fields(inner)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    agent=st.sampled_from(JSONL_AGENTS),
+    random=st.randoms(use_true_random=True),
+    odd=st.sampled_from([None, -1, 10**400, float("nan"), "", "0000-01-01T00:00:00Z", [], {}]),
+)
+def test_no_odd_value_stops_a_reader_or_gives_an_impossible_call(tmp_path, agent, random, odd):
+    sample = max((SAMPLES / agent).rglob("*.jsonl"), key=lambda path: path.stat().st_size)
+    records = [json.loads(line) for line in sample.read_text().splitlines()]
+    for owner, key in random.sample([each for record in records for each in fields(record)], 15):
+        owner[key] = odd
+    (path := tmp_path / "odd.jsonl").write_text("\n".join(map(json.dumps, records)))
+    for conversation in Reading().conversations(Log(agent, path)):
+        for call in conversation.calls:
+            assert call.duration >= 0
+            assert call.prompt_tokens >= call.cached_tokens + call.written_tokens >= 0
