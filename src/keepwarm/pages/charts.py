@@ -57,4 +57,5 @@ def _set_style(salt: str) -> None:
     matplotlib.rc("axes.grid", axis="y")
     matplotlib.rc("axes.spines", top=False, right=False, left=False)
     matplotlib.rc("grid", color=RULE, linewidth=0.8)
-    matplotlib.rc(("xtick", "ytick"), color=RULE, labelcolor=MUTED)
+    matplotlib.rc("xtick", color=RULE, labelcolor=MUTED)
+    matplotlib.rc("ytick", color=RULE, labelcolor=MUTED)
