@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from keepwarm.text import printable
 from keepwarm.wire.document import Document, as_object, as_text, loads
 
+OWN_HEADERS = "x-keepwarm-"
+"""Headers that begin so are meant for the proxy, and never reach the provider."""
 SESSION_HEADER = "x-keepwarm-session"
 _SESSION_HEADERS = (
     SESSION_HEADER,
@@ -37,6 +39,8 @@ class Sender:
     session: str
     """Empty where the request names none."""
     subagent: str
+    purpose: str
+    """`compaction` or `side` where the agent says so; empty for a request of its conversation."""
     credentials: tuple[str, ...] = field(repr=False)
     workspace: str
     plan_login: bool
@@ -51,7 +55,7 @@ class Sender:
         token = self.credentials[0] if self.credentials else ""
         identity = "\n".join(self.credentials)
         if self.plan_login or (logins_rotate and not token.startswith("sk-")):
-            identity = _subject_of(token) or self.session or identity
+            identity = subject_of(token) or self.session or identity
         return keyed_hash(f"{identity}\n{self.workspace}", _KEY)
 
 
@@ -69,15 +73,12 @@ def read_sender(headers: Mapping[str, str], body: Document | None = None) -> Sen
     # Kimi Code's cache key is its session. Other programs share one key among conversations.
     if not session and cache_key.startswith("session_"):
         session = cache_key
-    # opencode and Codex give a subagent an id of its own beside that of the session.
-    thread = headers.get("x-session-id") or headers.get("thread-id") or session
-    named_by_us = SESSION_HEADER in headers
-    subagent = "" if thread == session or named_by_us else thread
     user_agent = headers.get("user-agent", "").lower()
     return Sender(
         agent=next((name for mark, name in _AGENTS.items() if user_agent.startswith(mark)), ""),
         session=printable(session, LONGEST_NAME),
-        subagent=printable(headers.get("x-claude-code-agent-id", subagent), LONGEST_NAME),
+        subagent=printable(_subagent(headers, session), LONGEST_NAME),
+        purpose=headers.get("x-keepwarm-purpose") or _codex_purpose(headers),
         credentials=credentials,
         workspace=" ".join(headers.get(name, "") for name in _ACCOUNT_HEADERS),
         plan_login="chatgpt-account-id" in headers
@@ -86,7 +87,27 @@ def read_sender(headers: Mapping[str, str], body: Document | None = None) -> Sen
     )
 
 
-def _subject_of(token: str) -> str:
+def _subagent(headers: Mapping[str, str], session: str) -> str:
+    named = headers.get("x-keepwarm-agent") or headers.get("x-claude-code-agent-id")
+    if named or SESSION_HEADER in headers:
+        return named or ""
+    # opencode and Codex give a subagent an id of its own, beside that of the session.
+    thread = headers.get("x-session-id") or headers.get("thread-id") or session
+    return "" if thread == session else thread
+
+
+def _codex_purpose(headers: Mapping[str, str]) -> str:
+    try:
+        turn = as_object(loads(headers.get("x-codex-turn-metadata", "{}").encode()))
+    except ValueError:
+        return ""
+    if turn.get("request_kind") == "compaction":
+        return "compaction"
+    is_side = turn.get("request_kind") == "prewarm" or turn.get("thread_source") == "thread_title"
+    return "side" if is_side else ""
+
+
+def subject_of(token: str) -> str:
     """Whose JSON web token this is, or nothing if it is not one."""
     try:
         _, claims, _ = token.split(".")

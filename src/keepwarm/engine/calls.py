@@ -1,0 +1,66 @@
+"""The account of one request or probe: what goes into the ledger."""
+
+import enum
+from dataclasses import dataclass
+
+from keepwarm.engine.events import Origin, Target
+from keepwarm.money import Money
+from keepwarm.wire.usage import Usage
+
+
+class Role(enum.StrEnum):
+    MAIN = "main"
+    SUBAGENT = "subagent"
+    SIDE = "side"
+    """A title, a token count or a compaction."""
+    NOT_INSPECTED = "not inspected"
+    PROBE = "probe"
+
+
+class Outcome(enum.StrEnum):
+    HIT = "hit"
+    MISS = "miss"
+    ERROR = "error"
+    UNKNOWN = "unknown"
+
+
+class Cause(enum.StrEnum):
+    FIRST_REQUEST = "first_request"
+    EXPIRED = "expired"
+    MODEL_CHANGED = "model_changed"
+    TOOLS_CHANGED = "tools_changed"
+    SYSTEM_CHANGED = "system_changed"
+    HISTORY_CHANGED = "history_changed"
+    SETTINGS_CHANGED = "settings_changed"
+    TOO_SMALL = "too_small"
+    UNEXPLAINED = "unexplained"
+
+
+@dataclass(slots=True)
+class Call:
+    role: Role
+    started: float
+    session: str
+    conversation: str
+    origin: Origin
+    target: Target
+    outcome: Outcome = Outcome.UNKNOWN
+    duration_s: float | None = None
+    status: int | None = None
+    usage: Usage | None = None
+    cost: Money | None = None
+    estimated: bool = False
+    """The provider gave no usage, so `cost` is what a hit would have cost."""
+    gap_s: float | None = None
+    """Since the conversation's previous real request began."""
+    age_s: float | None = None
+    """Since its entry was last used, by a request or a probe."""
+    reusable: int | None = None
+    """The tokens that it shares with the previous prompt."""
+    saved: Money = 0
+    unverified: Money = 0
+    """What was saved if the entry would have expired, where nothing is known of the lifetime."""
+    cause: Cause | None = None
+    detail: str = ""
+    extra: Money = 0
+    """What the miss cost above a hit."""

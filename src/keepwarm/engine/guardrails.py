@@ -1,0 +1,96 @@
+"""The limits that bind in every mode, each with the words that the user sees."""
+
+from dataclasses import replace
+
+from keepwarm.durations import format_duration
+from keepwarm.engine.modes.mode import Situation
+from keepwarm.engine.reasons import Plan, Reason, Why
+from keepwarm.engine.settings import Settings
+from keepwarm.engine.state import Hold
+from keepwarm.money import Money, format_usd
+from keepwarm.text import counted
+from keepwarm.wire.failure import Failure, Trouble
+
+_STOPS_AT_ONCE = {
+    Trouble.LOGIN: (Why.LOGIN, "the login or key was rejected"),
+    Trouble.QUOTA: (Why.QUOTA, "the quota or balance is used up"),
+    Trouble.REFUSED: (Why.REFUSED, "the provider refused this login or client"),
+}
+
+
+def forbidden(situation: Situation, ledger_fault: str) -> Reason | None:
+    """Why no probe may leave, not even one that the user asks for."""
+    conversation, terms, settings = situation.conversation, situation.terms, situation.settings
+    hold, smallest = conversation.hold, max(settings.token, terms.target.rules.minimum)
+    if hold.released:
+        return hold.released
+    if hold.no_probe or hold.capture is None:
+        return Reason(Why.UNSAFE, f"only observed: {hold.no_probe}")
+    if not settings.enabled:
+        return Reason(Why.OFF, "off, only observing; `keepwarm on` allows probes")
+    if ledger_fault:
+        return Reason(Why.LEDGER, f"the caps cannot be counted: {ledger_fault}")
+    if hold.tokens < smallest:
+        return Reason(Why.TOO_SMALL, f"prefix too small: {hold.tokens} tokens, under {smallest}")
+    if terms.price is None:
+        key = f"price.{hold.outline.model or 'MODEL'}"
+        how = f"keepwarm set {key}.input=N {key}.read=N {key}.output=N (USD per million tokens)"
+        return Reason(Why.NO_PRICE, f"price unknown; give one with: {how}")
+    if not terms.premium(hold.tokens):
+        return Reason(Why.NOT_WORTH_IT, "a cached read costs no less than a miss")
+    if not terms.known.renews:
+        return Reason(Why.NOT_RENEWED, "the lab found that probes do not renew this cache")
+    if conversation.probing:
+        return Reason(Why.PROBING, "a probe is in flight")
+    return over_cap(settings, terms.probe_price(hold), conversation.session.tally.spent)
+
+
+def over_cap(
+    settings: Settings, price: Money, session_spent: Money, spent_today: Money | None = None
+) -> Reason | None:
+    """Only the ledger knows what all processes have spent today, so it asks again."""
+    if settings.cap and session_spent + price > settings.cap:
+        limit = format_usd(settings.cap)
+        return Reason(Why.CAP, f"paused: a probe would pass the session's cap of {limit}")
+    if settings.dailycap and spent_today is not None and spent_today + price > settings.dailycap:
+        limit = format_usd(settings.dailycap)
+        return Reason(Why.DAILYCAP, f"paused: a probe would pass the dailycap of {limit}")
+    return None
+
+
+def bounded(plan: Plan, situation: Situation, retry_after: float) -> Plan | Reason:
+    """The mode's plan, put off after a failure, or dropped if it would come too late."""
+    hold, settings, now = situation.conversation.hold, situation.settings, situation.now
+    at = max(plan.at, retry_after)
+    if hold.failed_at is not None:
+        backoff_s = (plan.deadline - plan.at) / 4 * 2 ** min(hold.errors - 1, 20)
+        at = max(at, hold.failed_at + min(backoff_s, plan.cadence_s))
+    idle_since = now if hold.finished is None else hold.finished
+    if settings.maxidle_s and max(at, now) - idle_since > settings.maxidle_s:
+        limit = format_duration(settings.maxidle_s)
+        return Reason(Why.MAXIDLE, f"the next probe would come after maxidle ({limit})")
+    if now >= plan.deadline:
+        when = "during sleep" if hold.overslept else "before a probe could leave"
+        return Reason(Why.EXPIRED, f"expired {when}")
+    if retry_after >= plan.deadline:
+        return Reason(Why.RETRY_AFTER, "the provider's Retry-After outlasts the entry")
+    if at >= plan.deadline:
+        return Reason(Why.EXPIRED, "a probe failed, and the entry expires before a retry")
+    if situation.login_expires is not None and max(at, now) >= situation.login_expires:
+        return Reason(Why.LOGIN_EXPIRES, "the login's token expires before the next probe")
+    if at == plan.at:
+        return plan
+    return replace(plan, at=at, margin_s=(plan.deadline - at) / 2, text="waiting after a failure")
+
+
+def pause_after(hold: Hold, failure: Failure | None, settings: Settings) -> Reason | None:
+    """Whether the latest probe trips a breaker."""
+    if failure and failure.trouble in _STOPS_AT_ONCE:
+        why, text = _STOPS_AT_ONCE[failure.trouble]
+        return Reason(why, f"paused: {text} ({failure.message})")
+    if hold.errors >= settings.errors:
+        last = failure.message if failure else "its reply did not say what was cached"
+        return Reason(Why.ERRORS, f"paused after {counted(hold.errors, 'failed probe')} ({last})")
+    if hold.misses >= settings.miss:
+        return Reason(Why.MISSES, f"paused after {counted(hold.misses, 'missed probe')}")
+    return None

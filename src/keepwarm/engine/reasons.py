@@ -1,0 +1,46 @@
+"""What happens next to a conversation: a planned probe, or a named reason why there is none."""
+
+import enum
+from dataclasses import dataclass
+
+
+class Why(enum.StrEnum):
+    OFF = "off"
+    UNSAFE = "unsafe"
+    LEDGER = "ledger"
+    NO_PRICE = "no_price"
+    TOO_SMALL = "too_small"
+    NOT_RENEWED = "not_renewed"
+    NOT_WORTH_IT = "not_worth_it"
+    TURN_RUNNING = "turn_running"
+    PROBING = "probing"
+    MAXIDLE = "maxidle"
+    LOGIN_EXPIRES = "login_expires"
+    EXPIRED = "expired"
+    RETRY_AFTER = "retry_after"
+    CAP = "cap"
+    DAILYCAP = "dailycap"
+    MISSES = "misses"
+    ERRORS = "errors"
+    LOGIN = "login"
+    QUOTA = "quota"
+    REFUSED = "refused"
+    PARKED = "parked"
+    RELEASED = "released"
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    why: Why
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    at: float
+    margin_s: float
+    """How much later the probe may leave, to keep its distance from others."""
+    deadline: float
+    """When the entry is due to have expired. Neither a retry nor a late probe leaves after it."""
+    cadence_s: float
+    text: str

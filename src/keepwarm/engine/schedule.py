@@ -1,0 +1,179 @@
+"""Which conversation is probed when: the mode's plan, inside the guardrails."""
+
+from collections.abc import Collection, Iterator
+
+from keepwarm.durations import format_duration
+from keepwarm.engine import guardrails
+from keepwarm.engine.calls import Call
+from keepwarm.engine.events import Target
+from keepwarm.engine.knowledge import Knowledge, Terms
+from keepwarm.engine.lessons import Lesson, Survival
+from keepwarm.engine.modes.fixed import Fixed
+from keepwarm.engine.modes.mode import Mode, Situation
+from keepwarm.engine.modes.smart import Smart
+from keepwarm.engine.reasons import Plan, Reason, Why
+from keepwarm.engine.settings import Settings
+from keepwarm.engine.state import Conversation, Hold
+from keepwarm.engine.timers import Departures, Timers
+from keepwarm.engine.tracker import Tracker
+from keepwarm.wire.failure import Failure
+
+RELEASE_AFTER_S = 3 * 3600.0
+"""With no probe planned, a capture is dropped once its entry has been unused for this long."""
+_ASLEEP_AFTER_S = 2.0
+
+
+class Schedule:
+    def __init__(self, settings: Settings, tracker: Tracker) -> None:
+        self.settings = settings
+        self.knowledge = Knowledge()
+        self.ledger_fault = ""
+        self._tracker = tracker
+        self._modes: dict[str, Mode] = {"fixed": Fixed(), "smart": Smart(), "auto": Fixed()}
+        self._reviews = Timers()
+        self._departures = Departures()
+        self._logins_expire: dict[str, float | None] = {}
+        self._retry_after: dict[tuple[str, str], float] = {}
+
+    @property
+    def mode(self) -> Mode:
+        return self._modes[self.settings.mode]
+
+    @property
+    def wakeup_at(self) -> float:
+        return min(self._reviews.earliest, self._departures.next_at)
+
+    def terms(self, target: Target) -> Terms:
+        return self.knowledge.terms(target, self.settings)
+
+    def situation(
+        self, conversation: Conversation, now: float, hold: Hold | None = None
+    ) -> Situation:
+        target = (hold or conversation.hold).target
+        expires = self._logins_expire.get(target.route)
+        return Situation(conversation, self.terms(target), self.settings, now, expires)
+
+    def decide(self, conversation: Conversation, now: float) -> Plan | Reason:
+        situation = self.situation(conversation, now)
+        plan = (
+            guardrails.forbidden(situation, self.ledger_fault)
+            or conversation.hold.pause
+            or self.mode.plan(situation)
+        )
+        if isinstance(plan, Reason):
+            return plan
+        return guardrails.bounded(plan, situation, self._retry_at(conversation.hold))
+
+    def objection(self, conversation: Conversation, now: float) -> Reason | None:
+        """Why a probe that the user asks for cannot leave. It passes pauses, but never a cap."""
+        if reason := guardrails.forbidden(self.situation(conversation, now), self.ledger_fault):
+            return reason
+        if conversation.hold.finished is None:
+            return Reason(Why.TURN_RUNNING, "a request is in flight")
+        if (wait_s := self._retry_at(conversation.hold) - now) > 0:
+            return Reason(Why.RETRY_AFTER, f"the provider asks to wait {format_duration(wait_s)}")
+        return None
+
+    def review(self, conversation: Conversation, now: float) -> None:
+        """Something changed, so look at this conversation again as soon as a probe could be due."""
+        hold = conversation.hold
+        if hold.capture is None:
+            self._reviews.cancel(conversation.id)
+            return
+        quiet_until = hold.last_use + self.mode.quiet_s(self.terms(hold.target))
+        if quiet_until > now:
+            self._reviews.arm(conversation.id, quiet_until)
+        else:
+            self.act_on(self.decide(conversation, now), conversation, now)
+
+    def act_on(self, decision: Plan | Reason, conversation: Conversation, now: float) -> None:
+        hold = conversation.hold
+        if isinstance(decision, Plan) and decision.at <= now:
+            leave_by = min(decision.at + decision.margin_s / 2, decision.deadline)
+            self._departures.join(conversation.id, leave_by, now)
+        elif isinstance(decision, Plan):
+            self._reviews.arm(conversation.id, decision.at)
+        elif hold.capture is None:
+            return
+        elif now < hold.last_use + RELEASE_AFTER_S:
+            self._reviews.arm(conversation.id, hold.last_use + RELEASE_AFTER_S)
+        elif not conversation.probing:
+            self._tracker.release(conversation, f"unused for {format_duration(RELEASE_AFTER_S)}")
+
+    def due(self, now: float) -> Iterator[tuple[Conversation, Plan]]:
+        """The probes that leave now. Each is decided afresh at the last moment."""
+        while self._reviews.earliest <= now:
+            at, id_ = self._reviews.pop()
+            if conversation := self._tracker.conversations.get(id_):
+                conversation.hold.overslept |= now - at > _ASLEEP_AFTER_S
+                self.review(conversation, now)
+        while self._departures.next_at <= now:
+            if conversation := self._tracker.conversations.get(self._departures.pop()):
+                decision = self.decide(conversation, now)
+                if isinstance(decision, Plan) and decision.at <= now:
+                    yield conversation, decision
+                else:
+                    self.act_on(decision, conversation, now)
+
+    def forget(self, conversation: Conversation) -> None:
+        self._tracker.forget(conversation)
+        self._reviews.cancel(conversation.id)
+
+    def obey(self, failure: Failure, call: Call, now: float) -> None:
+        """A rate limit is the account's, so `Retry-After` holds back all of its probes."""
+        if failure.retry_after_s:
+            waits = self._retry_after = {k: at for k, at in self._retry_after.items() if at > now}
+            key = (call.target.cache.upstream, call.origin.account)
+            waits[key] = max(waits.get(key, now), now + failure.retry_after_s)
+
+    def learn(self, lessons: list[Lesson], now: float) -> None:
+        for lesson in lessons:
+            self.knowledge.learn(lesson)
+        # One more hit or miss moves the belief little, and every plan is checked when it is due.
+        if not all(isinstance(lesson, Survival) for lesson in lessons):
+            self._review_all(now)
+
+    def change_settings(self, settings: Settings, now: float) -> None:
+        self.settings = settings
+        self.lift(list(self._tracker.conversations.values()), (Why.CAP, Why.DAILYCAP), now)
+
+    def change_login(self, route: str, expires: float | None, now: float) -> None:
+        self._logins_expire[route] = expires
+        self._review_all(now)
+
+    def change_ledger(self, fault: str, now: float) -> None:
+        self.ledger_fault = fault
+        self._review_all(now)
+
+    def lift(self, conversations: list[Conversation], pauses: Collection[Why], now: float) -> None:
+        for conversation in conversations:
+            if conversation.hold.pause and conversation.hold.pause.why in pauses:
+                conversation.hold.pause = None
+            self.review(conversation, now)
+
+    def shed(self, excess: int, now: float) -> None:
+        """Release captures until this many bytes are free, the least valuable first."""
+        horizon_s = self.settings.maxidle_s or RELEASE_AFTER_S
+
+        def worth(conversation: Conversation) -> tuple[bool, float]:
+            hold = conversation.hold
+            rescue = hold.cacheable * self.terms(hold.target).premium(hold.tokens)
+            stopped = hold.pause is not None or now - hold.last_use > horizon_s
+            return not stopped, rescue / (hold.outline.sizes[-1] * (60 + now - hold.started))
+
+        held = [c for c in self._tracker.conversations.values() if c.hold.capture]
+        for conversation in sorted(held, key=worth):
+            if excess <= 0:
+                break
+            excess -= conversation.hold.capture.size if conversation.hold.capture else 0
+            self._tracker.release(conversation, "the memory limit was reached")
+            self._reviews.cancel(conversation.id)
+
+    def _retry_at(self, hold: Hold) -> float:
+        return self._retry_after.get(
+            (hold.target.cache.upstream, hold.origin.account), hold.started
+        )
+
+    def _review_all(self, now: float) -> None:
+        for conversation in list(self._tracker.conversations.values()):
+            self.review(conversation, now)

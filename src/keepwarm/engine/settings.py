@@ -1,0 +1,43 @@
+"""The settings in force. `keepwarm.store` reads them from what people type."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from keepwarm.money import DOLLAR, Money
+
+SHORTEST_REMOTE_CADENCE_S = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class RouteSettings:
+    url: str = ""
+    provider: str = ""
+    lifetime_s: float | None = None
+    allow_http: bool = False
+
+
+_NO_ROUTE_SETTINGS = RouteSettings()
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """A limit of zero is no limit."""
+
+    enabled: bool = False
+    mode: str = "auto"
+    interval_s: float | None = None
+    maxidle_s: float = 1800.0
+    miss: int = 1
+    errors: int = 3
+    cap: Money = DOLLAR
+    dailycap: Money = 10 * DOLLAR
+    token: int = 512
+    maxoutput: int = 16
+    memory_mb: int = 256
+    routes: Mapping[str, RouteSettings] = field(default_factory=dict)
+    prices: Mapping[str, Mapping[str, Decimal]] = field(default_factory=dict)
+    """For each model, the user's own rates in USD per million tokens."""
+
+    def route(self, name: str) -> RouteSettings:
+        return self.routes.get(name, _NO_ROUTE_SETTINGS)
