@@ -87,6 +87,14 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         differences = self._differences(model)
         return msgspec.structs.replace(self.rules, **differences) if differences else self.rules
 
+    def documented_lifetimes_s(self) -> list[float]:
+        """That of each model's default tier."""
+        every = [
+            self.rules,
+            *(msgspec.structs.replace(self.rules, **d) for d in self.models.values()),
+        ]
+        return [rules.lifetimes[rules.default_tier] for rules in every if rules.default_tier]
+
     def claims(self, model: str) -> bool:
         return model in self.prices or self._differences(model) is not None
 

@@ -1,0 +1,117 @@
+"""An HTTP client that adds nothing to a request and changes nothing in a reply."""
+
+import os
+import ssl
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import lru_cache
+from urllib.parse import urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
+
+import aiohttp
+from aiohttp.abc import AbstractStreamWriter
+from multidict import CIMultiDict
+from yarl import URL
+
+from keepwarm.urls import is_loopback
+
+LARGEST_HEADER = 2**18
+MOST_HEADERS = 1024
+_CONNECT_S = 30
+_SILENCE_S = 3600
+"""A model may think for a long time before its next byte, and a stream has no total limit."""
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+UPSTREAM_FAULTS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+NEVER_CONNECTED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+)
+
+
+class Upstream:
+    """Create it inside the event loop, and close it there."""
+
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=_trusting_the_users_authorities()),
+            timeout=aiohttp.ClientTimeout(None, sock_connect=_CONNECT_S, sock_read=_SILENCE_S),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
+            auto_decompress=False,
+            max_line_size=LARGEST_HEADER,
+            max_field_size=LARGEST_HEADER,
+            max_headers=MOST_HEADERS,
+        )
+        self._proxy_for = lru_cache(maxsize=256)(_proxy_for)
+
+    def request(
+        self, method: str, url: str, headers: CIMultiDict[str], body: Sequence[bytes]
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """Leaving the block before the reply's end closes the connection."""
+        target = URL(url, encoded=True)
+        return self._session.request(
+            method,
+            target,
+            headers=headers,
+            data=_Pieces(body) if body else None,
+            allow_redirects=False,
+            proxy=self._proxy_for(str(target.origin())),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def describe_fault(error: BaseException) -> str:
+    """What went wrong, without the URL or the headers that some of aiohttp's errors quote."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"its certificate is not trusted ({error.certificate_error}); see SSL_CERT_FILE"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the HTTP proxy answered {error.status}"
+    if isinstance(error, TimeoutError):
+        return "it timed out"
+    if isinstance(error, OSError) and error.strerror:
+        return os.strerror(error.errno) if (error.errno or 0) > 1 else error.strerror
+    return f"the connection broke ({type(error).__name__})"
+
+
+class _Pieces(aiohttp.Payload):
+    """A body sent in the pieces in which it came, since joining megabytes takes time."""
+
+    _autoclose = True
+
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        super().__init__(pieces)
+        self._size = sum(map(len, pieces))
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        for piece in self._value:
+            await writer.write(piece)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return b"".join(self._value).decode(encoding, errors)
+
+
+def _trusting_the_users_authorities() -> ssl.SSLContext:
+    """The system's, SSL_CERT_FILE's, and those that the agent would have trusted on its own."""
+    context = ssl.create_default_context()
+    paths = {os.environ.get(name) for name in _CA_VARIABLES} - {os.environ.get("SSL_CERT_FILE")}
+    for path in filter(None, paths):
+        try:
+            context.load_verify_locations(path)
+        except OSError:
+            continue  # Node, too, goes on without a file that it cannot read.
+    return context
+
+
+def _proxy_for(origin: str) -> str | None:
+    """aiohttp's own `trust_env` would also add credentials from .netrc."""
+    parts = urlsplit(origin)
+    proxies = getproxies_environment()
+    proxy = proxies.get(parts.scheme) or proxies.get("all", "")
+    stays_here = parts.scheme == "http" and is_loopback(parts.hostname)
+    if not proxy or proxy.startswith("socks") or stays_here or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

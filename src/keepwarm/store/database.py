@@ -1,0 +1,89 @@
+"""Opening the ledger's SQLite file, which several processes share."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from keepwarm.errors import KeepwarmError
+from keepwarm.store.files import make_private_folder
+from keepwarm.store.schema import APPLICATION_ID, MIGRATIONS
+
+_LOCK_WAIT_S = 2.0
+
+
+class LedgerError(KeepwarmError):
+    """The ledger is locked, full, damaged or too new. It is left exactly as it is."""
+
+    def __init__(self, path: Path, fault: object) -> None:
+        super().__init__(f"the ledger {path} cannot be used: {fault}")
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self.explained():
+            make_private_folder(path.parent)
+            if not path.exists():
+                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            self._connection = sqlite3.connect(path, timeout=_LOCK_WAIT_S, isolation_level=None)
+        try:
+            self._migrate()
+        except LedgerError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, OverflowError) as error:
+            raise LedgerError(self.path, error) from error
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """One consistent view, which holds up no writer."""
+        with self.explained(), self._connection:
+            self._connection.execute("BEGIN")
+            yield self._connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """The lock is taken first, so that what is read inside still holds when it is written."""
+        with self.explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+
+    def _migrate(self) -> None:
+        with self.reading() as db:
+            is_current = self._version(db) == len(MIGRATIONS)
+        if not is_current:
+            with self.writing() as db:
+                for migration in MIGRATIONS[self._version(db) :]:
+                    for statement in migration:
+                        db.execute(statement)
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        with self.explained():
+            self._connection.execute("PRAGMA synchronous = NORMAL")
+            try:
+                self._connection.execute("PRAGMA journal_mode = WAL")
+            except sqlite3.OperationalError as error:
+                # This switch does not wait for locks. Whoever holds one is making it too.
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+
+    def _version(self, db: sqlite3.Connection) -> int:
+        (application_id,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        is_empty = db.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+        # SQLite takes a file of one byte for an empty database, and would write over it.
+        if (application_id != APPLICATION_ID and not is_empty) or self.path.stat().st_size == 1:
+            raise LedgerError(self.path, "it is another program's file")
+        if version > len(MIGRATIONS):
+            raise LedgerError(self.path, "a newer keepwarm wrote it; upgrade to read it")
+        return int(version)

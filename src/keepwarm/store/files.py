@@ -1,0 +1,49 @@
+"""Where state lives: the platform's usual folders, or all under `KEEPWARM_HOME`."""
+
+import os
+from pathlib import Path
+
+
+def settings_file() -> Path:
+    return _folder("user_config_path") / "settings.toml"
+
+
+def ledger_file() -> Path:
+    return _folder("user_data_path") / "ledger.db"
+
+
+def state_folder() -> Path:
+    """For files that may be lost without harm, such as the list of running proxies."""
+    return _folder("user_state_path")
+
+
+def make_private_folder(folder: Path) -> None:
+    for level in (*reversed(folder.parents), folder):
+        if not level.is_dir():
+            level.mkdir(mode=0o700, exist_ok=True)
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file all at once, readable by its owner alone. A symbolic link stays a link."""
+    import tempfile  # Slow to import, and a status line never writes.
+
+    path = path.resolve()
+    make_private_folder(path.parent)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _folder(kind: str) -> Path:
+    if home := os.environ.get("KEEPWARM_HOME"):
+        return Path(home).expanduser().absolute()
+    import platformdirs
+
+    folder: Path = getattr(platformdirs, kind)("keepwarm")
+    return folder

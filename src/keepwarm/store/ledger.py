@@ -1,0 +1,139 @@
+"""Writing the ledger: calls, the reservations that keep the caps, and lessons."""
+
+import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from keepwarm.engine.guardrails import over_cap
+from keepwarm.engine.knowledge import LESSONS_KEPT
+from keepwarm.engine.lessons import Lesson
+from keepwarm.engine.reasons import Reason
+from keepwarm.engine.settings import Settings
+from keepwarm.money import Money
+from keepwarm.store import files
+from keepwarm.store.database import Database
+from keepwarm.store.rows import TOTALS_KEY, Row, Sums, sums_of
+
+_INSERT_CALL = (
+    f"INSERT INTO calls ({','.join(Row._fields)}) VALUES ({','.join('?' * len(Row._fields))})"
+)
+_UPDATE_CALL = f"UPDATE calls SET {','.join(f'{name}=?' for name in Row._fields)} WHERE id=?"
+_ADD_TO_TOTALS = (
+    f"INSERT INTO totals ({','.join(TOTALS_KEY + Sums._fields)})"
+    f" VALUES ({','.join('?' * len(TOTALS_KEY + Sums._fields))})"
+    f" ON CONFLICT DO UPDATE SET {','.join(f'{n}={n}+excluded.{n}' for n in Sums._fields)}"
+)
+_ADD_TO_BUDGET = """INSERT INTO budgets VALUES (:scope, max(0, :amount))
+    ON CONFLICT DO UPDATE SET spent = max(0, spent + :amount)"""
+_TRIM_LESSONS = """DELETE FROM lessons WHERE topic = :topic AND id <=
+    (SELECT id FROM lessons WHERE topic = :topic ORDER BY id DESC LIMIT 1 OFFSET :kept)"""
+_LESSONS = msgspec.json.Decoder(Lesson)
+
+
+class Ledger:
+    """For use on one thread. Every method raises `LedgerError` if the file cannot be used."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.database = Database(path or files.ledger_file())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    def record(self, rows: list[Row]) -> None:
+        with self.database.writing() as db:
+            db.executemany(_INSERT_CALL, rows)
+            _add_to_totals(db, rows)
+
+    def reserve(self, probe: Row, settings: Settings) -> int | Reason:
+        """Charge a probe before it leaves, if both caps allow it. Returns its row's id.
+
+        If the process dies now, the probe stays charged as an estimate.
+        """
+        with self.database.writing() as db:
+            spent = [_spent(db, scope) for scope in _scopes_of(probe)]
+            if reason := over_cap(settings, probe.cost or 0, *spent):
+                return reason
+            row_id = db.execute(_INSERT_CALL, probe).lastrowid
+            _charge(db, probe)
+        assert row_id is not None
+        return row_id
+
+    def settle(self, row_id: int, reserved: Row, settled: Row | None) -> None:
+        """Replace a reservation with the probe's true cost, or with nothing if it never left."""
+        with self.database.writing() as db:
+            _charge(db, reserved, sign=-1)
+            if settled:
+                settled = settled._replace(at=reserved.at, day=reserved.day)
+                db.execute(_UPDATE_CALL, (*settled, row_id))
+                _charge(db, settled)
+            else:
+                db.execute("DELETE FROM calls WHERE id = ?", (row_id,))
+
+    def reset_cap(self, session: str) -> None:
+        with self.database.writing() as db:
+            db.execute("DELETE FROM budgets WHERE scope = ?", (_session_scope(session),))
+
+    def remember(self, lessons: Iterable[Lesson], process: str = "") -> None:
+        rows = [(process, _topic_of(one), msgspec.json.encode(one).decode()) for one in lessons]
+        with self.database.writing() as db:
+            db.executemany("INSERT INTO lessons (process, topic, lesson) VALUES (?, ?, ?)", rows)
+            for topic in {topic for _, topic, _ in rows}:
+                db.execute(_TRIM_LESSONS, {"topic": topic, "kept": LESSONS_KEPT})
+
+    def recall(self, after: int = 0, not_from: str | None = None) -> tuple[list[Lesson], int]:
+        """The lessons past a bookmark, oldest first, and the next bookmark."""
+        query = "SELECT id, process, lesson FROM lessons WHERE id > ? ORDER BY id"
+        with self.database.reading() as db:
+            rows = db.execute(query, (after,)).fetchall()
+        lessons = []
+        for _, process, text in rows:
+            with suppress(msgspec.DecodeError):  # A newer keepwarm may know more kinds.
+                if process != not_from:
+                    lessons.append(_LESSONS.decode(text))
+        return lessons, rows[-1][0] if rows else after
+
+    def check_writable(self) -> None:
+        """Really writes a page, since a full disk still grants the lock."""
+        with self.database.writing() as db:
+            db.execute("INSERT INTO budgets VALUES ('check', 0)")
+            db.execute("DELETE FROM budgets WHERE scope = 'check'")
+
+
+def _topic_of(lesson: Lesson) -> str:
+    return " ".join((str(lesson.__struct_config__.tag), *getattr(lesson, "cache", ())))
+
+
+def _session_scope(session: str) -> str:
+    return f"session {session}"
+
+
+def _scopes_of(probe: Row) -> tuple[str, str]:
+    return _session_scope(probe.session), f"day {probe.day} {probe.payer}"
+
+
+def _spent(db: sqlite3.Connection, scope: str) -> Money:
+    found = db.execute("SELECT spent FROM budgets WHERE scope = ?", (scope,)).fetchone()
+    return int(found[0]) if found else 0
+
+
+def _charge(db: sqlite3.Connection, probe: Row, sign: int = 1) -> None:
+    _add_to_totals(db, [probe], sign)
+    for scope in _scopes_of(probe):
+        db.execute(_ADD_TO_BUDGET, {"scope": scope, "amount": sign * (probe.cost or 0)})
+
+
+def _add_to_totals(db: sqlite3.Connection, rows: list[Row], sign: int = 1) -> None:
+    db.executemany(
+        _ADD_TO_TOTALS,
+        (
+            (*(getattr(row, name) for name in TOTALS_KEY), *(sign * n for n in sums_of(row)))
+            for row in rows
+        ),
+    )

@@ -1,0 +1,82 @@
+"""The ledger's tables, as numbered migrations. A released migration is never edited.
+
+Money columns hold picodollars, times are Unix seconds, and a day is the local date.
+"""
+
+APPLICATION_ID = 0x4B505752
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE calls (
+            id INTEGER PRIMARY KEY,
+            at REAL NOT NULL,
+            day TEXT NOT NULL,
+            process TEXT NOT NULL,
+            session TEXT NOT NULL,
+            conversation TEXT NOT NULL,
+            payer TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            route TEXT NOT NULL,
+            upstream TEXT NOT NULL,
+            model TEXT NOT NULL,
+            tier TEXT NOT NULL,
+            role TEXT NOT NULL,
+            outcome TEXT NOT NULL,
+            status INTEGER,
+            duration_s REAL,
+            gap_s REAL,
+            age_s REAL,
+            prompt_tokens INTEGER,
+            reusable_tokens INTEGER,
+            cached_tokens INTEGER,
+            written_tokens INTEGER,
+            output_tokens INTEGER,
+            cost INTEGER,
+            estimated INTEGER NOT NULL,
+            notional INTEGER NOT NULL,
+            saved INTEGER NOT NULL,
+            unverified INTEGER NOT NULL,
+            cause TEXT NOT NULL,
+            detail TEXT NOT NULL,
+            extra INTEGER NOT NULL
+        )""",
+        "CREATE INDEX calls_by_time ON calls (at)",
+        "CREATE INDEX calls_by_conversation ON calls (conversation)",
+        # Kept in step with `calls`, so that reports are quick and pruning changes no total.
+        """CREATE TABLE totals (
+            day TEXT NOT NULL,
+            session TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            model TEXT NOT NULL,
+            notional INTEGER NOT NULL,
+            cause TEXT NOT NULL,
+            requests INTEGER NOT NULL,
+            request_hits INTEGER NOT NULL,
+            rescues INTEGER NOT NULL,
+            unpriced INTEGER NOT NULL,
+            not_inspected INTEGER NOT NULL,
+            prompt_tokens INTEGER NOT NULL,
+            cached_tokens INTEGER NOT NULL,
+            bill INTEGER NOT NULL,
+            extra INTEGER NOT NULL,
+            saved INTEGER NOT NULL,
+            unverified INTEGER NOT NULL,
+            probes INTEGER NOT NULL,
+            probe_hits INTEGER NOT NULL,
+            probe_misses INTEGER NOT NULL,
+            probe_tokens INTEGER NOT NULL,
+            spent INTEGER NOT NULL,
+            spent_estimated INTEGER NOT NULL,
+            PRIMARY KEY (day, session, agent, model, notional, cause)
+        ) WITHOUT ROWID""",
+        # What counts against `cap` and `dailycap`. Unlike a total, a session's can be reset.
+        "CREATE TABLE budgets (scope TEXT PRIMARY KEY, spent INTEGER NOT NULL) WITHOUT ROWID",
+        """CREATE TABLE lessons (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            process TEXT NOT NULL,
+            topic TEXT NOT NULL,
+            lesson TEXT NOT NULL
+        )""",
+        "CREATE INDEX lessons_by_topic ON lessons (topic, id)",
+    ),
+)

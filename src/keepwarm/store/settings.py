@@ -1,0 +1,194 @@
+"""The settings file: TOML that people may edit, and that holds only what they chose."""
+
+import json
+import time
+import tomllib
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from keepwarm.engine.settings import Settings
+from keepwarm.errors import KeepwarmError, UsageError
+from keepwarm.store import files
+from keepwarm.store.keys import build_settings, parse_value, split_key
+
+VERSION = 1
+_LARGEST_FILE = 2**20
+_DEEPEST_KEY = 20
+_LOCK_WAIT_S = 10
+
+
+class BadSettingsFile(KeepwarmError):
+    def __init__(self, fault: object) -> None:
+        super().__init__(f"{files.settings_file()}: {fault}")
+
+
+def load_settings(overrides: Mapping[str, str] | None = None) -> Settings:
+    return build_settings({**stored_values(), **(overrides or {})})
+
+
+def stored_values() -> dict[str, str]:
+    """Each stored key with its value, as if typed after `keepwarm set`."""
+    return _checked_values(_read_text())
+
+
+def store_values(values: Mapping[str, str]) -> dict[str, str]:
+    """Store checked values, keeping the user's comments. Returns all that is now stored."""
+    import filelock
+    import tomlkit
+
+    path = files.settings_file()
+    files.make_private_folder(path.parent)
+    try:
+        with filelock.FileLock(path.with_suffix(".lock"), timeout=_LOCK_WAIT_S):
+            text = _read_text()
+            places = {".".join(place).lower(): place for place, _ in _leaves(_parse(text))}
+            document = tomlkit.parse(text)
+            document.setdefault("version", VERSION)
+            for key, value in values.items():
+                _put(document, places.get(key.lower()) or split_key(key), _as_toml(key, value))
+            text = tomlkit.dumps(document)
+            stored = _checked_values(text)
+            files.write_private(path, text)
+            times = chosen_times() | dict.fromkeys(values, time.time())
+            files.write_private(_times_file(), json.dumps({"version": 1, "chosen": times}))
+    except filelock.Timeout:
+        raise BadSettingsFile("another process keeps it locked; try again") from None
+    return stored
+
+
+def chosen_times() -> dict[str, float]:
+    """When each key was last set. Setting one again overrules `--set`, even to the same value."""
+    try:
+        chosen = json.loads(_times_file().read_bytes())["chosen"]
+        return {key: float(at) for key, at in chosen.items()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return {}
+
+
+class LiveSettings:
+    """The stored settings under one process's overrides. The latest word wins."""
+
+    def __init__(self, overrides: Mapping[str, str], given_at: float) -> None:
+        self.fault = ""
+        self._overrides, self._given_at = dict(overrides), given_at
+        self._files = (files.settings_file(), _times_file())
+        self._stamps = self._read_stamps()
+        self._stored = stored_values()
+        self._apply(self._stored)
+
+    def refresh(self) -> bool:
+        """Whether the settings changed. A file that cannot be read changes nothing."""
+        stamps = self._read_stamps()
+        if stamps == self._stamps:
+            return False
+        self._stamps, before = stamps, self.current
+        try:
+            self._apply(stored_values())
+        except BadSettingsFile as error:
+            self.fault = str(error)
+        return self.current != before
+
+    def _apply(self, stored: dict[str, str]) -> None:
+        chosen = chosen_times()
+        self._overrides = {
+            key: text
+            for key, text in self._overrides.items()
+            if stored.get(key) == self._stored.get(key) and chosen.get(key, 0) < self._given_at
+        }
+        self._stored, self.fault = stored, ""
+        self.values = stored | self._overrides
+        self.current = build_settings(self.values)
+
+    def _read_stamps(self) -> list[object]:
+        stamps: list[object] = []
+        for path in self._files:
+            try:
+                status = path.stat()
+                stamps.append((status.st_ino, status.st_mtime_ns, status.st_size))
+            except OSError:
+                stamps.append(None)
+        return stamps
+
+
+def _times_file() -> Path:
+    return files.state_folder() / "chosen.json"
+
+
+def _read_text() -> str:
+    try:
+        with files.settings_file().open(encoding="utf-8-sig") as file:
+            text = file.read(_LARGEST_FILE + 1)
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError:
+        raise BadSettingsFile("it is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise BadSettingsFile(error.strerror) from None
+    if len(text) > _LARGEST_FILE:
+        raise BadSettingsFile("it is larger than 1 MB")
+    return text
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        tree = tomllib.loads(text, parse_float=Decimal)
+    except RecursionError:
+        raise BadSettingsFile("it is nested too deeply") from None
+    except ValueError as error:
+        hint = 'text and durations go in straight quotes, as in maxidle = "45m"'
+        raise BadSettingsFile(f"not valid TOML: {error}; {hint}") from None
+    if (version := tree.pop("version", VERSION)) not in (VERSION, str(VERSION)):
+        raise BadSettingsFile(f"its version is {version}, and this keepwarm reads {VERSION}")
+    return tree
+
+
+def _checked_values(text: str) -> dict[str, str]:
+    values = {}
+    try:
+        for place, value in _leaves(_parse(text)):
+            key = ".".join(split_key(".".join(place)))
+            if key in values:
+                raise UsageError(f"{key} is set twice")
+            values[key] = str(value)
+            parse_value(key, values[key])
+    except UsageError as error:
+        raise BadSettingsFile(error) from None
+    return values
+
+
+def _leaves(
+    table: dict[str, Any], place: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """So `[price.kimi-k2.6]` means the same with or without quotes around the model."""
+    if len(place) > _DEEPEST_KEY:
+        raise BadSettingsFile("it is nested too deeply")
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*place, name))
+        else:
+            yield (*place, name), value
+
+
+def _as_toml(key: str, text: str) -> str | int | None:
+    if not text:
+        return None
+    value = parse_value(key, text)
+    is_plain = isinstance(value, bool | str) or (isinstance(value, int) and str(value) == text)
+    return value if is_plain else text
+
+
+def _put(table: Any, place: tuple[str, ...], value: str | int | None) -> None:
+    name, *rest = place
+    if not rest and value is None:
+        table.pop(name, None)
+    elif not rest:
+        table[name] = value
+    elif name in table:
+        _put(table[name], tuple(rest), value)
+    elif value is not None:
+        nested: Any = value
+        for level in reversed(rest):
+            nested = {level: nested}
+        table[name] = nested
