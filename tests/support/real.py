@@ -42,6 +42,8 @@ check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
 features.plugins = false
+features.daemon_auto_start = false
+features.daemon_updates = false
 """
 
 
