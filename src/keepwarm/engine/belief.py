@@ -7,7 +7,7 @@ reweighs them by Bayes' rule. Apart from its age, any use may miss by chance: a 
 
 import math
 from bisect import bisect_left
-from itertools import accumulate
+from itertools import accumulate, groupby
 from operator import mul
 
 from keepwarm.durations import format_duration
@@ -29,6 +29,7 @@ _ESTIMATE_SHARE = 0.6
 _FLOOR = 0.003
 _LATE_HIT = 0.01  # An expired entry may still hit, if another conversation shares its prefix.
 _STRAY_PRIOR, _STRAY_PRIOR_USES, _STRAY_MEMORY_USES, _STRAY_MOST = 0.03, 30, 500, 0.4
+_QUANTILES = tuple(1 - (step + 0.5) / 20 for step in range(20))
 _SURE_WITHIN = 3.0  # The lifetime counts as known once its likely range spans at most this factor.
 
 
@@ -48,7 +49,8 @@ class Belief:
         self._strays = _STRAY_PRIOR * _STRAY_PRIOR_USES
         self._uses = float(_STRAY_PRIOR_USES)
         self._slopes_at = [self._slopes(lifetime_s) for lifetime_s in self.lifetimes_s]
-        self._survival: list[float] | None = None
+        self._survival: list[float] = []  # At each candidate, the longest first.
+        self._likely: list[tuple[float, float]] = []
 
     def informative(self, age_s: float, hit: bool) -> bool:
         """False for ages that every curve survives.
@@ -72,7 +74,7 @@ class Belief:
             for weight, share, prior in zip(self._weights, survives, self._prior, strict=True)
         ]
         self._weights = _normalised(weights)
-        self._survival = None
+        self._survival, self._likely = [], []
 
         was_alive = surviving * (1 - stray if hit else stray) / total
         kept = 1 - was_alive / _STRAY_MEMORY_USES
@@ -88,17 +90,23 @@ class Belief:
         """The chance that an entry unused for this long still hits."""
         return (1 - self.stray) * self._unexpired(age_s)
 
-    def survival(self) -> list[float]:
-        """The chance that an entry outlasts each of `lifetimes_s`, stray misses apart."""
-        if self._survival is None:
-            count = len(self.lifetimes_s)
-            cliffs = list(accumulate(reversed(self._weights[:count])))[::-1]
-            slopes = self._weights[count:]
-            self._survival = [
-                cliff + sum(map(mul, slopes, shares))
-                for cliff, shares in zip(cliffs, self._slopes_at, strict=True)
-            ]
-        return self._survival
+    def hit_chances(self, age_s: float) -> tuple[float, float]:
+        """The chance that a use at this age hits, and that another does once the first has."""
+        survives = self._curves(age_s)
+        once = list(map(mul, self._weights, survives))
+        first, both = sum(once), sum(map(mul, once, survives))
+        return (1 - self.stray) * first, (1 - self.stray) * (both / first if first else 0.0)
+
+    def likely(self) -> list[tuple[float, float]]:
+        """The belief in brief: a few lifetimes, shortest first, each with its chance."""
+        if not self._likely:
+            equal = groupby(self._outlasted(*_QUANTILES))
+            self._likely = [(at_s, len(list(same)) / len(_QUANTILES)) for at_s, same in equal]
+        return self._likely
+
+    @property
+    def median_s(self) -> float:
+        return self._outlasted(0.5)[0]
 
     def rescued_share(self, gap_s: float, age_s: float) -> float:
         """The chance that a hit was due to probes alone. Ask before observing that hit.
@@ -113,13 +121,16 @@ class Belief:
     @property
     def known(self) -> bool:
         """False while the lifetime is still being learned."""
-        return self._stated_holds or self._outlasted(0.1) <= _SURE_WITHIN * self._outlasted(0.9)
+        if self._stated_holds:
+            return True
+        low_s, high_s = self._outlasted(0.9, 0.1)
+        return high_s <= _SURE_WITHIN * low_s
 
     def describe(self) -> str:
         """The lifetime that it believes, and how sure it is."""
         if self.stated_s is not None and self._stated_holds:
             return f"lifetime {format_duration(self.stated_s)} as stated"
-        low, middle, high = (format_duration(self._outlasted(p)) for p in (0.9, 0.5, 0.1))
+        low, middle, high = map(format_duration, self._outlasted(0.9, 0.5, 0.1))
         if sum(self._weights[len(self.lifetimes_s) :]) > 0.5:
             return f"entries fade slowly, half of them by {middle}"
         if not self.known:
@@ -134,10 +145,17 @@ class Belief:
             return False
         return self._weights[self.lifetimes_s.index(self.stated_s)] >= 0.5
 
-    def _outlasted(self, chance: float) -> float:
-        """The longest candidate that an entry outlasts with at least this chance."""
-        reached = sum(share >= chance for share in self.survival())
-        return self.lifetimes_s[max(reached - 1, 0)]
+    def _outlasted(self, *chances: float) -> list[float]:
+        """For each chance, the longest candidate that an entry is that likely to outlast."""
+        if not self._survival:
+            count = len(self.lifetimes_s)
+            cliffs, slopes = accumulate(reversed(self._weights[:count])), self._weights[count:]
+            self._survival = [
+                cliff + sum(map(mul, slopes, shares))
+                for cliff, shares in zip(cliffs, reversed(self._slopes_at), strict=True)
+            ]
+        last = len(self.lifetimes_s) - 1
+        return [self.lifetimes_s[max(last - bisect_left(self._survival, p), 0)] for p in chances]
 
     def _unexpired(self, age_s: float) -> float:
         return min(1.0, sum(map(mul, self._weights, self._curves(age_s))))

@@ -14,10 +14,11 @@ from keepwarm.engine.commands import (
     SendProbe,
     SettleProbe,
 )
-from keepwarm.engine.events import Event, RequestStarted, Signal
+from keepwarm.engine.events import Event, RequestFinished, RequestStarted, Signal
 from keepwarm.engine.knowledge import Terms
 from keepwarm.engine.lessons import Lesson, Survival
 from keepwarm.engine.modes.mode import Verdict
+from keepwarm.engine.pauses import PauseKind
 from keepwarm.engine.probes import settle
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.returns import judge_first, judge_return
@@ -25,7 +26,7 @@ from keepwarm.engine.schedule import Schedule
 from keepwarm.engine.settings import Settings
 from keepwarm.engine.state import Conversation, Hold, Session, Tally
 from keepwarm.engine.tracker import Placement, Tracker
-from keepwarm.wire.reply import Reply
+from keepwarm.engine.watch import PauseWatch
 
 
 class _Probe(NamedTuple):
@@ -42,6 +43,7 @@ class Engine:
     def __init__(self, settings: Settings, name: str = "c") -> None:
         self.tracker = Tracker(name)
         self.schedule = Schedule(settings, self.tracker)
+        self._watch = PauseWatch(self.tracker.conversations, self.schedule.terms)
         self._requests: dict[int, tuple[RequestStarted, Placement]] = {}
         self._probes: dict[int, _Probe] = {}
         self._probe_ids = count(1)
@@ -54,7 +56,7 @@ class Engine:
     @property
     def wakeup_at(self) -> float:
         """When to send the next `Wakeup`; infinity if nothing is pending."""
-        return self.schedule.wakeup_at
+        return min(self.schedule.wakeup_at, self._watch.wakeup_at)
 
     def still_wants(self, probe_id: int) -> bool:
         """The last check before a probe leaves, since reserving its price takes a moment."""
@@ -66,9 +68,10 @@ class Engine:
         match event:
             case events.RequestStarted():
                 self._start_request(event, now)
-            case events.RequestFinished(id_, reply):
-                self._finish_request(*self._requests.pop(id_), reply, now)
+            case events.RequestFinished(id_):
+                self._finish_request(*self._requests.pop(id_), event, now)
             case events.Wakeup():
+                self._learn(list(self._watch.due(now)), now)
                 for conversation, plan in self.schedule.due(now):
                     self._send_probe(conversation, plan, now)
             case events.ProbeFinished(id_):
@@ -108,10 +111,10 @@ class Engine:
             self.schedule.review(conversation, now)
 
     def _finish_request(
-        self, request: RequestStarted, placement: Placement, reply: Reply, now: float
+        self, request: RequestStarted, placement: Placement, event: RequestFinished, now: float
     ) -> None:
         role, session, conversation, hold, before = placement
-        target = request.target
+        target, reply = request.target, event.reply
         terms = self.schedule.terms(target)
         usage = reply.usage and target.rules.interpret(reply.usage, target.cache.tier)
         call = Call(
@@ -130,11 +133,16 @@ class Engine:
             self._on_signal(session, Signal.COMPACTED, request.origin.subagent, now)
         if conversation and hold:
             hold.finished, hold.wants_tool = now, reply.wants_tool
+            hold.pause_kind, replaced = _pause_kind(event), hold.replaced
             if reply.failure:
                 self.tracker.roll_back(conversation, hold)
                 conversation.hold.wants_tool = False
             else:
                 self._judge_request(record, conversation, hold, before, terms)
+                if replaced:
+                    kept = hold.outline.share_kept(replaced.outline)
+                    self._learn(self._watch.end(replaced, hold.started, kept), now)
+            self._watch.watch(conversation)
             conversation.tally.add(call)
             self.schedule.review(conversation, now)
         session.tally.add(call)
@@ -165,7 +173,8 @@ class Engine:
             tool = record.change and record.change.tool_name
             where = f"{call.detail} ({tool})" if tool else call.detail
             conversation.last_miss = f"{call.cause}: {where}" if where else call.cause
-        if conversation.role is Role.SUBAGENT and not hold.wants_tool and conversation.hold is hold:
+        turn_ended = hold.pause_kind is PauseKind.USER and conversation.hold is hold
+        if conversation.role is Role.SUBAGENT and turn_ended:
             self.schedule.forget(conversation)
 
     def _send_probe(self, conversation: Conversation, plan: Plan | None, now: float) -> None:
@@ -207,8 +216,9 @@ class Engine:
             self._learn([survival], now)
 
     def _learn(self, lessons: list[Lesson], now: float) -> None:
-        self.schedule.learn(lessons, now)
-        self._commands += map(Remember, lessons)
+        if lessons:
+            self.schedule.learn(lessons, now)
+            self._commands += map(Remember, lessons)
 
     def _on_signal(self, session: Session, signal: Signal, subagent: str, now: float) -> None:
         conversations = list(session.conversations.values())
@@ -224,10 +234,14 @@ class Engine:
             session.turn_running = signal is Signal.TURN_STARTED
         for conversation in conversations:
             if signal is Signal.EXITED:
-                self.tracker.release(conversation, "the session ended")
+                self._end_hold(conversation, "the session ended", now)
             elif signal is Signal.COMPACTED and conversation.role is Role.MAIN:
-                self.tracker.release(conversation, "the history was compacted")
+                self._end_hold(conversation, "the history was compacted", now)
             self.schedule.review(conversation, now)
+
+    def _end_hold(self, conversation: Conversation, because: str, now: float) -> None:
+        self.tracker.release(conversation, because)
+        self._learn(self._watch.end(conversation.hold, now), now)
 
     def _probe_now(self, session: Session, now: float) -> None:
         newest = max(
@@ -253,3 +267,9 @@ class Engine:
         for conversation in session.conversations.values():
             conversation.tally = Tally()
         self.schedule.lift(list(session.conversations.values()), (Why.CAP,), now)
+
+
+def _pause_kind(event: RequestFinished) -> PauseKind:
+    if event.reply.wants_tool:
+        return PauseKind.TOOL
+    return PauseKind.USER if event.ending_known else PauseKind.UNKNOWN

@@ -69,6 +69,8 @@ class RequestStarted:
 class RequestFinished:
     id: int
     reply: Reply
+    ending_known: bool = True
+    """False where it cannot be told whether the reply asked for a tool."""
 
 
 @dataclass(slots=True)

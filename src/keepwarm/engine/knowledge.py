@@ -14,7 +14,9 @@ from keepwarm.engine.lessons import (
     MeasuredRenewal,
     SmartCadence,
     Survival,
+    Waited,
 )
+from keepwarm.engine.pauses import Absence, PauseKind, fresh_absences
 from keepwarm.engine.settings import Settings
 from keepwarm.engine.state import Hold
 from keepwarm.money import Money
@@ -30,6 +32,8 @@ class CacheKnowledge:
     survivals: deque[Survival] = field(default_factory=lambda: deque(maxlen=LESSONS_KEPT))
     beliefs: dict[tuple[float | None, float | None], Belief] = field(default_factory=dict)
     """One for each starting point, since two routes to a cache may state different lifetimes."""
+    waits: deque[Waited] = field(default_factory=lambda: deque(maxlen=LESSONS_KEPT))
+    absences: dict[float | None, dict[PauseKind, Absence]] = field(default_factory=dict)
     measured_s: float | None = None
     renews: bool = True
     backed_off_from: set[float | None] = field(default_factory=set)
@@ -43,6 +47,13 @@ class CacheKnowledge:
             for survival in self.survivals:
                 belief.observe(survival.age_s, survival.hit)
         return self.beliefs[stated_s, estimate_s]
+
+    def absence(self, stated_s: float | None, kind: PauseKind) -> Absence:
+        if stated_s not in self.absences:
+            absences = self.absences[stated_s] = fresh_absences(stated_s)
+            for wait in self.waits:
+                absences[wait.kind].observe(wait.start_s, wait.end_s, wait.tokens, wait.reused)
+        return self.absences[stated_s][kind]
 
 
 @dataclass(slots=True)
@@ -58,6 +69,9 @@ class Terms:
     @property
     def belief(self) -> Belief:
         return self.known.belief(self.stated_s, self.target.estimate_s)
+
+    def absence(self, kind: PauseKind) -> Absence:
+        return self.known.absence(self.stated_s, kind)
 
     def margin_s(self, lifetime_s: float) -> float:
         """How early a probe leaves."""
@@ -85,8 +99,12 @@ class Terms:
 class Knowledge:
     def __init__(self) -> None:
         self.caches: defaultdict[CacheId, CacheKnowledge] = defaultdict(CacheKnowledge)
+        self._latest: tuple[Settings, Terms] | None = None
 
     def terms(self, target: Target, settings: Settings) -> Terms:
+        # One event asks several times over.
+        if self._latest and self._latest[0] is settings and self._latest[1].target is target:
+            return self._latest[1]
         known = self.caches[target.cache]
         stated_s = (
             settings.route(target.route).lifetime_s
@@ -94,7 +112,8 @@ class Knowledge:
             or target.rules.lifetimes.get(target.cache.tier)
         )
         price = with_own_rates(target.list_price, settings.prices.get(target.cache.model, {}))
-        return Terms(target, price, stated_s, known)
+        self._latest = settings, Terms(target, price, stated_s, known)
+        return self._latest[1]
 
     def learn(self, lesson: Lesson) -> None:
         match lesson:
@@ -102,8 +121,12 @@ class Knowledge:
                 self.caches[cache].survivals.append(lesson)
                 for belief in self.caches[cache].beliefs.values():
                     belief.observe(age_s, hit)
+            case Waited(cache, kind, start_s, end_s, tokens, reused):
+                self.caches[cache].waits.append(lesson)
+                for absences in self.caches[cache].absences.values():
+                    absences[kind].observe(start_s, end_s, tokens, reused)
             case MeasuredLifetime(cache, lifetime_s):
-                self.caches[cache].measured_s = lifetime_s
+                self.caches[cache].measured_s, self._latest = lifetime_s, None
             case MeasuredRenewal(cache, renews):
                 self.caches[cache].renews = renews
             case BackedOff(cache, interval_s):

@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
+from keepwarm.engine.pauses import PauseKind
+
 
 class CacheId(NamedTuple):
     upstream: str
@@ -22,6 +24,18 @@ class Survival(Struct, frozen=True, tag="survival"):
     cache: CacheId
     age_s: float
     hit: bool
+
+
+class Waited(Struct, frozen=True, tag="waited"):
+    """A stretch of one pause, timed from the end of a response."""
+
+    cache: CacheId
+    kind: PauseKind
+    start_s: float
+    end_s: float
+    tokens: int
+    reused: float
+    """The share of those tokens that a request reused at `end_s`; zero if none came."""
 
 
 class MeasuredLifetime(Struct, frozen=True, tag="lifetime"):
@@ -55,4 +69,6 @@ class Chose(Struct, frozen=True, tag="chose"):
     what: str
 
 
-Lesson: TypeAlias = Survival | MeasuredLifetime | MeasuredRenewal | BackedOff | SmartCadence | Chose
+Lesson: TypeAlias = (
+    Survival | Waited | MeasuredLifetime | MeasuredRenewal | BackedOff | SmartCadence | Chose
+)

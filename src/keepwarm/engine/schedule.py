@@ -7,7 +7,8 @@ from keepwarm.engine import guardrails
 from keepwarm.engine.calls import Call
 from keepwarm.engine.events import Target
 from keepwarm.engine.knowledge import Knowledge, Terms
-from keepwarm.engine.lessons import Lesson, Survival
+from keepwarm.engine.lessons import Lesson, Survival, Waited
+from keepwarm.engine.modes.auto import Auto
 from keepwarm.engine.modes.fixed import Fixed
 from keepwarm.engine.modes.mode import Mode, Situation
 from keepwarm.engine.modes.smart import Smart
@@ -29,7 +30,7 @@ class Schedule:
         self.knowledge = Knowledge()
         self.ledger_fault = ""
         self._tracker = tracker
-        self._modes: dict[str, Mode] = {"fixed": Fixed(), "smart": Smart(), "auto": Fixed()}
+        self._modes: dict[str, Mode] = {"fixed": Fixed(), "smart": Smart(), "auto": Auto()}
         self._reviews = Timers()
         self._departures = Departures()
         self._logins_expire: dict[str, float | None] = {}
@@ -74,17 +75,19 @@ class Schedule:
             return Reason(Why.RETRY_AFTER, f"the provider asks to wait {format_duration(wait_s)}")
         return None
 
-    def review(self, conversation: Conversation, now: float) -> None:
+    def review(self, conversation: Conversation, now: float) -> Plan | Reason | None:
         """Something changed, so look at this conversation again as soon as a probe could be due."""
         hold = conversation.hold
         if hold.capture is None:
             self._reviews.cancel(conversation.id)
-            return
+            return None
         quiet_until = hold.last_use + self.mode.quiet_s(self.terms(hold.target))
         if quiet_until > now:
             self._reviews.arm(conversation.id, quiet_until)
-        else:
-            self.act_on(self.decide(conversation, now), conversation, now)
+            return None
+        decision = self.decide(conversation, now)
+        self.act_on(decision, conversation, now)
+        return decision
 
     def act_on(self, decision: Plan | Reason, conversation: Conversation, now: float) -> None:
         hold = conversation.hold
@@ -102,14 +105,15 @@ class Schedule:
 
     def due(self, now: float) -> Iterator[tuple[Conversation, Plan]]:
         """The probes that leave now. Each is decided afresh at the last moment."""
+        decided = {}
         while self._reviews.earliest <= now:
             at, id_ = self._reviews.pop()
             if conversation := self._tracker.conversations.get(id_):
                 conversation.hold.overslept |= now - at > _ASLEEP_AFTER_S
-                self.review(conversation, now)
+                decided[id_] = self.review(conversation, now)
         while self._departures.next_at <= now:
             if conversation := self._tracker.conversations.get(self._departures.pop()):
-                decision = self.decide(conversation, now)
+                decision = decided.get(conversation.id) or self.decide(conversation, now)
                 if isinstance(decision, Plan) and decision.at <= now:
                     yield conversation, decision
                 else:
@@ -129,8 +133,8 @@ class Schedule:
     def learn(self, lessons: list[Lesson], now: float) -> None:
         for lesson in lessons:
             self.knowledge.learn(lesson)
-        # One more hit or miss moves the belief little, and every plan is checked when it is due.
-        if not all(isinstance(lesson, Survival) for lesson in lessons):
+        # One more hit, miss or pause changes little, and every plan is checked when it is due.
+        if not all(isinstance(lesson, Survival | Waited) for lesson in lessons):
             self._review_all(now)
 
     def change_settings(self, settings: Settings, now: float) -> None:

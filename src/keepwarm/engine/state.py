@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from keepwarm.engine.calls import Call, Outcome, Role
 from keepwarm.engine.events import Capture, Origin, Target
+from keepwarm.engine.pauses import PauseKind
 from keepwarm.engine.reasons import Reason
 from keepwarm.money import Money
 from keepwarm.wire.outline import Outline
@@ -55,6 +56,9 @@ class Hold:
     """A reply gave the token counts; until then they are estimates."""
     finished: float | None = None
     wants_tool: bool = False
+    pause_kind: PauseKind = PauseKind.TOOL
+    watched_s: float | None = 0.0
+    """How much of the pause has been learned from; None once it is over."""
     renewals: int = 0
     misses: int = 0
     errors: int = 0

@@ -1,0 +1,105 @@
+"""The run of probes with the best expected net for one pause.
+
+A run is a cadence and a count. Each likely lifetime, less its margin, is a candidate cadence. A
+probe is worth the chance that the user returns in the extra time that it buys, times what a rescue
+saves. It costs its price, or a rebuild's if it misses, and only if the user is still away. A run
+ends before the first probe that is worth less than it costs, since returns only grow rarer.
+"""
+
+import math
+from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple
+
+from keepwarm.engine.belief import Belief
+from keepwarm.engine.pauses import Absence
+from keepwarm.money import Money
+
+_MOST_PROBES = 100  # How far a run is followed; it is planned again before every probe.
+
+
+class Outlook(NamedTuple):
+    """One pause as it stands now."""
+
+    belief: Belief
+    absence: Absence
+    age_s: float
+    """Since the entry was last used."""
+    idle_s: float
+    """Since the pause began. All times in a run are on this clock."""
+    probe: Money
+    """The price of a probe that hits."""
+    rescue: Money
+    """What a rescue saves, which is also what a miss adds to a probe's price."""
+
+
+class Limits(NamedTuple):
+    """What the route and the guardrails leave to work with."""
+
+    margin_s: Callable[[float], float]
+    shortest_cadence_s: float = 0.0
+    window_s: float = math.inf
+    """No probe may leave later than this from now."""
+    probes: float = math.inf
+
+
+class Run(NamedTuple):
+    lifetime_s: float
+    """The lifetime that it is timed for."""
+    probes: int
+    rescue_chance: float
+    saved: Money
+    spent: Money
+    """Like `saved`, an expected value: the user may return before any probe leaves."""
+
+    @property
+    def net(self) -> Money:
+        return self.saved - self.spent
+
+
+def best_run(outlook: Outlook, limits: Limits) -> Run | None:
+    """The best run, even if it loses. None if the limits or the entry's age leave no run at all."""
+    runs = []
+    for index, (lifetime_s, _) in enumerate(outlook.belief.likely()):
+        margin_s = limits.margin_s(lifetime_s)
+        cadence_s = lifetime_s - margin_s
+        # A late timer or a retry may use up most of the margin, but never all of it.
+        in_time = outlook.age_s <= lifetime_s - margin_s / 4
+        allowed = limits.shortest_cadence_s <= cadence_s <= outlook.age_s + limits.window_s
+        if in_time and allowed and limits.window_s >= 0 and limits.probes >= 1:
+            runs.append(_run(outlook, limits, index, cadence_s))
+    return max(runs, key=attrgetter("net"), default=None)
+
+
+def _run(outlook: Outlook, limits: Limits, index: int, cadence_s: float) -> Run:
+    belief, away, idle_s = outlook.belief, outlook.absence.at, outlook.idle_s
+    shorter, longer = belief.likely()[:index], belief.likely()[index:]
+    worth = outlook.rescue * (1 - belief.stray)
+
+    def outlasts(use_s: float) -> float:
+        """The chance that the pause outlasts an entry used then, and that this cadence hits."""
+        return sum([share * away(use_s + lifetime_s) for lifetime_s, share in longer])
+
+    used_s = idle_s - outlook.age_s
+    probe_s = max(idle_s, used_s + cadence_s)
+    first_hit, next_hit = belief.hit_chances(probe_s - used_s)
+    lost = outlasts(probe_s)
+    # Under a shorter lifetime the first probe misses. That ends the run, but rebuilds the entry.
+    rebuilt = sum([share * (away(probe_s) - away(probe_s + span_s)) for span_s, share in shorter])
+    rescued = outlasts(used_s) - lost + rebuilt
+    spent = away(probe_s) * (outlook.probe + (1 - first_hit) * outlook.rescue)
+
+    probes, price = 1, outlook.probe + (1 - next_hit) * outlook.rescue
+    while probes + 1 <= min(limits.probes, _MOST_PROBES):
+        probe_s += cadence_s
+        still_lost = outlasts(probe_s)
+        more_rescued = next_hit**probes * (lost - still_lost)
+        more_spent = first_hit * next_hit ** (probes - 1) * away(probe_s) * price
+        if probe_s > idle_s + limits.window_s or more_rescued * worth <= more_spent:
+            break
+        probes, lost = probes + 1, still_lost
+        rescued, spent = rescued + more_rescued, spent + more_spent
+
+    now = away(idle_s)
+    chance = max(0.0, rescued / now)
+    return Run(longer[0][0], probes, chance, round(chance * worth), round(spent / now))
