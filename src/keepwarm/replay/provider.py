@@ -1,0 +1,76 @@
+"""The provider in a replay: one entry for each conversation, and the rule that prices its uses."""
+
+import random
+from dataclasses import dataclass
+
+from keepwarm.money import Money
+from keepwarm.providers.price import Price
+from keepwarm.replay.trace import Recording, Row
+
+PROBE_TRAVEL_S = 5.0
+"""A probe must leave at least this long before its entry expires."""
+_ROUNDING_S = 1e-5  # So that a gap of exactly one lifetime hits on any clock.
+
+
+@dataclass(frozen=True, slots=True)
+class Cache:
+    """One model's cache as it truly is. The engine learns about each `model` separately."""
+
+    model: str
+    price: Price
+    lifetime_s: float
+    stated_s: float | None = None
+    """The lifetime that the engine is told, if any."""
+    stray_share: float = 0.0
+    """The share of uses that miss although the entry is alive."""
+
+
+class Entry:
+    """One conversation's cache entry, and its input bill with and without the probes."""
+
+    def __init__(self, recording: Recording, cache: Cache, probe_output_tokens: int = 16) -> None:
+        self.recording, self.cache = recording, cache
+        self.unprobed_bill = self.expiry = self.saved = self.spent = 0
+        self.probe_times_s: list[float] = []
+        self._output_tokens = probe_output_tokens
+        self._tokens = 0
+        self._requested_s = self._used_s = -float("inf")
+        # Requests draw apart from probes, so the same ones miss whatever the policy.
+        seeds = (f"{use} {recording.session}" for use in ("request", "probe"))
+        self._draws = [random.Random(seed) for seed in seeds] if cache.stray_share else []
+
+    def request(self, row: Row) -> int:
+        """Bill a real request. Returns the tokens that it read from the cache."""
+        price, lucky = self.cache.price.at(row.prompt_tokens), self._lucky(0)
+        hit = lucky and self.alive(row.t_start_s - self._used_s)
+        unaided = lucky and self.alive(row.t_start_s - self._requested_s)
+        premium = row.reusable_tokens * (price.write - price.read)
+        self.unprobed_bill += row.prompt_tokens * price.write - premium * unaided
+        self.saved += premium * (hit - unaided)
+        if self._tokens and not unaided:
+            self.expiry += premium
+        self._tokens, self._requested_s, self._used_s = (
+            row.prompt_tokens,
+            row.t_start_s,
+            row.t_start_s,
+        )
+        return row.reusable_tokens if hit else 0
+
+    def probe(self, t_s: float, travel_s: float = PROBE_TRAVEL_S) -> bool:
+        """Bill a probe. Returns whether it hit; if not, it has written the entry anew."""
+        hit = self._lucky(1) and self.alive(t_s - self._used_s + travel_s)
+        self.spent += self.probe_price(hit)
+        self.probe_times_s.append(t_s)
+        self._used_s = t_s
+        return hit
+
+    def probe_price(self, hit: bool = True) -> Money:
+        price = self.cache.price.at(self._tokens)
+        rate = price.read if hit else price.write
+        return self._tokens * rate + self._output_tokens * price.output
+
+    def alive(self, age_s: float) -> bool:
+        return age_s <= self.cache.lifetime_s + _ROUNDING_S
+
+    def _lucky(self, use: int) -> bool:
+        return not self._draws or self._draws[use].random() >= self.cache.stray_share
