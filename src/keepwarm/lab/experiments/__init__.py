@@ -1,0 +1,13 @@
+"""The experiments. Each says which calls it will make, makes them, and judges their scores."""
+
+from keepwarm.lab.experiments.base import Experiment
+from keepwarm.lab.experiments.control import Control
+from keepwarm.lab.experiments.lifetime import Lifetime
+from keepwarm.lab.experiments.renewal import Renewal
+from keepwarm.lab.protocol import ControlDesign, Design, LifetimeDesign
+
+
+def experiment_for(design: Design) -> Experiment:
+    if isinstance(design, ControlDesign):
+        return Control(design)
+    return Lifetime(design) if isinstance(design, LifetimeDesign) else Renewal(design)

@@ -1,0 +1,179 @@
+"""From what the user asked for to a frozen protocol, and the plan that is shown for it."""
+
+import json
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from importlib.metadata import version
+
+from keepwarm.durations import format_duration
+from keepwarm.errors import UsageError
+from keepwarm.lab import prefix
+from keepwarm.lab.experiments import experiment_for
+from keepwarm.lab.pricing import how_to_price
+from keepwarm.lab.protocol import (
+    FORMAT,
+    PREFIX_SLOT,
+    Design,
+    PriceSnapshot,
+    ProbeEdit,
+    Protocol,
+    Reading,
+    RenewalDesign,
+    pretty,
+    sha256,
+)
+from keepwarm.lab.record import Run
+from keepwarm.lab.redact import holds_secret
+from keepwarm.lab.target import Target
+from keepwarm.money import Money, format_usd, from_usd
+from keepwarm.providers.probes import NoProbe, probe_for
+from keepwarm.wire.document import Json
+from keepwarm.wire.endpoints import DIALECTS
+from keepwarm.wire.request import Request, read_request
+
+_ABOVE_MINIMUM = 1.15  # The prefix's size is an estimate, and one token short caches nothing.
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What every experiment lets the user choose."""
+
+    output_cap: int = 16
+    pause_s: float = 0.0
+    prefix_tokens: int = prefix.USUAL_TOKENS
+    prompt_cache_key: str | None = None
+    budget_usd: Decimal | None = None
+    maxoutput: int = 16
+    """The keepalive's setting, which shapes its probe."""
+
+
+def freeze(target: Target, design: Design, choices: Choices) -> Run:
+    """A run that has made no call yet."""
+    if choices.budget_usd is not None and target.price is None:
+        raise UsageError(f"--budget cannot be counted: {how_to_price(target.model)}")
+    if choices.prompt_cache_key is not None and target.dialect == "messages":
+        raise UsageError("the messages dialect has no prompt_cache_key")
+    tokens = max(choices.prefix_tokens, round(target.rules.minimum * _ABOVE_MINIMUM))
+    template = prefix.template(tokens)
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    protocol = Protocol(
+        format=FORMAT,
+        keepwarm=version("keepwarm"),
+        frozen_at=now,
+        design=design,
+        simulated=target.simulated,
+        url=target.url,
+        provider=target.provider.name,
+        subscription=target.provider.subscription,
+        dialect=target.dialect,
+        model=target.model,
+        salt=secrets.token_hex(16),
+        prefix_tokens=tokens,
+        template_sha256=sha256(template.encode()),
+        request=_request(target, choices),
+        probe=_probe(target, choices) if isinstance(design, RenewalDesign) else None,
+        output_cap=choices.output_cap,
+        prompt_cache_key=choices.prompt_cache_key,
+        expected_answer=prefix.ANSWER,
+        pause_s=choices.pause_s,
+        attempts_per_call=1,
+        reading=Reading(target.rules.block, target.rules.absent_means_zero),
+        price=PriceSnapshot.of(target.price.at(tokens), target.model, now)
+        if target.price
+        else None,
+        budget_usd=choices.budget_usd,
+    )
+    if holds_secret(pretty(protocol).decode(), target.key):
+        raise UsageError(
+            "the URL, model or cache key holds what looks like a credential, and these are "
+            "published in the bundle; the key belongs in KEEPWARM_API_KEY alone"
+        )
+    return Run(protocol, template)
+
+
+def tier_of(target: Target) -> str:
+    """The cache tier that the lab's requests write to."""
+    request = _as_read(target, Choices())
+    return target.rules.tier(request.option_ttl, request.marker_ttl)
+
+
+def highest_cost(protocol: Protocol) -> Money | None:
+    each = protocol.highest_call_cost()
+    return None if each is None else each * experiment_for(protocol.design).most_calls
+
+
+def describe(protocol: Protocol) -> dict[str, str]:
+    experiment = experiment_for(protocol.design)
+    pause = f", {format_duration(protocol.pause_s)} apart" if protocol.pause_s else ""
+    facts = {
+        "Endpoint": f"{protocol.place} ({protocol.dialect} dialect, {protocol.provider} rules)",
+        "Model": protocol.model,
+        "Design": experiment.describe(),
+        "Calls": f"at most {experiment.most_calls}, one attempt each{pause}",
+        "Prompt": f"about {protocol.prefix_tokens:,} synthetic tokens, salted for this run",
+        "Output cap": f"{protocol.output_cap} tokens",
+    }
+    if protocol.prompt_cache_key is not None:
+        facts["Cache key"] = f"{protocol.prompt_cache_key} (a separate configuration)"
+    if protocol.probe:
+        sets = (f"{name} to {json.dumps(value)}" for name, value in protocol.probe.sets.items())
+        facts["Probe"] = f"sets {', '.join(sets)}; drops {', '.join(protocol.probe.drops)}"
+    if experiment.most_waiting_s:
+        clock = ", on a virtual clock" if protocol.simulated else ""
+        facts["Waiting"] = f"at most {format_duration(experiment.most_waiting_s)}{clock}"
+    return {**facts, **_money(protocol), "Protocol SHA-256": protocol.sha256}
+
+
+def _money(protocol: Protocol) -> dict[str, str]:
+    highest = highest_cost(protocol)
+    if protocol.price is None or highest is None:
+        return {"Highest cost": f"unknown: {how_to_price(protocol.model)}"}
+    rates = protocol.price.usd_per_million_tokens
+    listed = ", ".join(f"{name} ${rates[name]:f}" for name in ("input", "read", "write", "output"))
+    note = "; notional, but the calls may count against the plan" if protocol.subscription else ""
+    note = "; simulated, so nothing is spent" if protocol.simulated else note
+    facts = {
+        "Price": f"{listed} per million tokens ({protocol.price.source})",
+        "Highest cost": f"{format_usd(highest)}, if every call misses and uses its cap{note}",
+    }
+    if protocol.budget_usd is not None:
+        budget = from_usd(protocol.budget_usd)
+        facts["Budget"] = format_usd(budget) + ", which may stop the run early" * (budget < highest)
+    return facts
+
+
+def _request(target: Target, choices: Choices) -> Json:
+    """Streamed, and with no sampling or thinking fields: providers differ in what they refuse."""
+    rules, question = target.rules, {"role": "user", "content": prefix.QUESTION}
+    marked = [{"type": "text", "text": PREFIX_SLOT, "cache_control": {"type": "ephemeral"}}]
+    request: Json = {"model": target.model, "stream": True}
+    if choices.prompt_cache_key is not None:
+        request["prompt_cache_key"] = choices.prompt_cache_key
+    if target.dialect == "messages":
+        return request | {
+            "max_tokens": choices.output_cap,
+            "system": marked,
+            "messages": [question],
+        }
+    if target.dialect == "responses":
+        items = [{"role": "system", "content": PREFIX_SLOT}, question]
+        return request | {"max_output_tokens": choices.output_cap, "store": False, "input": items}
+    system = {"role": "system", "content": PREFIX_SLOT if rules.markers == "ignored" else marked}
+    return request | {
+        "stream_options": {"include_usage": True},
+        rules.chat_cap_field: choices.output_cap,
+        "messages": [system, question],
+    }
+
+
+def _as_read(target: Target, choices: Choices) -> Request:
+    return read_request(DIALECTS[target.dialect], json.dumps(_request(target, choices)).encode())
+
+
+def _probe(target: Target, choices: Choices) -> ProbeEdit:
+    recipe = probe_for(_as_read(target, choices), target.rules, choices.maxoutput)
+    if isinstance(recipe, NoProbe):
+        raise UsageError(f"keepwarm sends no probe on this route: {recipe.why}")
+    return ProbeEdit(recipe.values, recipe.drop)

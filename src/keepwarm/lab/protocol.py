@@ -1,0 +1,160 @@
+"""Everything that is decided before the first call. Its hash is printed with the plan."""
+
+import hashlib
+import json
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta
+
+from keepwarm.lab import prefix
+from keepwarm.money import Money
+from keepwarm.providers.catalog import Rules
+from keepwarm.providers.price import RATES, Price
+from keepwarm.providers.probes import Recipe
+from keepwarm.wire.endpoints import DIALECTS
+from keepwarm.wire.request import read_request
+
+FORMAT = 1
+MOST_CALLS = 400
+SHORTEST_AGE_S, LONGEST_AGE_S = 0.01, 86_400.0
+PREFIX_SLOT = "{prefix}"
+
+DialectName: TypeAlias = Literal["chat", "messages", "responses"]
+Age: TypeAlias = Annotated[float, Meta(ge=SHORTEST_AGE_S, le=LONGEST_AGE_S)]
+Count: TypeAlias = Annotated[int, Meta(ge=1, le=MOST_CALLS)]
+
+
+class Frozen(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field=None):
+    """A part of the bundle's format."""
+
+
+class ControlDesign(Frozen, frozen=True, tag_field="experiment", tag="control"):
+    repeat: Count = 1
+
+
+class LifetimeDesign(Frozen, frozen=True, tag_field="experiment", tag="lifetime"):
+    min_age_s: Age = 60.0
+    max_age_s: Age = 7200.0
+    max_calls: Count = 100
+
+
+class RenewalDesign(Frozen, frozen=True, tag_field="experiment", tag="renewal"):
+    lifetime_s: Age
+    pairs: Count = 8
+
+
+Design: TypeAlias = ControlDesign | LifetimeDesign | RenewalDesign
+
+
+class Step(Frozen, frozen=True):
+    """One call to make. Steps of the same sample have the same salt."""
+
+    sample: str
+    role: str
+    marker: str = prefix.FIXED
+
+
+class PriceSnapshot(Frozen, frozen=True):
+    model: str
+    source: str
+    taken: str
+    usd_per_million_tokens: dict[str, Decimal]
+
+    @classmethod
+    def of(cls, price: Price, model: str, taken: str) -> "PriceSnapshot":
+        rates = {name: Decimal(getattr(price, name)) / 10**6 for name in RATES}
+        return cls(model, price.source, taken, rates)
+
+    @property
+    def price(self) -> Price:
+        return Price.from_usd(self.usd_per_million_tokens, self.source)
+
+
+class Reading(Frozen, frozen=True):
+    """How usage is read. It is frozen here because keepwarm's provider data can change."""
+
+    block_tokens: int
+    absent_means_zero: bool
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(block=self.block_tokens, absent_means_zero=self.absent_means_zero)
+
+
+class ProbeEdit(Frozen, frozen=True):
+    """What keepwarm's own probe changes in a request."""
+
+    sets: dict[str, Any]
+    drops: tuple[str, ...]
+
+
+class Protocol(Frozen, frozen=True):
+    format: int
+    keepwarm: str
+    frozen_at: str
+    design: Design
+    simulated: bool
+    url: str
+    provider: str
+    subscription: bool
+    dialect: DialectName
+    model: str
+    salt: str
+    prefix_tokens: int
+    template_sha256: str
+    request: dict[str, Any]
+    """The body of every call but a probe, with a slot for the prefix."""
+    probe: ProbeEdit | None
+    output_cap: int
+    prompt_cache_key: str | None
+    expected_answer: str
+    pause_s: float
+    attempts_per_call: Literal[1]
+    reading: Reading
+    price: PriceSnapshot | None
+    budget_usd: Decimal | None
+
+    @property
+    def experiment(self) -> str:
+        return str(self.design.__struct_config__.tag)
+
+    @property
+    def place(self) -> str:
+        return "the embedded simulator" if self.simulated else self.url
+
+    @property
+    def sha256(self) -> str:
+        return sha256(pretty(self))
+
+    def prefix_for(self, step: Step, template: str) -> str:
+        salt = sha256(f"{self.salt} {step.sample}".encode())[:16]
+        return prefix.filled(template, salt, step.marker)
+
+    def body_for(self, step: Step, template: str) -> bytes:
+        text = json.dumps(self.prefix_for(step, template))
+        # The prefix comes last among the fields that hold text of the user's choosing.
+        before, _, after = json.dumps(self.request).rpartition(json.dumps(PREFIX_SLOT))
+        body = f"{before}{text}{after}".encode()
+        if step.role != "probe" or self.probe is None:
+            return body
+        recipe = Recipe(self.probe.sets, self.probe.drops, self.output_cap)
+        return recipe.apply(read_request(DIALECTS[self.dialect], body))
+
+    def highest_call_cost(self, prompt_tokens: int = 0) -> Money | None:
+        """That of a miss which uses its whole cap. A tokenizer may count more than was planned."""
+        if self.price is None:
+            return None
+        price = self.price.price
+        tokens = max(prompt_tokens + 16, self.prefix_tokens * 3 // 2)
+        return tokens * max(price.input, price.write, price.read) + self.output_cap * price.output
+
+
+def pretty(value: object) -> bytes:
+    """JSON as it stands in a bundle."""
+    return json.dumps(msgspec.to_builtins(value), indent=2).encode() + b"\n"
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

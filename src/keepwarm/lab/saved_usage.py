@@ -1,0 +1,108 @@
+"""The usage in whatever a user has saved: a usage object, a whole response or a stream."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from keepwarm.errors import KeepwarmError
+from keepwarm.text import printable
+from keepwarm.wire.dialect import Dialect, Gleaned
+from keepwarm.wire.document import Json, Unreadable, as_object, as_objects, as_text, loads
+from keepwarm.wire.endpoints import DIALECTS
+from keepwarm.wire.reply import LARGEST_REPLY, glean
+from keepwarm.wire.stream import EventReader
+from keepwarm.wire.usage import Usage, required_count
+
+_PROMPT_FIELDS = ("prompt_tokens", "input_tokens", "promptTokenCount")
+_OUTPUT_FIELDS = ("completion_tokens", "output_tokens", "candidatesTokenCount")
+_HTTP_HEAD = re.compile(r"(?:HTTP/\d[^\n]*\n(?:[^\r\n]++\r?\n)*+\r?\n)*+")
+_SPACE = re.compile(r"\s*")
+
+
+class SavedUsage(NamedTuple):
+    usage: Usage
+    model: str
+    cut_short: bool
+    """A stream without its end, whose counts may not be the last ones."""
+
+
+def read_saved_usage(data: bytes) -> SavedUsage:
+    if len(data) > LARGEST_REPLY:
+        raise KeepwarmError(
+            f"it is larger than the {LARGEST_REPLY >> 20} MB that a response may be"
+        )
+    gleaned, responses, messages = Gleaned(), set[object](), 0
+    for messages, message in enumerate(_messages(data), 1):
+        if any(name in message for name in _PROMPT_FIELDS + _OUTPUT_FIELDS):
+            message = {"usage": message, "model": message.get("model")}
+        for dialect in DIALECTS.values():
+            glean(dialect, message, gleaned)
+        responses.add(_response_of(message, messages))
+    if len(responses := responses - {""}) > 1:
+        raise KeepwarmError(f"it holds {len(responses):,} responses; price them one at a time")
+    if not gleaned.usage:
+        raise KeepwarmError(_why_no_usage(gleaned, messages))
+    try:
+        usage = _dialect_of(gleaned.usage).usage(gleaned.usage)
+        own = ("output_tokens",) if "input_tokens" in gleaned.usage else ()
+        required_count(gleaned.usage, *own, *_OUTPUT_FIELDS, "timings.predicted_n")
+    except Unreadable as error:
+        raise KeepwarmError(str(error)) from error
+    return SavedUsage(usage, printable(gleaned.model), messages > 1 and not gleaned.finish_reason)
+
+
+def _messages(data: bytes) -> Iterator[Json]:
+    text = data.decode(json.detect_encoding(data), errors="replace").strip()
+    text = _HTTP_HEAD.sub("", text, count=1).lstrip()  # As `curl -i` saves it.
+    if not text:
+        raise KeepwarmError("it is empty")
+    if text.startswith(("{", "[")):
+        for value in _values(text):
+            for message in as_objects(value if isinstance(value, list) else [value]):
+                # The lab's own event logs wrap each event.
+                yield as_object(message.get("data")) if "at_ms" in message else message
+        return
+    # A stream that was copied from a terminal has often lost the blank lines between its events.
+    reader, lines = EventReader(), re.sub(r"(?m)^[ \t]*data:", "\ndata:", text)
+    for event in (*reader.feed(lines.encode(errors="replace")), *reader.finish()):
+        if event.data.strip() not in (b"[DONE]", b""):
+            try:
+                yield as_object(loads(event.data))
+            except Unreadable as error:
+                raise KeepwarmError(f"an event of the stream is {error}") from error
+
+
+def _values(text: str) -> Iterator[Any]:
+    """One JSON value, or several in a row."""
+    decoder, at = json.JSONDecoder(), 0
+    while at < len(text):
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except ValueError as error:
+            raise KeepwarmError(f"it is not valid JSON: {error}") from error
+        except RecursionError as error:
+            raise KeepwarmError("its JSON is nested too deeply") from error
+        yield value
+        at = _SPACE.match(text, at).end()  # type: ignore[union-attr]  # It matches anywhere.
+
+
+def _response_of(message: Json, place: int) -> object:
+    """Something that is equal for the events of one response, or empty if the event cannot tell."""
+    whole = as_object(message.get("message") or message.get("response")) or message
+    is_event = message.get("type") not in (None, "message") or "choices" in message
+    return as_text(whole.get("id")) or (place if message.get("usage") and not is_event else "")
+
+
+def _dialect_of(usage: Json) -> Dialect:
+    if "input_tokens" not in usage:
+        return DIALECTS["chat"]
+    return DIALECTS["responses" if "input_tokens_details" in usage else "messages"]
+
+
+def _why_no_usage(gleaned: Gleaned, messages: int) -> str:
+    if gleaned.error is not None:
+        return f"it has no usage, only an error: {printable(as_text(gleaned.error.get('message')))}"
+    if messages > 1:
+        return "the stream has no usage; a chat request gets it with stream_options.include_usage"
+    return "it has no usage; expected JSON or an event stream with prompt_tokens or input_tokens"
