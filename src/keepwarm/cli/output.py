@@ -19,6 +19,9 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="A setting for this process only. Repeats.",
 )
+session_option = click.option(
+    "--session", metavar="NAME", help="One running session; its first few characters will do."
+)
 route_option = click.option(
     "--route",
     "routes",

@@ -73,7 +73,7 @@ def describe_fault(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "it timed out"
     if isinstance(error, OSError) and error.strerror:
-        return os.strerror(error.errno) if (error.errno or 0) > 1 else error.strerror
+        return os.strerror(error.errno) if error.errno and error.errno > 1 else error.strerror
     return f"the connection broke ({type(error).__name__})"
 
 

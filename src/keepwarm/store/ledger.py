@@ -76,6 +76,11 @@ class Ledger:
             else:
                 db.execute("DELETE FROM calls WHERE id = ?", (row_id,))
 
+    def rows_of(self, process: str, since: float) -> list[Row]:
+        query = f"SELECT {','.join(Row._fields)} FROM calls WHERE at >= ? AND process = ?"
+        with self.database.reading() as db:
+            return [Row(*row) for row in db.execute(query, (since, process))]
+
     def reset_cap(self, session: str) -> None:
         with self.database.writing() as db:
             db.execute("DELETE FROM budgets WHERE scope = ?", (_session_scope(session),))

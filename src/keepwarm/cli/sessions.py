@@ -1,0 +1,49 @@
+"""`now`, `resume` and `reset`: orders to running sessions."""
+
+import click
+
+from keepwarm.cli.output import json_option, print_json, session_option
+from keepwarm.control.survey import names_of, sessions_named, survey
+from keepwarm.errors import UsageError
+
+_ORDER_TIMEOUT_S = 90
+
+
+@click.command()
+@session_option
+@json_option
+def now(session: str | None, as_json: bool) -> None:
+    """Send one probe at once. It passes a pause, but not a cap."""
+    _order("now", session, as_json)
+
+
+@click.command()
+@session_option
+@json_option
+def resume(session: str | None, as_json: bool) -> None:
+    """Clear the pause that misses, errors or a refusal have caused."""
+    _order("resume", session, as_json)
+
+
+@click.command()
+@session_option
+@json_option
+def reset(session: str | None, as_json: bool) -> None:
+    """Zero a session's counters and its cap. The ledger and the daily cap stay as they are."""
+    _order("reset", session, as_json)
+
+
+def _order(what: str, session: str | None, as_json: bool) -> None:
+    sessions = sessions_named(survey(), session)
+    if what == "now" and session is None and len(sessions) > 1:
+        raise UsageError(f"several sessions run; pick one with --session: {names_of(sessions)}")
+    answers = [
+        address.ask(what, {"session": name}, timeout_s=_ORDER_TIMEOUT_S)
+        for address, name in sessions
+    ]
+    if as_json:
+        print_json({"sessions": answers})
+    else:
+        click.echo("\n".join(f"{answer['session']}: {answer['message']}" for answer in answers))
+    if not all(answer["ok"] for answer in answers):
+        raise click.exceptions.Exit(1)

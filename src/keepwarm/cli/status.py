@@ -1,0 +1,49 @@
+import json
+import math
+
+import click
+
+from keepwarm.cli.output import json_option, print_json, session_option
+from keepwarm.control.survey import sessions_named, survey
+from keepwarm.control.words import Status, one_line, proxy_lines, settings_line
+
+_LINE_TIMEOUT_S = 0.5
+
+
+@click.command()
+@session_option
+@click.option("--line", is_flag=True, help="One short line, for a status line or tmux.")
+@json_option
+def status(session: str | None, line: bool, as_json: bool) -> None:
+    """Show each running conversation: its next probe or why there is none, and its net."""
+    statuses = survey(newest=not session, timeout_s=_LINE_TIMEOUT_S) if line else survey()
+    proxies = [proxy for _, proxy in statuses]
+    if session:
+        names = {name for _, name in sessions_named(statuses, session)}
+        for proxy in proxies:
+            proxy["sessions"] = [s for s in proxy["sessions"] if s["session"] in names]
+        proxies = [proxy for proxy in proxies if proxy["sessions"]]
+    if line:
+        text = one_line(min(proxies, key=_idle_s)) if proxies else "keepwarm: not running"
+        click.echo(json.dumps({"line": text}) if as_json else text)
+    elif as_json:
+        sessions = [{**s, "pid": proxy["pid"]} for proxy in proxies for s in proxy.pop("sessions")]
+        print_json({"proxies": proxies, "sessions": sessions})
+    elif proxies:
+        click.echo("\n\n".join("\n".join(proxy_lines(proxy)) for proxy in proxies))
+    else:
+        click.echo(settings_line(_stored_settings()))
+        click.echo("No proxy is running. Start an agent with `keepwarm run -- AGENT`.")
+
+
+def _idle_s(proxy: Status) -> float:
+    conversations = [c for session in proxy["sessions"] for c in session["conversations"]]
+    return float(min((c["idle_s"] for c in conversations), default=math.inf))
+
+
+def _stored_settings() -> dict[str, str]:
+    # These take longer to import than all that `--line` does.
+    from keepwarm.store.keys import describe
+    from keepwarm.store.settings import stored_values
+
+    return describe(stored_values())

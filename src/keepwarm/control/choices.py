@@ -1,0 +1,30 @@
+"""Storing what the user chose, from the shell or from inside an agent."""
+
+from collections.abc import Mapping
+
+from keepwarm.engine.lessons import Chose
+from keepwarm.store.database import LedgerError
+from keepwarm.store.keys import build_settings, conflicts, parse_value
+from keepwarm.store.ledger import Ledger
+from keepwarm.store.settings import store_values
+
+CONSENT = (
+    "Probes are billed to your key. On a Kimi Code subscription they may count against the quota, "
+    "and the plan's terms restrict automation."
+)
+
+
+def choose(values: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Store values that `parse_assignments` has checked. Returns all stored ones, and warnings."""
+    stored = store_values(values)
+    warnings = conflicts(build_settings(stored))
+    fresh_starts = [Chose("interval")] if "interval" in values else []
+    if values.get("mode") and parse_value("mode", values["mode"]) == "smart":
+        fresh_starts.append(Chose("smart"))
+    if fresh_starts:
+        try:
+            with Ledger() as ledger:
+                ledger.remember(fresh_starts)
+        except LedgerError as error:
+            warnings.append(f"any back-off or parking stays, since {error}")
+    return stored, warnings

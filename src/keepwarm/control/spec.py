@@ -1,0 +1,79 @@
+"""All that a proxy needs in order to start. It can cross a pipe, so a restart changes nothing."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterable
+
+from msgspec import Struct, field
+
+from keepwarm.engine.settings import Settings
+from keepwarm.errors import KeepwarmError, UsageError
+from keepwarm.urls import check_route_name, is_exposed, parse_base_url
+
+LOOPBACK = "127.0.0.1"
+
+
+class Route(Struct, frozen=True):
+    name: str
+    url: str
+    provider: str = ""
+    """The agent's own id for the provider, if it has one."""
+    token_file: str = ""
+    """A JSON file with a login's current `access_token` and `expires_at`. It is only ever read."""
+    estimates: dict[str, float] = {}
+    """For each model, the vendor's hint of its cache's lifetime in seconds."""
+
+
+def new_secret() -> str:
+    return secrets.token_hex(16)
+
+
+class ProxySpec(Struct, frozen=True):
+    routes: tuple[Route, ...] = ()
+    overrides: dict[str, str] = {}
+    """What `--set` gave."""
+    session: str = ""
+    """For requests that name none. If this is empty too, each conversation is its own session."""
+    agent: str = ""
+    secret: str = ""
+    """If set, every route's path must begin with it."""
+    control_token: str = field(default_factory=new_secret)
+    name: str = field(default_factory=lambda: secrets.token_hex(4))
+    """Marks this proxy's rows in the ledger."""
+    given_at: float = field(default_factory=time.time)
+
+    def url_on(self, port: int) -> str:
+        return f"http://{LOOPBACK}:{port}/{self.secret}".rstrip("/")
+
+
+def listen(port: int = 0) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port), backlog=1024)
+    except OSError as error:
+        why = os.strerror(error.errno or 0)
+        raise KeepwarmError(f"cannot listen on port {port}: {why}; try another --port") from error
+
+
+def parse_routes(texts: Iterable[str]) -> tuple[Route, ...]:
+    routes = []
+    for text in texts:
+        name, equals, url = text.partition("=")
+        if not equals or "/" in name:
+            raise UsageError("--route takes NAME=URL, such as kimi=https://api.moonshot.ai/v1")
+        check_route_name(name)
+        try:
+            routes.append(Route(name, parse_base_url(url)))
+        except UsageError as error:
+            raise UsageError(f"--route {name}: {error}") from None
+    return tuple(routes)
+
+
+def check_route(route: Route, settings: Settings) -> Route:
+    if is_exposed(route.url) and not settings.route(route.name).allow_http:
+        raise UsageError(
+            f"route {route.name} would send your key over plain HTTP; use https://, "
+            f"or allow it with the setting route.{route.name}.allow_http=true"
+        )
+    return route

@@ -1,0 +1,62 @@
+"""Runs a program as if nothing stood between it and the shell."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from keepwarm.agents.base import Invocation
+
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
+_PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def run_in_foreground(invocation: Invocation) -> int:
+    """The exit status, or the negated signal that ended the program.
+
+    The program stays in this process group, so the terminal's keys and size reach it directly.
+    """
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        if child is None:
+            early.append(number)
+        elif child.returncode is None and not (number in _FROM_THE_KEYBOARD and _has_terminal()):
+            os.kill(child.pid, number)
+
+    for number in _PASSED_ON:
+        if signal.getsignal(number) != signal.SIG_IGN:  # What nohup ignores stays ignored.
+            signal.signal(number, pass_on)
+    child = subprocess.Popen(invocation.command, env=invocation.environment, close_fds=False)
+    for missed in early:
+        os.kill(child.pid, missed)
+    while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
+        _suffer(os.WSTOPSIG(status))  # The shell watches this process, not the program.
+        os.kill(child.pid, signal.SIGCONT)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    return child.returncode
+
+
+def exit_like(returncode: int) -> NoReturn:
+    if returncode < 0:
+        _suffer(-returncode)
+    sys.exit(returncode if returncode >= 0 else 128 - returncode)
+
+
+def _suffer(number: int) -> None:
+    """Take a signal's default action, which for a stop lasts until the shell continues us."""
+    can_be_caught = number not in (signal.SIGKILL, signal.SIGSTOP)
+    handler = signal.signal(number, signal.SIG_DFL) if can_be_caught else None
+    os.kill(os.getpid(), number)
+    if can_be_caught:
+        signal.signal(number, handler)
+
+
+def _has_terminal() -> bool:
+    """If so, the terminal has already signalled the whole group."""
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False

@@ -1,0 +1,81 @@
+"""Keeps a proxy running on one port."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Self
+
+import msgspec
+
+from keepwarm.control.spec import ProxySpec
+from keepwarm.errors import KeepwarmError
+
+# -P keeps the user's project, which is the working folder, off the import path.
+PROXY_COMMAND = (sys.executable, "-P", "-m", "keepwarm.proxy.child")
+_RESTART_PAUSE_S = 0.1
+_STOP_S = 10
+
+
+class Supervisor:
+    """This process keeps the socket, so a request that comes during a restart only waits."""
+
+    def __init__(self, spec: ProxySpec, listener: socket.socket) -> None:
+        self.restarts = 0
+        self._spec, self._listener = spec, listener
+        self._stopping = threading.Event()
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        self._proxy = self._start()
+        assert self._proxy.stdout is not None
+        greeting = json.loads(self._proxy.stdout.readline() or "{}")
+        if "url" not in greeting:
+            raise KeepwarmError(
+                greeting.get("error", "the proxy did not start; try `keepwarm doctor`")
+            )
+        threading.Thread(target=self._restart_when_dead, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._stopping.set()
+        _close_pipes(self._proxy)
+        try:
+            self._proxy.wait(_STOP_S)
+        except subprocess.TimeoutExpired:
+            self._proxy.kill()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        descriptor = self._listener.fileno()
+        proxy = subprocess.Popen(
+            [*PROXY_COMMAND, str(descriptor)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # The screen is the agent's. `status` shows any fault.
+            bufsize=0,
+            pass_fds=[descriptor],
+            start_new_session=True,  # Out of reach of Ctrl-C and Ctrl-Z.
+        )
+        assert proxy.stdin is not None
+        with suppress(BrokenPipeError):
+            proxy.stdin.write(msgspec.json.encode(self._spec) + b"\n")
+        return proxy
+
+    def _restart_when_dead(self) -> None:
+        while True:
+            self._proxy.wait()
+            self._stopping.wait(_RESTART_PAUSE_S)
+            with self._lock:
+                if self._stopping.is_set():
+                    return
+                _close_pipes(self._proxy)
+                self._proxy = self._start()
+                self.restarts += 1
+
+
+def _close_pipes(proxy: subprocess.Popen[bytes]) -> None:
+    for pipe in filter(None, (proxy.stdin, proxy.stdout)):
+        pipe.close()

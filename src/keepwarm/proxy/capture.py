@@ -1,0 +1,90 @@
+"""Requests held in memory, and the bound on that memory."""
+
+import weakref
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from multidict import CIMultiDict
+
+from keepwarm.control.spec import Route
+from keepwarm.providers.catalog import Rules
+from keepwarm.wire.compression import compress, decompress
+from keepwarm.wire.dialect import Dialect
+from keepwarm.wire.difference import difference
+from keepwarm.wire.outline import Change, Section
+from keepwarm.wire.request import Request, read_request
+
+_OVERHEAD = 8192
+"""Roughly the headers, hashes and bookkeeping that come with each capture."""
+_MOST_UNPACKED = 64
+
+
+@dataclass(eq=False, repr=False)
+class Capture:
+    route: Route
+    url: str
+    headers: CIMultiDict[str]
+    dialect: Dialect
+    rules: Rules
+    maxoutput: int
+    output_tokens: int
+    stored: tuple[bytes, str]
+    """The body, and the encoding in which it is kept."""
+    refused_fields: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return len(self.stored[0]) + _OVERHEAD
+
+    def read(self) -> Request:
+        return read_request(self.dialect, decompress(*self.stored))
+
+
+class Captures:
+    """Counts the memory of captures, which live for just as long as the engine holds them.
+
+    The newest are likely to be replaced within seconds, so only the others are worth packing.
+    """
+
+    def __init__(self) -> None:
+        self._sizes: dict[weakref.ref[Capture], int] = {}
+        self._unpacked: OrderedDict[weakref.ref[Capture], None] = OrderedDict()
+        self._dropped: list[weakref.ref[Capture]] = []
+        self._size = 0
+
+    @property
+    def size(self) -> int:
+        # A capture can be freed on any thread, so its callback only leaves a note.
+        while self._dropped:
+            dropped = self._dropped.pop()
+            self._size -= self._sizes.pop(dropped)
+            self._unpacked.pop(dropped, None)
+        return self._size
+
+    def add(self, capture: Capture) -> None:
+        reference = weakref.ref(capture, self._dropped.append)
+        self._sizes[reference], self._unpacked[reference] = capture.size, None
+        self._size += capture.size
+
+    def next_to_pack(self, limit: int) -> Capture | None:
+        while self._unpacked and (self.size > limit or len(self._unpacked) > _MOST_UNPACKED):
+            if self._unpacked and (capture := self._unpacked.popitem(last=False)[0]()):
+                return capture
+        return None
+
+    def recount(self, capture: Capture) -> None:
+        reference = weakref.ref(capture)
+        self._size += capture.size - self._sizes[reference]
+        self._sizes[reference] = capture.size
+
+
+def pack(capture: Capture) -> None:
+    capture.stored = compress(capture.stored[0], "zstd"), "zstd"
+
+
+def offset_of(change: Change, old: Capture, new: Capture) -> int | None:
+    """How far into a changed message or system block the two requests agree."""
+    if change.section not in (Section.SYSTEM, Section.HISTORY):
+        return None
+    was, now = old.read().part_at(change), new.read().part_at(change)
+    return None if was is None or now is None else difference(was, now).offset

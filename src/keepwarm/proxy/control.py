@@ -1,0 +1,151 @@
+"""The control API, through which commands, hooks and extensions reach a running proxy."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from keepwarm.control.registry import CONTROL_PATH
+from keepwarm.engine import events
+from keepwarm.engine.calls import Call, Outcome
+from keepwarm.engine.reasons import Reason
+from keepwarm.engine.state import Session
+from keepwarm.engine.status import session_status
+from keepwarm.money import format_usd, to_usd
+from keepwarm.proxy.gate import Gate, Refusal
+from keepwarm.proxy.keeper import Keeper
+from keepwarm.proxy.observer import Observer
+from keepwarm.proxy.routes import Routes
+from keepwarm.store.keys import conflicts, describe
+from keepwarm.text import printable
+from keepwarm.wire.document import Json, Unreadable, as_object, as_text, loads
+from keepwarm.wire.sender import LONGEST_NAME
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_SESSIONS_AT_A_TIME = 50
+
+
+class Control:
+    def __init__(self, gate: Gate, keeper: Keeper, observer: Observer, upstreams: Routes) -> None:
+        self.keeper, self.upstreams = keeper, upstreams
+        self._gate, self._observer = gate, observer
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            self.route("GET", "status", self._on_status),
+            self.route("POST", "{order:now|resume|reset}", self._on_order),
+            self.route("POST", f"signal/{{signal:{'|'.join(events.Signal)}}}", self._on_signal),
+        ]
+
+    def route(self, method: str, path: str, handler: Handler) -> web.RouteDef:
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            try:
+                self._gate.admit_control(request)
+                return await handler(request)
+            except Refusal as refusal:
+                return web.json_response({"error": str(refusal)}, status=refusal.status)
+
+        return web.route(method, f"{CONTROL_PATH}/{path}", guarded)
+
+    async def status(self, session: str | None = None, *, newest: bool = False) -> dict[str, Any]:
+        """Of every running session, of one by name, or only of the one that was last used."""
+        await self._catch_up()
+        keeper, engine = self.keeper, self.keeper.engine
+        sessions = [s for s in engine.tracker.sessions.values() if not s.ended]
+        sessions = [s for s in sessions if session in (None, s.name)]
+        if newest and sessions:
+            sessions = [max(sessions, key=_last_used)]
+        shown = []
+        for number, one in enumerate(sessions, 1):
+            shown.append(session_status(engine, one, keeper.clock.now()))
+            if number % _SESSIONS_AT_A_TIME == 0:
+                await asyncio.sleep(0)  # Real streams go on meanwhile.
+        faults = filter(None, (keeper.settings.fault, keeper.books.fault))
+        return {
+            "pid": os.getpid(),
+            "enabled": engine.settings.enabled,
+            "mode": engine.settings.mode,
+            "settings": describe(keeper.settings.values),
+            "warnings": [*faults, *conflicts(engine.settings)],
+            "sessions": shown,
+        }
+
+    async def signal(self, session: str, signal: events.Signal, subagent: str = "") -> None:
+        await self._observer.catch_up()  # A signal speaks of the requests that came before it.
+        self.keeper.tell(events.Signalled(session, signal, subagent))
+
+    async def order(self, what: str, session: str) -> dict[str, Any]:
+        """Carry out `now`, `resume` or `reset`, and say how it went."""
+        await self._catch_up()
+        if what == "now":
+            answer = _probe_answer(await self.keeper.probe_now(session))
+        elif what == "resume":
+            self.keeper.tell(events.Resume(session))
+            answer = {"ok": True, "message": "pauses cleared"}
+        else:
+            self.keeper.books.reset_cap(session)
+            self.keeper.tell(events.Reset(session))
+            answer = {"ok": True, "message": "counters and cap zeroed; the ledger is unchanged"}
+        await self.keeper.sync()
+        return {"session": session, **answer}
+
+    async def _catch_up(self) -> None:
+        await self._observer.catch_up()
+        if not self.keeper.books.fault:
+            await self.keeper.sync()
+        self.keeper.wake()
+
+    async def _on_status(self, request: web.Request) -> web.Response:
+        status = await self.status(request.query.get("session"), newest="newest" in request.query)
+        return web.Response(body=msgspec.json.encode(status), content_type="application/json")
+
+    async def _on_order(self, request: web.Request) -> web.Response:
+        session = name_in(await read_object(request), "session")
+        if session not in self.keeper.engine.tracker.sessions:
+            raise Refusal(404, "no such session")
+        return web.json_response(await self.order(request.match_info["order"], session))
+
+    async def _on_signal(self, request: web.Request) -> web.Response:
+        """The body is that of an agent's hook. Anything in the answer could enter its prompt."""
+        hook = await read_object(request)
+        if session := name_in(hook, "session_id"):
+            signal = events.Signal(request.match_info["signal"])
+            await self.signal(session, signal, name_in(hook, "agent_id"))
+        return web.json_response({})
+
+
+async def read_object(request: web.Request) -> Json:
+    try:
+        return as_object(loads(await request.read()))
+    except Unreadable as error:
+        raise Refusal(400, f"the body is {error}") from error
+
+
+def name_in(body: Json, field: str) -> str:
+    return printable(as_text(body.get(field)), LONGEST_NAME)
+
+
+def _last_used(session: Session) -> float:
+    return max((c.hold.started for c in session.conversations.values()), default=0.0)
+
+
+def _probe_answer(result: Call | Reason | None) -> dict[str, Any]:
+    if not isinstance(result, Call):
+        why = result.text if result else "a real request came first, or the ledger failed"
+        return {"ok": False, "message": f"no probe: {why}"}
+    cost, usage = result.cost or 0, result.usage
+    if result.outcome in (Outcome.HIT, Outcome.MISS) and usage:
+        said = f"probe {result.outcome}: {usage.cached:,} of {usage.prompt:,} tokens cached"
+    elif result.outcome is Outcome.ERROR:
+        said = f"probe failed ({f'HTTP {result.status}' if result.status else 'no answer'})"
+    else:
+        said = "probe sent, but the reply did not say what was cached"
+    return {
+        "ok": result.outcome is not Outcome.ERROR,
+        "message": f"{said}, {'about ' * result.estimated}{format_usd(cost)}",
+        "outcome": result.outcome.value,
+        "cost_usd": to_usd(cost),
+    }

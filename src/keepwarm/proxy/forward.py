@@ -1,0 +1,114 @@
+"""The path of real traffic. Bytes pass unchanged, and each piece of a reply leaves as it comes."""
+
+import re
+from urllib.parse import urlsplit
+
+import aiohttp
+from aiohttp import web
+
+from keepwarm.errors import UsageError
+from keepwarm.proxy.clock import Clock
+from keepwarm.proxy.exchange import Exchange
+from keepwarm.proxy.gate import Gate, Refusal
+from keepwarm.proxy.headers import end_to_end
+from keepwarm.proxy.observer import Observer
+from keepwarm.proxy.routes import Routes
+from keepwarm.proxy.upstream import UPSTREAM_FAULTS, Upstream, describe_fault
+from keepwarm.wire.compression import LARGEST_BODY
+from keepwarm.wire.endpoints import DIALECTS, counts_tokens, dialect_at
+
+_ROUTE_AND_REST = re.compile(r"/?([^/?]*)(.*)", re.DOTALL)
+_ADDED_BY_AIOHTTP = ("Server", "Date", "Content-Type")
+
+
+class _Relayed(web.StreamResponse):
+    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        super().__init__(
+            status=reply.status, reason=reply.reason, headers=end_to_end(reply.headers)
+        )
+        self.unwanted = [name for name in _ADDED_BY_AIOHTTP if name not in reply.headers]
+
+
+async def strip_added_headers(_: web.Request, response: web.StreamResponse) -> None:
+    if isinstance(response, _Relayed):
+        for name in response.unwanted:
+            response.headers.popall(name, None)
+
+
+class Forwarder:
+    def __init__(
+        self, gate: Gate, routes: Routes, upstream: Upstream, observer: Observer, clock: Clock
+    ) -> None:
+        self._gate, self._routes, self._upstream = gate, routes, upstream
+        self._observer, self._clock = observer, clock
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        try:
+            return await self._forward(request)
+        except Refusal as refusal:
+            dialect = dialect_at(request.path) or DIALECTS["chat"]
+            response = web.json_response(
+                dialect.error(f"keepwarm: {refusal}"), status=refusal.status
+            )
+            if not request.content.at_eof():
+                response.force_close()
+            return response
+
+    async def _forward(self, request: web.Request) -> web.StreamResponse:
+        exchange = await self._read(request)
+        is_model_call = exchange.dialect or counts_tokens(request.path)
+        watch = self._observer.watch(exchange) if is_model_call and exchange.body else None
+        headers = end_to_end(request.headers)
+        response = None
+        try:
+            call = self._upstream.request(request.method, exchange.url, headers, exchange.body)
+            async with call as reply:
+                exchange.status, exchange.reply_headers = reply.status, reply.headers
+                response = _Relayed(reply)
+                await response.prepare(request)
+                async for chunk in reply.content.iter_any():
+                    if watch:
+                        exchange.note_reply(chunk)
+                    await response.write(chunk)
+                await response.write_eof()
+        except UPSTREAM_FAULTS as fault:
+            if response is None:
+                host = urlsplit(exchange.route.url).netloc
+                raise Refusal(502, f"no answer from {host}: {describe_fault(fault)}") from fault
+            if request.transport:  # Merely returning would end a broken stream as if it were whole.
+                request.transport.close()
+        finally:
+            if watch:
+                watch.finish()
+        return response
+
+    async def _read(self, request: web.Request) -> Exchange:
+        path = _ROUTE_AND_REST.fullmatch(self._gate.admit(request))
+        assert path is not None  # The pattern matches any text.
+        try:
+            route = self._routes.find(path[1])
+        except UsageError as error:
+            raise Refusal(403, str(error)) from error
+        if route is None:
+            raise Refusal(404, f"no such route; there are: {', '.join(self._routes.urls())}")
+        if "websocket" in request.headers.get("upgrade", "").lower():
+            # Codex tries this first. Only this status makes it fall back to HTTP at once.
+            raise Refusal(426, "WebSockets are not relayed; use HTTP")
+        body = await _read_body(request)
+        dialect = dialect_at(request.path) if request.method == "POST" else None
+        url = route.url + path[2]
+        return Exchange(route, url, dialect, request.headers, body, self._clock.now())
+
+
+async def _read_body(request: web.Request) -> list[bytes]:
+    pieces: list[bytes] = []
+    size = 0
+    try:
+        while max(size, request.content_length or 0) <= LARGEST_BODY:
+            if not (piece := await request.content.readany()):
+                return pieces
+            pieces.append(piece)
+            size += len(piece)
+    except (web.RequestPayloadError, *UPSTREAM_FAULTS) as fault:
+        raise Refusal(400, "the request's body broke off") from fault
+    raise Refusal(413, f"the request is larger than {LARGEST_BODY // 2**20} MB")

@@ -1,0 +1,88 @@
+"""Builds and sends one probe."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from multidict import CIMultiDict
+
+from keepwarm.providers.probes import Recipe, probe_for
+from keepwarm.proxy.capture import Capture
+from keepwarm.proxy.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
+from keepwarm.wire.compression import compress
+from keepwarm.wire.reply import Reply, read_reply
+from keepwarm.wire.sender import read_sender, subject_of
+
+TIMEOUT_S = 60.0
+_LARGEST_REPLY = 2**22
+_RETENTION = "prompt_cache_retention"
+
+
+def probe_body(capture: Capture, maxoutput: int) -> bytes:
+    """Slow enough on a large capture to belong on another thread."""
+    request = capture.read()
+    # The price was reserved for the cap at capture, so a higher one waits for the next request.
+    recipe = probe_for(request, capture.rules, min(maxoutput, capture.maxoutput))
+    assert isinstance(recipe, Recipe)  # Or there would be no capture.
+    body = recipe.apply(request, *capture.refused_fields)
+    return compress(body, capture.headers.get("content-encoding", ""))
+
+
+def probe_headers(capture: Capture, token: str | None) -> CIMultiDict[str] | None:
+    """The captured headers with a current token; None if that is now another account's."""
+    headers = capture.headers.copy()
+    headers.popall("content-length", None)
+    captured = next(iter(read_sender(headers).credentials), "")
+    if not token or not captured or captured.startswith("sk-"):  # A key does not expire.
+        return headers
+    if subject_of(token) != subject_of(captured):
+        return None
+    for name in ("authorization", "x-api-key"):
+        if name in headers:
+            headers[name] = headers[name].removesuffix(captured) + token
+    return headers
+
+
+async def send_probe(
+    upstream: Upstream, capture: Capture, headers: CIMultiDict[str], body: bytes, maxoutput: int
+) -> tuple[Reply, bool]:
+    """The reply, and whether the provider may have seen the probe."""
+    try:
+        async with asyncio.timeout(TIMEOUT_S):
+            reply = await _post(upstream, capture, headers, body)
+            if reply.status == 400 and await asyncio.to_thread(_drop_retention, capture):
+                body = await asyncio.to_thread(probe_body, capture, maxoutput)
+                reply = await _post(upstream, capture, headers, body)
+    except UPSTREAM_FAULTS as fault:
+        return Reply.unanswered(describe_fault(fault)), not isinstance(fault, NEVER_CONNECTED)
+    return _without_credentials(reply, headers), True
+
+
+async def _post(
+    upstream: Upstream, capture: Capture, headers: CIMultiDict[str], body: bytes
+) -> Reply:
+    async with upstream.request("POST", capture.url, headers, [body]) as response:
+        answer = bytearray()
+        while len(answer) < _LARGEST_REPLY and (chunk := await response.content.readany()):
+            answer += chunk
+    return read_reply(
+        capture.dialect, response.status, response.headers, bytes(answer), time.time()
+    )
+
+
+def _drop_retention(capture: Capture) -> bool:
+    """Some servers take this field on a stream alone. It is not part of the prefix."""
+    if capture.refused_fields or _RETENTION not in capture.read().document:
+        return False
+    capture.refused_fields.append(_RETENTION)
+    return True
+
+
+def _without_credentials(reply: Reply, headers: CIMultiDict[str]) -> Reply:
+    """A provider's complaint is shown as it came, and some quote the key that they refuse."""
+    if reply.failure is None:
+        return reply
+    message = reply.failure.message
+    for credential in read_sender(headers).credentials:
+        message = message.replace(credential, "[credential]") if len(credential) > 5 else message
+    return replace(reply, failure=replace(reply.failure, message=message))

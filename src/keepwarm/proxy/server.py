@@ -1,0 +1,83 @@
+"""Puts a proxy together on a listening socket, and takes it apart in order."""
+
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from keepwarm.control import registry
+from keepwarm.control.spec import ProxySpec
+from keepwarm.proxy.clock import Clock
+from keepwarm.proxy.control import Control
+from keepwarm.proxy.faults import log
+from keepwarm.proxy.forward import Forwarder, strip_added_headers
+from keepwarm.proxy.gate import Gate
+from keepwarm.proxy.keeper import Keeper
+from keepwarm.proxy.observer import Observer
+from keepwarm.proxy.routes import Routes
+from keepwarm.proxy.upstream import LARGEST_HEADER, MOST_HEADERS, Upstream
+from keepwarm.store.settings import LiveSettings
+from keepwarm.wire.compression import LARGEST_BODY
+
+# aiohttp's complaints about a malformed request quote it, headers and all.
+_SILENT = logging.Logger("keepwarm.silent", logging.CRITICAL + 1)
+
+
+@dataclass(frozen=True)
+class Proxy:
+    url: str
+    """With its secret, if it has one. A route's base URL is this, a slash and the route's name."""
+    routes: Routes
+    control: Control
+
+
+@asynccontextmanager
+async def serving(
+    spec: ProxySpec, listener: socket.socket, *, drain_s: float = 1.0, clock: Clock | None = None
+) -> AsyncIterator[Proxy]:
+    """On leaving, streams get `drain_s` to finish, and then the ledger is flushed."""
+    clock, gate = clock or Clock(), Gate(spec)
+    settings = LiveSettings(spec.overrides, spec.given_at)
+    routes = Routes(spec.routes, settings)
+    async with AsyncExitStack() as stack:
+        upstream = Upstream()
+        stack.push_async_callback(upstream.close)
+        keeper = Keeper(spec.name, settings, upstream, clock)
+        stack.push_async_callback(keeper.close)
+        observer = Observer(keeper, spec)
+        stack.push_async_callback(observer.close)
+        control = Control(gate, keeper, observer, routes)
+
+        app = web.Application(client_max_size=LARGEST_BODY)
+        app.add_routes(control.routes())
+        forwarder = Forwarder(gate, routes, upstream, observer, clock)
+        app.router.add_route("*", r"/{path:[\s\S]*}", forwarder.handle)
+        app.on_response_prepare.append(strip_added_headers)
+        runner = web.AppRunner(
+            app,
+            handler_cancellation=True,  # A client that leaves must also close its upstream call.
+            auto_decompress=False,
+            max_line_size=LARGEST_HEADER,
+            max_field_size=LARGEST_HEADER,
+            max_headers=MOST_HEADERS,
+            shutdown_timeout=drain_s,
+            access_log=None,
+            logger=_SILENT,
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener, backlog=1024).start()
+
+        host, port = listener.getsockname()[:2]
+        try:
+            registry.register(
+                spec.name, registry.Address(os.getpid(), host, port, spec.control_token)
+            )
+        except OSError as error:
+            log.warning("`keepwarm status` will not find this proxy: %s", error)
+        stack.callback(registry.unregister, spec.name)
+        yield Proxy(spec.url_on(port), routes, control)
