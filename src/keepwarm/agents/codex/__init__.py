@@ -1,0 +1,75 @@
+"""Codex: one `--config` option moves the provider in use.
+
+Its hooks would need the user's trust first. Its headers already say what each request is for.
+"""
+
+from collections.abc import Sequence
+
+from keepwarm.agents.arguments import find_flag, first_word, split_at_dashes
+from keepwarm.agents.asking import ask
+from keepwarm.agents.base import Agent, Invocation, Link
+from keepwarm.agents.codex.config import BUILT_IN, model_provider, url_override
+from keepwarm.agents.routes import route_to
+from keepwarm.control.spec import Route
+from keepwarm.errors import KeepwarmError
+
+API = "https://api.openai.com/v1"
+CHATGPT = "https://chatgpt.com/backend-api/codex"
+HEADLESS = {"exec", "e", "review"}
+SUBCOMMANDS = {
+    *("a", "agents", "app", "app-server", "apply", "archive", "cloud", "completion", "debug"),
+    *("delete", "doctor", "exec-server", "features", "help", "login", "logout", "mcp"),
+    *("mcp-server", "migrate-nfs-db", "migrate-rollouts", "plugin", "queue", "remote-control"),
+    *("sandbox", "unarchive", "update"),
+}
+VALUED_OPTIONS = {
+    *("-a", "--ask-for-approval", "-c", "--config", "-C", "--cd", "-i", "--image", "-m", "--model"),
+    *("-p", "--profile", "-s", "--sandbox", "--add-dir", "--enable", "--disable"),
+}
+RUNS_ELSEWHERE = ("--cloud", "--remote", "--oss")
+
+
+class Codex(Agent):
+    name = "codex"
+    why_no_requests = "Either no prompt was sent, or a resumed session has another model_provider."
+
+    def talks_to_a_model(self, typed: Invocation) -> bool:
+        asks_for_help = find_flag(typed.command[1:], "-h", "--help", "-V", "--version")
+        return not asks_for_help and _subcommand(typed) not in SUBCOMMANDS
+
+    def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
+        if flag := find_flag(typed.command[1:], *RUNS_ELSEWHERE):
+            raise KeepwarmError(f"with {flag}, Codex takes no base URL from keepwarm; leave it out")
+        provider, url = model_provider(typed)
+        if provider != BUILT_IN and not url:
+            raise KeepwarmError(f"Codex's provider {provider} has no base_url; give it one")
+        if len(chosen) == 1:  # It can mean nothing but the one upstream.
+            return list(chosen)
+        if provider != BUILT_IN:
+            return [route_to(url, otherwise_named=provider, provider=provider)]
+        url = url or _url_for_login(typed)
+        return [route_to(url, otherwise_named="chatgpt" if url == CHATGPT else BUILT_IN)]
+
+    def behind(self, typed: Invocation, link: Link) -> Invocation:
+        override = url_override(model_provider(typed)[0], link.url(link.spec.routes[0].name))
+        options, literal = split_at_dashes(typed.command)
+        return Invocation([*options, "-c", override, *literal], typed.environment)  # The last wins.
+
+
+def _subcommand(typed: Invocation) -> str | None:
+    return first_word(typed.command[1:], valued=VALUED_OPTIONS)
+
+
+def _url_for_login(typed: Invocation) -> str:
+    """A key and a ChatGPT login go to different hosts. Either may be in the system's keyring."""
+    if typed.environment.get("CODEX_API_KEY") and _subcommand(typed) in HEADLESS:
+        return API
+    said = "".join(ask([typed.command[0], "login", "status"], typed.environment))
+    if "using ChatGPT" in said:
+        return CHATGPT
+    if "API key" in said and "Bedrock" not in said:
+        return API
+    raise KeepwarmError("Codex has no API key or ChatGPT login; run `codex login` first")
+
+
+AGENT = Codex()

@@ -1,0 +1,56 @@
+"""Codex's layers of settings, as far as they decide where its requests go."""
+
+import json
+import tomllib
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from keepwarm.agents.arguments import find_flag, last_option, take_option
+from keepwarm.agents.base import Invocation
+from keepwarm.agents.files import agent_folder, merged, read_settings, table, text
+
+BUILT_IN = "openai"
+SYSTEM_CONFIG = Path("/etc/codex/config.toml")
+
+
+def model_provider(typed: Invocation) -> tuple[str, str]:
+    """The provider in use, and its base URL if the user gave one."""
+    config = _config(typed)
+    name = text(config, "model_provider") or BUILT_IN
+    if name == BUILT_IN:
+        return name, text(config, "openai_base_url")
+    return name, text(config, "model_providers", name, "base_url")
+
+
+def url_override(provider: str, url: str) -> str:
+    """The `--config` value that changes a provider's base URL, and nothing else."""
+    if provider == BUILT_IN:
+        return f"openai_base_url={json.dumps(url)}"
+    if "." in provider:  # A part of a dotted key cannot be quoted.
+        return f"model_providers={{{json.dumps(provider)}={{base_url={json.dumps(url)}}}}}"
+    return f"model_providers.{provider}.base_url={json.dumps(url)}"
+
+
+def _config(typed: Invocation) -> dict[str, Any]:
+    """A project's own file is left out, because Codex lets it choose no provider or URL."""
+    arguments = typed.command[1:]
+    home = agent_folder("CODEX_HOME", ".codex", typed.environment)
+    files = [SYSTEM_CONFIG]
+    if not find_flag(arguments, "--ignore-user-config"):
+        files.append(home / "config.toml")
+    if profile := last_option(arguments, "-p", "--profile"):
+        files.append(home / f"{profile}.config.toml")
+    overrides = take_option(arguments, "-c", "--config")[0]
+    return reduce(merged, [*map(read_settings, files), *map(_read_override, overrides)])
+
+
+def _read_override(assignment: str) -> dict[str, Any]:
+    path, _, written = assignment.partition("=")
+    try:
+        value = tomllib.loads(f"value = {written}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = written.strip().strip("\"'")
+    for key in reversed(path.strip().split(".")):
+        value = {key: value}
+    return table(value)
