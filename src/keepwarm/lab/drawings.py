@@ -4,7 +4,7 @@ from functools import partial
 
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from keepwarm.durations import format_duration
 from keepwarm.lab.experiments.base import by_sample, fresh_read, survived
@@ -109,5 +109,5 @@ def _timeline(result: Result, axes: Axes) -> None:
     axes.set_yticks([(probed - 1) / 2, (probed + len(samples) - 1) / 2], ["probed", "unprobed"])
     axes.invert_yaxis()
     axes.grid(visible=False, axis="y")
-    axes.xaxis.set_major_locator(MaxNLocator(steps=[1, 1.2, 3, 6, 10]))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda age, _: format_duration(age)))
+    ticks = [half * lifetime / 2 for half in range(5)]
+    axes.set_xticks(ticks, [format_duration(age) for age in ticks])

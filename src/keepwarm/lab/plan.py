@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from importlib.metadata import version
 
+import msgspec
+
 from keepwarm.durations import format_duration
 from keepwarm.errors import UsageError
 from keepwarm.lab import prefix
@@ -90,7 +92,8 @@ def freeze(target: Target, design: Design, choices: Choices) -> Run:
             "the URL, model or cache key holds what looks like a credential, and these are "
             "published in the bundle; the key belongs in KEEPWARM_API_KEY alone"
         )
-    return Run(protocol, template)
+    # As a reader will get it back, so that a 300 that becomes 300.0 cannot change the hash.
+    return Run(msgspec.json.decode(pretty(protocol), type=Protocol), template)
 
 
 def tier_of(target: Target) -> str:
@@ -120,9 +123,9 @@ def describe(protocol: Protocol) -> dict[str, str]:
     if protocol.probe:
         sets = (f"{name} to {json.dumps(value)}" for name, value in protocol.probe.sets.items())
         facts["Probe"] = f"sets {', '.join(sets)}; drops {', '.join(protocol.probe.drops)}"
-    if experiment.most_waiting_s:
+    if experiment.waiting:
         clock = ", on a virtual clock" if protocol.simulated else ""
-        facts["Waiting"] = f"at most {format_duration(experiment.most_waiting_s)}{clock}"
+        facts["Waiting"] = f"{experiment.waiting}{clock}"
     return {**facts, **_money(protocol), "Protocol SHA-256": protocol.sha256}
 
 

@@ -65,12 +65,15 @@ def _messages(data: bytes) -> Iterator[Json]:
         return
     # A stream that was copied from a terminal has often lost the blank lines between its events.
     reader, lines = EventReader(), re.sub(r"(?m)^[ \t]*data:", "\ndata:", text)
-    for event in (*reader.feed(lines.encode(errors="replace")), *reader.finish()):
-        if event.data.strip() not in (b"[DONE]", b""):
-            try:
-                yield as_object(loads(event.data))
-            except Unreadable as error:
-                raise KeepwarmError(f"an event of the stream is {error}") from error
+    events = (*reader.feed(lines.encode(errors="replace")), *reader.finish())
+    payloads = [payload for event in events if (payload := event.data.strip())]
+    if b"[DONE]" in payloads[:-1]:
+        raise KeepwarmError("the stream goes on after [DONE]; price responses one at a time")
+    for number, payload in enumerate((p for p in payloads if p != b"[DONE]"), 1):
+        try:
+            yield as_object(loads(payload))
+        except Unreadable as error:
+            raise KeepwarmError(f"event {number} of the stream is {error}") from error
 
 
 def _values(text: str) -> Iterator[Any]:

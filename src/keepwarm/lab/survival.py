@@ -18,7 +18,7 @@ CONFIDENCE = 0.9
 _POINTS = 400
 _BEYOND_RANGE = 1.5  # The grid is wider than the ages, so that "longer than all" can be said.
 _WIDTHS = {0.002: 0.7, 0.03: 0.1, 0.1: 0.07, 0.25: 0.07, 0.6: 0.06}  # Each with its prior weight.
-_STRAYS = {0.005: 0.3, 0.03: 0.25, 0.1: 0.25, 0.2: 0.13, 0.35: 0.07}
+_STRAYS = {0.002: 0.2, 0.02: 0.2, 0.05: 0.18, 0.1: 0.16, 0.15: 0.11, 0.22: 0.09, 0.35: 0.06}
 _FADES_FROM_WIDTH = 0.1
 _LATE_HIT = 0.001
 
@@ -46,7 +46,10 @@ class Survival:
 
     def lifetime(self) -> Estimate:
         """The age by which half of the entries have expired."""
-        return _estimate(self._ages, self._weights.sum(axis=(1, 2)))
+        middle, low, high = _estimate(self._ages, self._weights.sum(axis=(1, 2)))
+        # A cliff can stand anywhere between two points of the grid.
+        step = float(self._ages[1] / self._ages[0])
+        return Estimate(middle, low / step, high * step)
 
     def hit_chance(self, age_s: float) -> Estimate:
         return _estimate(self._hit_chance(age_s).ravel(), self._weights.ravel())

@@ -46,6 +46,8 @@ class Target:
             "User-Agent": f"keepwarm-lab/{version('keepwarm')}",
             "Content-Type": "application/json",
             "Accept-Encoding": "identity",  # A compressor may hold back the first event.
+            # Each call then pays for its own handshake, and none finds a connection gone stale.
+            "Connection": "close",
         }
         if self.dialect == "messages":
             headers["anthropic-version"] = "2023-06-01"

@@ -39,7 +39,8 @@ class Analysis:
 class Experiment(ABC):
     question: str
     most_calls: int
-    most_waiting_s: float
+    waiting = ""
+    """How long it takes, in words."""
 
     @abstractmethod
     def describe(self) -> str:

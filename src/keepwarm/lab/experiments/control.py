@@ -30,7 +30,6 @@ class Control(Experiment):
     def __init__(self, design: ControlDesign) -> None:
         self.repeat = design.repeat
         self.most_calls = len(CASES) * design.repeat
-        self.most_waiting_s = 0.0
 
     def describe(self) -> str:
         times = f"; {self.repeat} times, each with a new salt" if self.repeat > 1 else ""
@@ -71,7 +70,7 @@ class Control(Experiment):
         ]
         if self.repeat == 1:
             limits.append(
-                "One call for each case gives no hit rate, and no effect on latency: the times are "
+                "One call for each case cannot estimate a hit rate or compare speed: the times are "
                 "observations only. --repeat adds intervals."
             )
             return Analysis(figures, headlines, findings, limits)

@@ -29,7 +29,7 @@ from keepwarm.text import counted
 from keepwarm.wire.document import Json
 
 _WAVES = (16, 12, 12, 60)  # The most prefixes in each. A wave can take as long as the lifetime.
-_PRECISE = 1.06  # The ratio of the interval's ends at which more calls are not worth their time.
+_PRECISE = 1.09  # The ratio of the interval's ends at which more calls are not worth their time.
 _EXPIRED = 0.01
 _SAFE_SHARE = 0.95
 _FEWEST_READS = 4
@@ -49,7 +49,8 @@ class Lifetime(Experiment):
     def __init__(self, design: LifetimeDesign) -> None:
         self.shortest, self.longest = design.min_age_s, design.max_age_s
         self.most_calls = design.max_calls
-        self.most_waiting_s = len(_WAVES) * self.longest
+        most = format_duration(len(_WAVES) * self.longest)
+        self.waiting = f"usually two or three lifetimes, and at most {most}"
 
     def describe(self) -> str:
         return (

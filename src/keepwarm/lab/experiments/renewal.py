@@ -53,7 +53,7 @@ class Renewal(Experiment):
         self.lifetime_s, self.pairs = design.lifetime_s, design.pairs
         self.gap_s = _GAP * design.lifetime_s
         self.most_calls = 2 * CHECKS + CALLS_IN_PAIR * design.pairs
-        self.most_waiting_s = 3 * self.gap_s
+        self.waiting = f"about {format_duration(3 * self.gap_s)}"
 
     def describe(self) -> str:
         return (
