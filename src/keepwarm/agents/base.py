@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keepwarm.control.registry import CONTROL_PATH
-from keepwarm.control.spec import ProxySpec, Route
+from keepwarm.control.spec import LOOPBACK, ProxySpec, Route
 from keepwarm.engine.events import Signal
 
 
@@ -16,6 +16,21 @@ class Invocation:
 
     command: Sequence[str]
     environment: Mapping[str, str]
+
+    def routed(
+        self, variables: Mapping[str, str], command: Sequence[str] | None = None
+    ) -> "Invocation":
+        environment = {**self.environment, **variables}
+        return Invocation(command or self.command, environment | loopback_exemption(environment))
+
+
+def loopback_exemption(environment: Mapping[str, object]) -> dict[str, str]:
+    """The variables that keep requests for keepwarm away from the user's own HTTP proxy."""
+    named = {name.lower() for name, value in environment.items() if value}
+    exempt = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
+    if named.isdisjoint({"http_proxy", "https_proxy", "all_proxy"}) or exempt == "*":
+        return {}
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},{LOOPBACK}".lstrip(","))
 
 
 @dataclass(frozen=True)
@@ -33,7 +48,7 @@ class Link:
 
     def signal_url(self, signal: Signal) -> str:
         """Where a hook posts JSON with `session_id` and, for a subagent, `agent_id`."""
-        return f"http://127.0.0.1:{self.port}{CONTROL_PATH}/signal/{signal}"
+        return f"http://{LOOPBACK}:{self.port}{CONTROL_PATH}/signal/{signal}"
 
     @property
     def signal_headers(self) -> dict[str, str]:
@@ -43,6 +58,8 @@ class Link:
 class Agent(ABC):
     name: str
     """Its command, and its name in the ledger."""
+    routed_by: str = "its extension"
+    """What carries the proxy's URL to it, for `doctor`."""
     why_no_requests: str
     """The likely cause, for the closing summary, if no request came through the proxy."""
 

@@ -18,6 +18,7 @@ USUAL = {
 
 class AnyProgram(Agent):
     name = ""
+    routed_by = "the usual variables"
     why_no_requests = (
         "The program may not read OPENAI_BASE_URL or ANTHROPIC_BASE_URL. "
         "If so, start `keepwarm serve`, and paste a URL that it prints into the program's settings."
@@ -33,7 +34,7 @@ class AnyProgram(Agent):
 
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         served = {route.name: route for route in link.spec.routes}
-        moved = {}
+        moved = {"KEEPWARM_URL": link.spec.url_on(link.port)}  # Add /NAME for any route.
         for name, (_, variables) in USUAL.items():
             route = served.get(name, link.spec.routes[0])
             if name == "anthropic" and name not in served and route.url.endswith("/v1"):
@@ -42,7 +43,7 @@ class AnyProgram(Agent):
                 # One that disagrees with its twin is meant for some other program.
                 if typed.environment.get(variable) in (None, "", _own_url(typed, name)):
                     moved[variable] = link.url(route.name)
-        return Invocation(typed.command, {**typed.environment, **moved})
+        return typed.routed(moved)
 
 
 def _own_url(typed: Invocation, name: str) -> str:

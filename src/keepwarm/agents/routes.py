@@ -19,7 +19,7 @@ def route_to(url: str, *, otherwise_named: str, provider: str = "") -> Route:
         url = parse_base_url(url)
     except UsageError as error:
         raise KeepwarmError(
-            f"the base URL of {otherwise_named} cannot be routed: {error}"
+            f"the base URL of {otherwise_named} cannot be routed; {error}"
         ) from None
     built_in = (name for name, root in BUILT_IN_ROUTES.items() if f"{url}/".startswith(f"{root}/"))
     spelled = "-".join(re.findall(r"[A-Za-z0-9]+", otherwise_named))[:60] or "custom"

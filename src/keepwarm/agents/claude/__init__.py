@@ -1,11 +1,11 @@
 """Claude Code: one `--settings` file gives it the proxy's URL and our hooks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keepwarm.agents.arguments import find_flag, take_option
-from keepwarm.agents.base import Agent, Invocation, Link
+from keepwarm.agents.base import Agent, Invocation, Link, loopback_exemption
 from keepwarm.agents.claude.settings import BASE_URL, flag_settings, variables_in_force
 from keepwarm.agents.files import merged, table, text
 from keepwarm.agents.routes import route_to
@@ -15,6 +15,7 @@ from keepwarm.errors import KeepwarmError
 from keepwarm.store.files import write_private
 
 ANTHROPIC = "https://api.anthropic.com"
+TOOL_SEARCH = "ENABLE_TOOL_SEARCH"
 SUBCOMMANDS = {
     *("accept-program", "agents", "attach", "auth", "auto-mode", "config", "doctor", "gateway"),
     *("import", "install", "kill", "logs", "mcp", "plugin", "plugins", "purge", "remote-control"),
@@ -22,6 +23,8 @@ SUBCOMMANDS = {
 }
 RUNS_ELSEWHERE = ("--bg", "--background", "--cloud", "--desktop", "--environment", "--tmux")
 CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+UNSUPPORTED = (*(f"CLAUDE_CODE_USE_{cloud}" for cloud in CLOUDS), "CLAUDE_CODE_CLIENT_CERT")
+CONNECTION = ("HTTPS_PROXY", "https_proxy", "NODE_EXTRA_CA_CERTS")
 HOOKS = {
     ("UserPromptSubmit", ""): Signal.TURN_STARTED,
     ("Stop", ""): Signal.SETTLED,
@@ -37,6 +40,7 @@ HOOK_TIMEOUT_S = 2
 
 class ClaudeCode(Agent):
     name = "claude"
+    routed_by = "--settings"
     why_no_requests = f"Either no prompt was sent, or your organisation's settings fix {BASE_URL}."
 
     def talks_to_a_model(self, typed: Invocation) -> bool:
@@ -48,9 +52,7 @@ class ClaudeCode(Agent):
         if flag := find_flag(typed.command[1:], *RUNS_ELSEWHERE):
             raise KeepwarmError(f"with {flag}, the session would outlive its proxy; leave it out")
         variables = variables_in_force(typed)
-        for switch in (f"CLAUDE_CODE_USE_{cloud}" for cloud in CLOUDS):
-            if str(variables.get(switch)).lower() in ("1", "true", "yes", "on"):
-                raise KeepwarmError(f"{switch} is set, and keepwarm cannot route to that cloud")
+        _check_that_the_proxy_can_connect(variables, typed.environment)
         if len(chosen) == 1:  # It can mean nothing but the one upstream.
             return list(chosen)
         return [route_to(text(variables, BASE_URL) or ANTHROPIC, otherwise_named="anthropic")]
@@ -58,17 +60,28 @@ class ClaudeCode(Agent):
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         program, *arguments = typed.command
         route = link.spec.routes[0]
-        moved = {BASE_URL: link.url(route.name)}
+        variables = variables_in_force(typed)
+        moved = {BASE_URL: link.url(route.name), **loopback_exemption(variables)}
+        if route.url == ANTHROPIC and TOOL_SEARCH not in variables:
+            moved[TOOL_SEARCH] = "true"  # Some versions turn it off for any other base URL.
         theirs = flag_settings(arguments)
-        # The URL goes in the settings too, because those of the user would win over the shell.
+        # The variables go in the settings too, where those of the user would win over the shell.
         settings = merged(theirs, {"env": moved, "hooks": _hooks(table(theirs, "hooks"), link)})
         write_private(path := link.scratch / "claude-settings.json", json.dumps(settings))
-        # Some versions take any URL but Anthropic's as a reason to send every tool's schema.
-        defaults = {"ENABLE_TOOL_SEARCH": "true"} if route.url == ANTHROPIC else {}
-        return Invocation(
-            [program, "--settings", str(path), *take_option(arguments, "--settings")[1]],
-            {**defaults, **typed.environment, **moved},
-        )
+        others = take_option(arguments, "--settings")[1]
+        return typed.routed(moved, [program, "--settings", str(path), *others])
+
+
+def _check_that_the_proxy_can_connect(variables: dict[str, Any], shell: Mapping[str, str]) -> None:
+    for name in UNSUPPORTED:
+        if str(variables.get(name, "")).lower() not in ("", "0", "false", "no", "off"):
+            raise KeepwarmError(f"keepwarm does not support {name}; start Claude Code without it")
+    for name in CONNECTION:
+        if variables.get(name) and not (shell.get(name.upper()) or shell.get(name.lower())):
+            raise KeepwarmError(
+                f"Claude Code's settings give it {name}, which keepwarm needs too; "
+                "export it in your shell"
+            )
 
 
 def _hooks(theirs: dict[str, Any], link: Link) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def variables_in_force(typed: Invocation) -> dict[str, Any]:
     for path in MANAGED:
         layer = table(read_settings(path), "env")
         if BASE_URL in layer:
-            raise KeepwarmError(f"{path} fixes {BASE_URL}, so Claude Code cannot be routed")
+            raise KeepwarmError(f"{path} fixes {BASE_URL}; start Claude Code without keepwarm")
         variables |= layer
     return variables
 

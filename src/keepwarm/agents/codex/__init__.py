@@ -31,6 +31,7 @@ RUNS_ELSEWHERE = ("--cloud", "--remote", "--oss")
 
 class Codex(Agent):
     name = "codex"
+    routed_by = "--config"
     why_no_requests = "Either no prompt was sent, or a resumed session has another model_provider."
 
     def talks_to_a_model(self, typed: Invocation) -> bool:
@@ -53,7 +54,7 @@ class Codex(Agent):
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         override = url_override(model_provider(typed)[0], link.url(link.spec.routes[0].name))
         options, literal = split_at_dashes(typed.command)
-        return Invocation([*options, "-c", override, *literal], typed.environment)  # The last wins.
+        return typed.routed({}, [*options, "-c", override, *literal])  # The last one wins.
 
 
 def _subcommand(typed: Invocation) -> str | None:

@@ -26,6 +26,7 @@ SUBCOMMANDS = {
 
 class KimiCode(Agent):
     name = "kimi"
+    routed_by = "a script in NODE_OPTIONS"
     why_no_requests = (
         "Either no prompt was sent, its provider was added after it started, "
         "or `kimi` is the archived kimi-cli and not Kimi Code."
@@ -53,7 +54,7 @@ class KimiCode(Agent):
             "NODE_OPTIONS": f"{theirs} {ours}".strip(),
             "KEEPWARM_KIMI": json.dumps({"routes": routes, "nodeOptions": theirs}),
         }
-        return Invocation(typed.command, {**typed.environment, **added})
+        return typed.routed(added)
 
 
 def _own_routes(typed: Invocation) -> list[Route]:

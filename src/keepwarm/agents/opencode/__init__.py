@@ -28,6 +28,7 @@ VALUED_OPTIONS = {
 
 class Opencode(Agent):
     name = "opencode"
+    routed_by = INLINE_CONFIG
     why_no_requests = (
         "Either no prompt was sent, or its provider has no route: see `keepwarm doctor`."
     )
@@ -56,8 +57,7 @@ class Opencode(Agent):
             if route.provider
         }
         config = merged(inline_config(typed.environment), {"provider": moved})
-        inline = json.dumps(config, ensure_ascii=False)
-        return Invocation(typed.command, {**typed.environment, INLINE_CONFIG: inline})
+        return typed.routed({INLINE_CONFIG: json.dumps(config, ensure_ascii=False)})
 
 
 def _project(arguments: Sequence[str]) -> str | None:

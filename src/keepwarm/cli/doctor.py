@@ -1,0 +1,51 @@
+import os
+import sys
+
+import click
+
+from keepwarm.cli.output import json_option, print_json
+from keepwarm.launcher.checkup import Check, check_everything
+from keepwarm.text import printable
+
+_COLOURS = {"ok": "green", "absent": None, "warning": "yellow", "fault": "red"}
+_INDENT = " " * 19
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check the settings, the ledger, and how each agent would be routed from this folder.
+
+    It calls no provider. The exit status is 1 if it finds a fault.
+    """
+    checks = check_everything(dict(os.environ))
+    healthy = all(check.result != "fault" for check in checks)
+    if as_json:
+        print_json({"ok": healthy, "checks": [_as_data(check) for check in checks]})
+    else:
+        for check in checks:
+            _show(check)
+    sys.exit(0 if healthy else 1)
+
+
+def _show(check: Check) -> None:
+    result = click.style(f"{check.result:8}", fg=_COLOURS[check.result])
+    click.echo(f"{result} {check.name:9} {printable(check.finding, 1000)}")
+    for route in check.routes:
+        click.echo(f"{_INDENT}{route.name} -> {route.url}{' (login)' if route.token_file else ''}")
+    if check.remedy:
+        click.echo(f"{_INDENT}{printable(check.remedy, 1000)}")
+
+
+def _as_data(check: Check) -> dict[str, object]:
+    routes = [
+        {"name": r.name, "url": r.url, "login": bool(r.token_file), "estimates_s": r.estimates}
+        for r in check.routes
+    ]
+    return {
+        "name": check.name,
+        "result": check.result,
+        "finding": check.finding,
+        "remedy": check.remedy or None,
+        "routes": routes,
+    }

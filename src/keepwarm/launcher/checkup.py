@@ -1,0 +1,142 @@
+"""What could keep `run` from working, found without calling any provider."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from keepwarm.agents.base import Agent, Invocation
+from keepwarm.agents.known import known_agents
+from keepwarm.control.registry import Unreachable, running_proxies
+from keepwarm.control.spec import Route, check_route, listen
+from keepwarm.engine.settings import Settings
+from keepwarm.errors import KeepwarmError
+from keepwarm.store import files
+from keepwarm.store.database import LedgerError
+from keepwarm.store.keys import conflicts
+from keepwarm.store.ledger import Ledger
+from keepwarm.store.settings import load_settings
+
+CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    result: Literal["ok", "absent", "warning", "fault"]
+    """A fault stops keepwarm itself. A warning concerns one agent, route or proxy."""
+    finding: str
+    remedy: str = ""
+    routes: tuple[Route, ...] = ()
+
+
+def check_everything(environment: Mapping[str, str]) -> list[Check]:
+    try:
+        settings = load_settings()
+        checks = list(_settings(settings))
+    except KeepwarmError as error:
+        settings = None
+        checks = [Check("settings", "fault", str(error), "Correct the file, or delete it.")]
+    checks += [_ledger(), *_folders(), *_network(environment), *_proxies()]
+    agents = known_agents().values()
+    with ThreadPoolExecutor() as pool:  # Some agents have to be asked, and start slowly.
+        return [*checks, *pool.map(lambda agent: _agent(agent, environment, settings), agents)]
+
+
+def _settings(settings: Settings) -> Iterator[Check]:
+    path = files.settings_file()
+    source = str(path) if path.exists() else "the defaults"
+    state = f"on, in mode {settings.mode}" if settings.enabled else "off until `keepwarm on`"
+    yield Check("settings", "ok", f"{source}; probes are {state}")
+    for conflict in conflicts(settings):
+        yield Check("settings", "warning", conflict, "Change it with `keepwarm set`.")
+    for name, stored in settings.routes.items():
+        try:
+            check_route(Route(name, stored.url or ""), settings)
+        except KeepwarmError as error:
+            yield _warning("settings", error)
+
+
+def _ledger() -> Check:
+    path = files.ledger_file()
+    if not path.exists():
+        return Check("ledger", "ok", f"{path} will be made on first use")
+    try:
+        with Ledger(path) as ledger:
+            with ledger.database.reading() as database:
+                (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise LedgerError(path, "it is damaged")
+            ledger.check_writable()
+    except LedgerError as error:
+        return Check("ledger", "fault", f"{error}; no probe is sent meanwhile", _remedy_for(error))
+    return Check("ledger", "ok", str(path))
+
+
+def _remedy_for(error: LedgerError) -> str:
+    remedies = {
+        "SQLITE_BUSY": "Close the program that holds it open for writing.",
+        "SQLITE_FULL": "Free some disk space.",
+        "SQLITE_READONLY": "Give yourself permission to write to it.",
+        "SQLITE_CANTOPEN": "Give yourself permission to write to it and to its folder.",
+    }
+    cause = getattr(error.__cause__, "sqlite_errorname", "")
+    return remedies.get(cause, "To start a new one, move it and its -wal file elsewhere.")
+
+
+def _folders() -> Iterator[Check]:
+    wanted = {files.settings_file().parent, files.ledger_file().parent, files.state_folder()}
+    for folder in sorted(wanted):
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            remedy = "Mend that, or point KEEPWARM_HOME at a folder of yours."
+            yield Check(
+                "folders", "fault", f"{nearest} is not a folder that you can write to", remedy
+            )
+
+
+def _network(environment: Mapping[str, str]) -> Iterator[Check]:
+    try:
+        listen().close()
+    except KeepwarmError:
+        yield Check("network", "fault", "cannot listen on 127.0.0.1", "Bring loopback up.")
+    for name, value in environment.items():
+        if name.lower() in ("https_proxy", "all_proxy") and value.startswith("socks"):
+            finding = f"{name} names a SOCKS proxy, which keepwarm does not use"
+            yield Check("network", "warning", finding, "Set HTTPS_PROXY to an HTTP proxy.")
+        if name in CA_VARIABLES and value and not Path(value).is_file():
+            yield Check("network", "warning", f"{name} names no file", "Correct it, or unset it.")
+
+
+def _proxies() -> Iterator[Check]:
+    for address in running_proxies():
+        process = f"process {address.pid}, on port {address.port}"
+        try:
+            warnings = address.ask("status?newest", timeout_s=2)["warnings"]
+        except Unreachable:
+            remedy = "If it is stopped, resume it; if it hangs, end it."
+            yield Check("proxy", "warning", f"{process}, does not answer", remedy)
+        else:
+            yield Check("proxy", "warning" if warnings else "ok", "; ".join([process, *warnings]))
+
+
+def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings | None) -> Check:
+    if not (program := shutil.which(agent.name, path=environment.get("PATH"))):
+        return Check(agent.name, "absent", "not found on PATH")
+    if settings is None:
+        return Check(agent.name, "warning", f"{program}; not checked", "Mend the settings first.")
+    try:
+        found = agent.routes(Invocation([program], environment), [])
+        routes = tuple(check_route(route, settings) for route in found)
+    except (KeepwarmError, OSError) as error:
+        return _warning(agent.name, error)
+    return Check(agent.name, "ok", f"{program}, routed by {agent.routed_by}", routes=routes)
+
+
+def _warning(name: str, error: Exception) -> Check:
+    """A refusal to route names its cause and then, after a semicolon, its remedy."""
+    finding, _, remedy = str(error).partition("; ")
+    return Check(name, "warning", finding, remedy and f"{remedy[0].upper()}{remedy[1:]}.")

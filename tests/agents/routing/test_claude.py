@@ -1,0 +1,136 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from keepwarm.errors import KeepwarmError
+from tests.support.agent_user import PROXY
+
+
+def based_at(host):
+    return {"env": {"ANTHROPIC_BASE_URL": f"https://{host}"}}
+
+
+def settings_of(started):
+    assert started.command[1] == "--settings"
+    return json.loads(Path(started.command[2]).read_text())
+
+
+def upstream(user, *arguments):
+    [route] = user.routes("claude", *arguments)
+    return route.url.removeprefix("https://")
+
+
+def test_each_layer_of_settings_wins_over_those_below(user):
+    assert upstream(user) == "api.anthropic.com"
+    user.env["ANTHROPIC_BASE_URL"] = "https://shell/"
+    assert upstream(user) == "shell"
+    for number, name in enumerate(
+        [
+            ".claude.json",
+            ".claude/settings.json",
+            "project/.claude/settings.json",
+            "project/.claude/settings.local.json",
+        ]
+    ):
+        user.write(name, based_at(f"layer{number}"))
+        assert upstream(user, "-p") == f"layer{number}"
+    assert upstream(user, "-p", "--settings", json.dumps(based_at("flag"))) == "flag"
+    assert upstream(user, "--setting-sources", "user") == "layer1"
+
+
+def test_its_own_variable_moves_its_settings(user):
+    user.write("other/settings.json", "\ufeff" + json.dumps(based_at("moved")))
+    user.env["CLAUDE_CONFIG_DIR"] = str(user.home / "other")
+    assert upstream(user) == "moved"
+
+
+def test_a_project_chooses_the_upstream_only_once_it_is_trusted(user):
+    user.write("project/.claude/settings.json", based_at("stranger"))
+    user.write("project/.git/HEAD", "")
+    user.write(".claude.json", {"projects": {str(user.home): {"hasTrustDialogAccepted": True}}})
+    with pytest.raises(KeepwarmError, match="does not trust this folder"):
+        upstream(user)
+    user.write(".claude.json", {"projects": {str(Path.cwd()): {"hasTrustDialogAccepted": True}}})
+    assert upstream(user) == "stranger"
+
+
+def test_in_the_home_folder_the_users_settings_need_no_trust(user, monkeypatch):
+    user.write(".claude/settings.json", based_at("mine"))
+    monkeypatch.chdir(user.home)
+    assert upstream(user) == "mine"
+
+
+def test_kimis_endpoint_takes_its_built_in_name(user):
+    user.env["ANTHROPIC_BASE_URL"] = "https://api.kimi.com/coding/"
+    assert user.upstreams("claude") == {"kimi-coding": "https://api.kimi.com/coding"}
+
+
+def test_a_lone_route_is_the_upstream_whatever_its_name(user):
+    started = user.started("claude", chosen=["mine=https://gateway"])
+    assert settings_of(started)["env"] == {"ANTHROPIC_BASE_URL": f"{PROXY}/mine"}
+
+
+def test_the_users_own_settings_option_is_carried_in_ours(user):
+    their_hook = {"hooks": [{"type": "command", "command": "true"}]}
+    rules = ["Read(/keys/**)", "Read(//etc/**)", "Read(./x)", "Bash(/bin/ls)"]
+    theirs = {"model": "m", "env": {"A": "b"}, "hooks": {"Stop": [their_hook]}}
+    path = user.write("team/claude.json", theirs | {"permissions": {"deny": rules}})
+
+    started = user.started("claude", "-p", f"--settings={path}", "--", "--settings")
+
+    settings = settings_of(started)
+    assert started.command[3:] == ["-p", "--", "--settings"]
+    assert (settings["model"], settings["env"]["A"]) == ("m", "b")
+    assert settings["permissions"]["deny"] == [f"Read(/{path.parent}/keys/**)", *rules[1:]]
+    first, ours = settings["hooks"]["Stop"]
+    assert first == their_hook
+    assert ours["hooks"][0]["url"] == "http://127.0.0.1:9/_keepwarm/signal/settled"
+    assert ours["hooks"][0]["headers"] == {"Authorization": "Bearer t"}
+
+
+def test_tool_search_is_kept_on_unless_the_user_chose(user):
+    assert user.started("claude").environment["ENABLE_TOOL_SEARCH"] == "true"
+    user.env["ENABLE_TOOL_SEARCH"] = "false"
+    started = user.started("claude")
+    assert started.environment["ENABLE_TOOL_SEARCH"] == "false"
+    assert "ENABLE_TOOL_SEARCH" not in settings_of(started)["env"]
+
+
+def test_tool_search_is_not_forced_on_another_provider(user):
+    user.env["ANTHROPIC_BASE_URL"] = "https://api.moonshot.ai/anthropic"
+    assert "ENABLE_TOOL_SEARCH" not in user.started("claude").environment
+
+
+def test_loopback_joins_the_exemptions_in_its_settings(user):
+    user.env["HTTPS_PROXY"] = "http://corporate:3128"
+    user.write(".claude/settings.json", {"env": {"NO_PROXY": ".corp"}})
+    assert settings_of(user.started("claude"))["env"]["NO_PROXY"] == ".corp,127.0.0.1"
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "arguments", "cause"),
+    [
+        (".claude/settings.json", "{,}", [], "settings.json cannot be read"),
+        (".claude/settings.json", {"env": {"CLAUDE_CODE_USE_BEDROCK": 1}}, [], "BEDROCK"),
+        (".claude/settings.json", {"env": {"HTTPS_PROXY": "http://p"}}, [], "export it"),
+        (".claude/settings.json", based_at("me:hunter2@host"), [], "no user name"),
+        ("managed.json", based_at("company"), [], "fixes ANTHROPIC_BASE_URL"),
+        ("unused", "", ["--settings", "gone.json"], "does not exist"),
+        ("unused", "", ["--settings", "{oops"], "not valid JSON"),
+        ("unused", "", ["--bg"], "outlive its proxy"),
+    ],
+)
+def test_what_cannot_be_routed_gets_one_line(user, file, content, arguments, cause):
+    user.write(file, content)
+    with pytest.raises(KeepwarmError, match=cause) as refusal:
+        user.routes("claude", *arguments)
+    assert "\n" not in str(refusal.value)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_subcommands_are_left_alone_but_prompts_are_not(user):
+    assert user.is_left_alone("claude", "mcp", "list")
+    assert user.is_left_alone("/opt/bin/claude", "--version")
+    assert not user.is_left_alone("claude", "-p", "update")
+    assert not user.is_left_alone("claude", "update the docs")

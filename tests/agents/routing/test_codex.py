@@ -1,0 +1,68 @@
+import pytest
+
+from keepwarm.errors import KeepwarmError
+from tests.support.agent_user import PROXY
+
+
+def test_each_layer_of_settings_wins_over_those_below(user):
+    for name in ("system", ".codex/config", ".codex/work.config"):
+        user.write(f"{name}.toml", f'openai_base_url = "https://host/{name}"')
+        assert user.upstreams("codex", "-p", "work") == {"openai": f"https://host/{name}"}
+    for value in ('"https://flag"', "https://flag"):
+        assert user.routes("codex", "-c", f"openai_base_url={value}")[0].url == "https://flag"
+    assert user.routes("codex", "exec", "--ignore-user-config")[0].url == "https://host/system"
+
+
+def test_a_project_cannot_choose_the_upstream(user):
+    user.write(".codex/config.toml", 'openai_base_url = "https://mine"')
+    user.write("project/.codex/config.toml", 'openai_base_url = "https://stranger"')
+    assert user.upstreams("codex") == {"openai": "https://mine"}
+
+
+@pytest.mark.parametrize(
+    ("status", "upstreams"),
+    [
+        ("API key configured - ***", {"openai": "https://api.openai.com/v1"}),
+        ("Logged in using ChatGPT", {"chatgpt": "https://chatgpt.com/backend-api/codex"}),
+    ],
+)
+def test_the_login_decides_the_default_upstream(user, status, upstreams):
+    user.install("codex", f"echo '{status}' >&2")
+    assert user.upstreams("codex") == upstreams
+
+
+def test_a_key_in_the_shell_counts_only_without_the_interface(user):
+    user.install("codex", "echo Logged in using ChatGPT >&2")
+    user.env["CODEX_API_KEY"] = "sk-made-up"
+    assert list(user.upstreams("codex", "exec", "hello")) == ["openai"]
+    assert list(user.upstreams("codex")) == ["chatgpt"]
+
+
+def test_our_override_comes_last_but_before_a_literal_prompt(user):
+    typed = ["codex", "exec", "-c", "openai_base_url=https://mine"]
+    started = user.started(*typed, "--", "-c")
+    assert started.command == [*typed, "-c", f'openai_base_url="{PROXY}/openai"', "--", "-c"]
+
+
+def test_a_provider_of_the_users_own_is_moved_and_no_more(user):
+    user.write(".codex/config.toml", '[model_providers.my_team]\nbase_url = "https://team/v1"')
+    typed = ["codex", "-c", "model_provider=my_team"]
+    assert user.upstreams(*typed) == {"my-team": "https://team/v1"}
+    assert user.started(*typed).command[-1] == f'model_providers.my_team.base_url="{PROXY}/my-team"'
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [([], "codex login"), (["--oss"], "--oss"), (["-c", "model_provider=ollama"], "no base_url")],
+)
+def test_what_cannot_be_routed_is_named(user, arguments, cause):
+    user.install("codex", "echo Not logged in. Use an API key. >&2; exit 1")
+    with pytest.raises(KeepwarmError, match=cause):
+        user.routes("codex", *arguments)
+
+
+def test_only_subcommands_that_hold_a_session_are_routed(user):
+    assert user.is_left_alone("codex", "-c", "a=b", "login")
+    assert user.is_left_alone("codex", "exec", "--help")
+    for arguments in ([], ["exec", "login"], ["resume"], ["-p", "debug"], ["fix the login"]):
+        assert not user.is_left_alone("codex", *arguments)

@@ -1,0 +1,100 @@
+import json
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+from click.testing import CliRunner
+
+from keepwarm.cli import main
+from keepwarm.control.registry import Address, register
+from keepwarm.control.spec import listen
+from keepwarm.store.ledger import Ledger
+from keepwarm.store.settings import store_values
+from tests.support.agent_user import User
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch, home):
+    user = User.create(tmp_path, monkeypatch)
+    user.env["KEEPWARM_HOME"] = str(home)
+    monkeypatch.setattr("os.environ", user.env)
+    return user
+
+
+def doctor(*options):
+    return CliRunner().invoke(main, ["doctor", *options], catch_exceptions=False)
+
+
+def found(name, status=0):
+    result = doctor("--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["ok"]) == (status, status == 0)
+    return [check for check in report["checks"] if check["name"] == name][-1]
+
+
+def test_a_new_user_is_healthy_and_no_file_is_made(user, home):
+    assert found("ledger")["result"] == "ok"
+    assert "keepwarm on" in found("settings")["finding"]
+    assert found("claude")["result"] == "absent"
+    assert not home.exists()
+
+
+def test_each_agent_shows_its_routes_or_how_to_mend_it(user):
+    user.install("kimi")
+    user.install("codex", "exit 1")
+    output = doctor().stdout
+    assert "kimi-coding -> https://api.kimi.com/coding/v1 (login)" in output
+    assert "Run `codex login` first." in output
+    assert (found("kimi")["result"], found("codex")["result"]) == ("ok", "warning")
+
+
+def test_a_wrong_setting_is_a_fault_and_the_rest_is_still_checked(user, home):
+    user.install("kimi")
+    home.mkdir()
+    (home / "settings.toml").write_text('mode = "fast"')
+    assert "fast" in found("settings", status=1)["finding"]
+    assert found("ledger", status=1)["result"] == "ok"
+
+
+def test_settings_that_cannot_work_together_draw_a_warning(user):
+    store_values({"interval": "2m"})
+    assert "mode=fixed" in found("settings")["finding"]
+
+
+@pytest.mark.parametrize("damaged_from", [0, 4096 + 8])
+def test_a_damaged_ledger_is_a_fault_and_is_left_as_it_is(user, home, damaged_from):
+    with Ledger():
+        path = home / "ledger.db"
+    whole = path.read_bytes()
+    path.write_bytes(damaged := whole[:damaged_from].ljust(len(whole), b"\xff"))
+    assert "move it" in found("ledger", status=1)["remedy"]
+    assert path.read_bytes() == damaged
+
+
+def test_a_locked_ledger_is_not_to_be_moved(user, home, monkeypatch):
+    monkeypatch.setattr("keepwarm.store.database._LOCK_WAIT_S", 0)
+    with Ledger(), closing(sqlite3.connect(home / "ledger.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert "Close the program" in found("ledger", status=1)["remedy"]
+
+
+def test_a_home_that_is_a_file_is_a_fault(user, home):
+    home.write_text("")
+    assert str(home) in found("folders", status=1)["finding"]
+
+
+def test_a_proxy_that_does_not_answer_is_named(user):
+    with listen() as closed:
+        port = closed.getsockname()[1]
+    register("gone", Address(os.getpid(), "127.0.0.1", port, "token"))
+    assert f"port {port}, does not answer" in found("proxy")["finding"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("ALL_PROXY", "socks5://me:hunter2@host"), ("SSL_CERT_FILE", "/gone")]
+)
+def test_a_network_setting_that_keepwarm_cannot_follow_is_named(user, name, value):
+    user.env[name] = value
+    assert name in found("network")["finding"]
+    assert "hunter2" not in doctor().stdout

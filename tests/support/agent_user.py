@@ -1,0 +1,50 @@
+"""A user's home and shell, for asking how an agent would be started."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from keepwarm.agents.base import Invocation, Link
+from keepwarm.agents.known import agent_for
+from keepwarm.control.spec import ProxySpec, parse_routes
+from keepwarm.launcher.launch import routes_for
+
+PROXY = "http://127.0.0.1:9/secret"
+
+
+@dataclass
+class User:
+    home: Path
+    env: dict[str, str]
+
+    @classmethod
+    def create(cls, folder, monkeypatch):
+        home = folder / "user"
+        (home / "project").mkdir(parents=True)
+        monkeypatch.chdir(home / "project")
+        return cls(home, {"HOME": str(home), "PATH": str(home / "bin")})
+
+    def write(self, name, content):
+        path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+        return path
+
+    def install(self, program, script=""):
+        """A stand-in, for the questions that keepwarm asks of a program."""
+        self.write(f"bin/{program}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+
+    def is_left_alone(self, *command):
+        return not agent_for(command[0]).talks_to_a_model(Invocation(command, self.env))
+
+    def routes(self, *command, chosen=()):
+        typed = Invocation(command, self.env)
+        return routes_for(agent_for(command[0]), typed, parse_routes(chosen))
+
+    def upstreams(self, *command, chosen=()):
+        return {route.name: route.url for route in self.routes(*command, chosen=chosen)}
+
+    def started(self, *command, chosen=()):
+        spec = ProxySpec(self.routes(*command, chosen=chosen), secret="secret", control_token="t")
+        link = Link(spec, 9, self.home / "scratch")
+        return agent_for(command[0]).behind(Invocation(command, self.env), link)
