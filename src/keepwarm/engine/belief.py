@@ -28,7 +28,7 @@ _ESTIMATE_SHARE = 0.6
 # No curve falls below this part of its prior weight, so a change of lifetime is soon noticed.
 _FLOOR = 0.003
 _LATE_HIT = 0.01  # An expired entry may still hit, if another conversation shares its prefix.
-_STRAY_PRIOR, _STRAY_PRIOR_USES, _STRAY_MEMORY_USES, _STRAY_MOST = 0.03, 30, 500, 0.4
+_STRAY_PRIOR, _STRAY_PRIOR_USES, _STRAY_MEMORY_USES, _STRAY_MOST = 0.02, 30, 500, 0.4
 _QUANTILES = tuple(1 - (step + 0.5) / 20 for step in range(20))
 _SURE_WITHIN = 3.0  # The lifetime counts as known once its likely range spans at most this factor.
 

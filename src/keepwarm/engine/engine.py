@@ -58,10 +58,11 @@ class Engine:
         """When to send the next `Wakeup`; infinity if nothing is pending."""
         return min(self.schedule.wakeup_at, self._watch.wakeup_at)
 
-    def still_wants(self, probe_id: int) -> bool:
+    def still_wants(self, probe_id: int, now: float) -> bool:
         """The last check before a probe leaves, since reserving its price takes a moment."""
-        conversation, hold, _, _ = self._probes[probe_id]
-        return self.settings.enabled and conversation.hold is hold and hold.released is None
+        conversation, hold, _, plan = self._probes[probe_id]
+        is_held = conversation.hold is hold and hold.released is None
+        return self.settings.enabled and is_held and (plan is None or now < plan.deadline)
 
     def handle(self, event: Event, now: float) -> list[Command]:  # noqa: C901
         self._commands = []
@@ -141,7 +142,7 @@ class Engine:
                 self._judge_request(record, conversation, hold, before, terms)
                 if replaced:
                     kept = hold.outline.share_kept(replaced.outline)
-                    self._learn(self._watch.end(replaced, hold.started, kept), now)
+                    self._learn(self._watch.end(conversation, replaced, hold.started, kept), now)
             self._watch.watch(conversation)
             conversation.tally.add(call)
             self.schedule.review(conversation, now)
@@ -241,7 +242,7 @@ class Engine:
 
     def _end_hold(self, conversation: Conversation, because: str, now: float) -> None:
         self.tracker.release(conversation, because)
-        self._learn(self._watch.end(conversation.hold, now), now)
+        self._learn(self._watch.end(conversation, conversation.hold, now), now)
 
     def _probe_now(self, session: Session, now: float) -> None:
         newest = max(

@@ -8,6 +8,7 @@ or one that never ends, adds its waiting time and no return.
 
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
@@ -72,7 +73,10 @@ _TIMES_S = (
 _PULL_FACTORS = {0.5: 0.2, 1.0: 0.65, 1.6: 0.15}
 _GONE_FACTORS = {0.4: 0.15, 1.0: 0.55, 3.0: 0.15, 12.0: 0.15}
 _BAND_RETURNS = 12.0  # In each band, the user's overall habit weighs as much as this many returns.
+_CONVERSATION_RETURNS = 10.0  # In one conversation, the user's curve weighs as much as this many.
+_EVIDENCE = 0.5  # Pauses come in like-minded runs, so each proves less than an independent one.
 _MEMORY = 0.999  # Habits change: each pause fades those before it.
+_LARGEST_TOTAL = 30.0  # Keeps every chance above zero, since plans divide by them.
 
 
 class Absence:
@@ -134,12 +138,14 @@ class Absence:
         for scale, following in pairwise([*bands, bands[-1]]):
             scales += (scale * (following / scale) ** (i / _STEPS) for i in range(_STEPS))
         rates = map(mul, self._steps, scales)
-        self._away = [math.exp(-min(total, 500)) for total in accumulate(rates, initial=0.0)]
+        self._away = [
+            math.exp(-min(total, _LARGEST_TOTAL)) for total in accumulate(rates, initial=0.0)
+        ]
         return self._away
 
     def _scales(self) -> list[float]:
         """The user's rate over the prior's in each band: a gamma-Poisson model under each habit."""
-        per_token = self._stretches / self._tokens if self._tokens else 0.0
+        per_token = _EVIDENCE * self._stretches / self._tokens if self._tokens else 0.0
         pairs = zip(self._returns, self._expected, strict=True)
         bands = [(seen * per_token, due * per_token) for seen, due in pairs]
         scores, estimates = [], []
@@ -167,6 +173,24 @@ def _habits(prior: ReturnRate) -> list[tuple[float, list[float]]]:
         scales = map(truediv, habit.between(EDGES_S), prior.between(EDGES_S))
         habits.append((math.log(p * q), list(scales)))
     return habits
+
+
+@dataclass(slots=True)
+class Pace:
+    """How much sooner the user comes back to one conversation than to the others."""
+
+    returns: float = 0.0
+    expected: float = 0.0
+
+    def observe(self, absence: Absence, length_s: float, reused: float) -> None:
+        counted_from_s = absence.band_end_s(0)
+        if length_s > counted_from_s:
+            self.returns += reused
+            self.expected += math.log(absence.at(counted_from_s) / absence.at(length_s))
+
+    def applied_to(self, absence: Absence) -> Callable[[float], float]:
+        factor = (_CONVERSATION_RETURNS + self.returns) / (_CONVERSATION_RETURNS + self.expected)
+        return lambda t_s: math.pow(absence.at(t_s), factor)
 
 
 def fresh_absences(stated_s: float | None) -> dict[PauseKind, Absence]:

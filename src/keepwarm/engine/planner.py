@@ -12,9 +12,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from keepwarm.engine.belief import Belief
-from keepwarm.engine.pauses import Absence
 from keepwarm.money import Money
 
+# The chances are estimates, so a probe that barely breaks even is all risk.
+_LEAST_RETURN = 1.05
 _MOST_PROBES = 100  # How far a run is followed; it is planned again before every probe.
 
 
@@ -22,7 +23,8 @@ class Outlook(NamedTuple):
     """One pause as it stands now."""
 
     belief: Belief
-    absence: Absence
+    away: Callable[[float], float]
+    """The chance that the user is still away at each moment of the pause."""
     age_s: float
     """Since the entry was last used."""
     idle_s: float
@@ -56,6 +58,10 @@ class Run(NamedTuple):
     def net(self) -> Money:
         return self.saved - self.spent
 
+    @property
+    def pays(self) -> bool:
+        return self.saved > _LEAST_RETURN * self.spent
+
 
 def best_run(outlook: Outlook, limits: Limits) -> Run | None:
     """The best run, even if it loses. None if the limits or the entry's age leave no run at all."""
@@ -68,11 +74,11 @@ def best_run(outlook: Outlook, limits: Limits) -> Run | None:
         allowed = limits.shortest_cadence_s <= cadence_s <= outlook.age_s + limits.window_s
         if in_time and allowed and limits.window_s >= 0 and limits.probes >= 1:
             runs.append(_run(outlook, limits, index, cadence_s))
-    return max(runs, key=attrgetter("net"), default=None)
+    return max(runs, key=attrgetter("pays", "net"), default=None)
 
 
 def _run(outlook: Outlook, limits: Limits, index: int, cadence_s: float) -> Run:
-    belief, away, idle_s = outlook.belief, outlook.absence.at, outlook.idle_s
+    belief, away, idle_s = outlook.belief, outlook.away, outlook.idle_s
     shorter, longer = belief.likely()[:index], belief.likely()[index:]
     worth = outlook.rescue * (1 - belief.stray)
 
@@ -95,7 +101,7 @@ def _run(outlook: Outlook, limits: Limits, index: int, cadence_s: float) -> Run:
         still_lost = outlasts(probe_s)
         more_rescued = next_hit**probes * (lost - still_lost)
         more_spent = first_hit * next_hit ** (probes - 1) * away(probe_s) * price
-        if probe_s > idle_s + limits.window_s or more_rescued * worth <= more_spent:
+        if probe_s > idle_s + limits.window_s or more_rescued * worth <= _LEAST_RETURN * more_spent:
             break
         probes, lost = probes + 1, still_lost
         rescued, spent = rescued + more_rescued, spent + more_spent

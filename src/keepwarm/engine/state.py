@@ -1,10 +1,11 @@
 """Sessions, their conversations, and the cache entry that each conversation holds."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from keepwarm.engine.calls import Call, Outcome, Role
 from keepwarm.engine.events import Capture, Origin, Target
-from keepwarm.engine.pauses import PauseKind
+from keepwarm.engine.pauses import Pace, PauseKind
 from keepwarm.engine.reasons import Reason
 from keepwarm.money import Money
 from keepwarm.wire.outline import Outline
@@ -109,6 +110,7 @@ class Conversation:
     tally: Tally = field(default_factory=Tally)
     probing: bool = False
     last_miss: str = ""
+    paces: defaultdict[PauseKind, Pace] = field(default_factory=lambda: defaultdict(Pace))
 
     @property
     def turn_running(self) -> bool:

@@ -49,14 +49,17 @@ class PauseWatch:
                 hold.watched_s = end_s
             self.watch(conversation)
 
-    def end(self, hold: Hold, at: float, reused: float = 0.0) -> list[Lesson]:
+    def end(
+        self, conversation: Conversation, hold: Hold, at: float, reused: float = 0.0
+    ) -> list[Lesson]:
         """The pause is over: a request came, the agent exited, or the history was compacted."""
         start_s, hold.watched_s = hold.watched_s, None
         if hold.finished is None or start_s is None:
             return []
-        end_s = at - hold.finished
-        if not self._terms(hold.target).absence(hold.pause_kind).teaches(end_s):
+        end_s, absence = at - hold.finished, self._terms(hold.target).absence(hold.pause_kind)
+        if not absence.teaches(end_s):
             return []
+        conversation.paces[hold.pause_kind].observe(absence, end_s, reused)
         return [_lesson(hold, min(start_s, end_s), end_s, reused)]
 
 

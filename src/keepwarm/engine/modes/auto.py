@@ -14,8 +14,6 @@ from keepwarm.engine.state import Hold
 from keepwarm.money import format_usd
 from keepwarm.text import counted
 
-# The chances are estimates, so a run that barely breaks even is all risk and is not begun.
-_LEAST_RETURN_TO_BEGIN = 1.1
 _WAITING_FOR = {
     PauseKind.TOOL: "the turn is running",
     PauseKind.USER: "the turn has ended",
@@ -32,7 +30,7 @@ class Auto(Mode):
         hold, terms = situation.conversation.hold, situation.terms
         outlook = _outlook(situation)
         run = best_run(outlook, _limits(situation, outlook))
-        if run is None or run.saved <= run.spent * (1 if hold.renewals else _LEAST_RETURN_TO_BEGIN):
+        if run is None or not run.pays:
             return _why_not(situation, outlook, run)
         cadence = format_duration(run.lifetime_s - terms.margin_s(run.lifetime_s))
         return _timed_for(
@@ -50,7 +48,7 @@ def _outlook(situation: Situation) -> Outlook:
     hold, terms, now = situation.conversation.hold, situation.terms, situation.now
     return Outlook(
         terms.belief,
-        terms.absence(hold.pause_kind),
+        situation.conversation.paces[hold.pause_kind].applied_to(terms.absence(hold.pause_kind)),
         age_s=now - hold.last_use,
         # A long generation is waited for like a tool that began with the request.
         idle_s=now - (hold.started if hold.finished is None else hold.finished),
