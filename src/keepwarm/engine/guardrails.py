@@ -66,7 +66,8 @@ def bounded(plan: Plan, situation: Situation, retry_after: float) -> Plan | Reas
         backoff_s = (plan.deadline - plan.at) / 4 * 2 ** min(hold.errors - 1, 20)
         at = max(at, hold.failed_at + min(backoff_s, plan.cadence_s))
     idle_since = now if hold.finished is None else hold.finished
-    if settings.maxidle_s and max(at, now) - idle_since > settings.maxidle_s:
+    leaves = at if hold.overslept and now >= plan.deadline else max(at, now)
+    if settings.maxidle_s and leaves - idle_since > settings.maxidle_s:
         limit = format_duration(settings.maxidle_s)
         return Reason(Why.MAXIDLE, f"the next probe would come after maxidle ({limit})")
     if now >= plan.deadline:

@@ -1,1 +1,1 @@
-"""`keepwarm run`: an agent in the foreground, and beside it a proxy that lives just as long."""
+"""Proxies that live just as long as their owner: an agent under `run`, or a Python program."""

@@ -43,6 +43,7 @@ class Supervisor:
         with self._lock:
             self._stopping.set()
         _close_pipes(self._proxy)
+        self._proxy.terminate()  # A forked process may still hold the other end of its input.
         try:
             self._proxy.wait(_STOP_S)
         except subprocess.TimeoutExpired:

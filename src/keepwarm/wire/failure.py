@@ -12,9 +12,10 @@ from keepwarm.wire.document import Json, as_text
 
 _NO_QUOTA = re.compile(
     r"usage.limit|spend.limit|insufficient.(quota|balance|credit|fund)|exceeded.(your.)?current.quota"
-    r"|quota.(is.)?(exceeded|exhausted)|balance|billing|plan supports only|\b1113\b",
+    r"|quota.(is.)?(exceeded|exhausted)|balance|billing_error|plan supports only",
     re.IGNORECASE,
 )
+_ZAI_NO_BALANCE = "1113"
 _BAD_LOGIN = re.compile(r"authenticat|api.key|token.*(expired|invalid)", re.IGNORECASE)
 
 
@@ -39,8 +40,9 @@ def read_failure(status: int, headers: Mapping[str, str], error: Json, now: floa
     """`now` is the Unix time, against which a dated `Retry-After` is measured."""
     message = printable(as_text(error.get("message")))
     said = " ".join(str(error.get(name, ""))[:500] for name in ("type", "code", "details"))
+    is_broke = str(error.get("code")) == _ZAI_NO_BALANCE
     return Failure(
-        _trouble(status, f"{said} {message}"),
+        Trouble.QUOTA if is_broke else _trouble(status, f"{said} {message}"),
         f"HTTP {status}: {message}" if message else f"HTTP {status}",
         _retry_after_s(headers.get("retry-after", ""), now),
     )

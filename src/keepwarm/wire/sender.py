@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from keepwarm.text import printable
 from keepwarm.wire.document import Document, as_object, as_text, loads
+from keepwarm.wire.parts import read_parts
 
 OWN_HEADERS = "x-keepwarm-"
 """Headers that begin so are meant for the proxy, and never reach the provider."""
@@ -74,11 +75,15 @@ def read_sender(headers: Mapping[str, str], body: Document | None = None) -> Sen
     if not session and cache_key.startswith("session_"):
         session = cache_key
     user_agent = headers.get("user-agent", "").lower()
+    agent = next((name for mark, name in _AGENTS.items() if user_agent.startswith(mark)), "")
+    purpose = headers.get("x-keepwarm-purpose") or _codex_purpose(headers)
+    if agent == "claude" and body and _is_aside(body):
+        purpose = "side"
     return Sender(
-        agent=next((name for mark, name in _AGENTS.items() if user_agent.startswith(mark)), ""),
+        agent=agent,
         session=printable(session, LONGEST_NAME),
         subagent=printable(_subagent(headers, session), LONGEST_NAME),
-        purpose=headers.get("x-keepwarm-purpose") or _codex_purpose(headers),
+        purpose=purpose,
         credentials=credentials,
         workspace=" ".join(headers.get(name, "") for name in _ACCOUNT_HEADERS),
         plan_login="chatgpt-account-id" in headers
@@ -94,6 +99,12 @@ def _subagent(headers: Mapping[str, str], session: str) -> str:
     # opencode and Codex give a subagent an id of its own, beside that of the session.
     thread = headers.get("x-session-id") or headers.get("thread-id") or session
     return "" if thread == session else thread
+
+
+def _is_aside(body: Document) -> bool:
+    """Claude Code's suggestions and recaps add one message, and leave it unmarked."""
+    last_two = read_parts(body.items_of("messages")[-2:], sort_keys=True)
+    return [part.marker_ttl is not None for part in last_two] == [True, False]
 
 
 def _codex_purpose(headers: Mapping[str, str]) -> str:

@@ -1,0 +1,79 @@
+"""The proxy behind `keepwarm.proxy()`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+from msgspec.structs import replace
+
+from keepwarm.control.registry import Address
+from keepwarm.control.spec import LOOPBACK, ProxySpec, Route, check_route, listen, new_secret
+from keepwarm.errors import KeepwarmError
+from keepwarm.launcher.supervisor import Supervisor
+from keepwarm.store.keys import parse_assignments
+from keepwarm.store.settings import load_settings
+from keepwarm.urls import parse_base_url
+
+_ROUTE = "python"
+_ROUTE_OPTIONS = ("provider", "lifetime", "allow_http")
+_DURATIONS = ("interval", "maxidle", "lifetime")
+
+
+class Embedded:
+    def __init__(self, upstream: str, options: dict[str, Any]) -> None:
+        overrides = parse_assignments(_as_assignments(options))
+        route = check_route(Route(_ROUTE, parse_base_url(str(upstream))), load_settings(overrides))
+        spec = ProxySpec((route,), overrides, agent="python", secret=new_secret())
+        self._spec = replace(spec, session=f"python-{spec.name}")
+        self._running = ExitStack()
+        self._address: Address | None = None
+
+    def start(self) -> str:
+        with ExitStack() as starting:
+            listener = starting.enter_context(listen())
+            starting.enter_context(Supervisor(self._spec, listener))
+            self._running = starting.pop_all()
+        port = listener.getsockname()[1]
+        self._address = Address(os.getpid(), LOOPBACK, port, self._spec.control_token)
+        return f"{self._spec.url_on(port)}/{_ROUTE}"
+
+    def stop(self) -> None:
+        self._address = None
+        self._running.close()
+
+    def status(self) -> dict[str, Any]:
+        status: dict[str, Any] = self._ask("status?ended")
+        return status
+
+    def end(self, session: str | None) -> None:
+        names = [session] if session else [s["session"] for s in self._ask("status")["sessions"]]
+        for name in names:
+            self._ask("signal/exited", {"session_id": name})
+
+    def _ask(self, what: str, body: object = None) -> Any:
+        if self._address is None:
+            raise KeepwarmError("the proxy runs only inside its `with` block")
+        return self._address.ask(what, body)
+
+
+def _as_assignments(options: dict[str, Any]) -> Iterator[str]:
+    """Keywords as they would be typed after `--set`, so that one parser checks both."""
+    for name, value in options.items():
+        if value is None:
+            continue
+        if name == "prices":
+            for model, rates in value.items():
+                yield from (f"price.{model}.{rate}={_typed(usd)}" for rate, usd in rates.items())
+            continue
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        unit = "s" if name in _DURATIONS and not isinstance(value, str) else ""
+        key = f"route.{_ROUTE}.{name}" if name in _ROUTE_OPTIONS else name
+        yield f"{key}={_typed(value)}{unit}"
+
+
+def _typed(value: object) -> str:
+    return f"{Decimal(str(value)):f}" if isinstance(value, float | Decimal) else str(value)

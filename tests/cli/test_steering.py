@@ -1,0 +1,82 @@
+"""The commands that store settings and steer running proxies."""
+
+import asyncio
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from keepwarm.cli import COMMANDS, main
+from keepwarm.simulator import Simulator
+from keepwarm.store.files import settings_file
+from keepwarm.store.settings import stored_values
+from tests.support.proxy import chat, ledger_rows, running
+
+
+def keepwarm(*arguments, typed=None):
+    return CliRunner().invoke(main, arguments, input=typed, catch_exceptions=False)
+
+
+async def beside(*arguments):
+    return await asyncio.to_thread(keepwarm, *arguments)
+
+
+@pytest.mark.parametrize("name", [name for section in COMMANDS.values() for name in section])
+def test_every_listed_command_has_help(name):
+    assert f"{name} [OPTIONS]" in keepwarm(name, "--help").output
+
+
+def test_one_wrong_assignment_changes_nothing_and_exits_2():
+    result = keepwarm("set", "cap=2", "maxidle=soon")
+    assert (result.exit_code, settings_file().exists()) == (2, False)
+    assert "maxidle=soon" in result.stderr and "4m45s" in result.stderr
+
+
+def test_on_says_what_it_costs_and_off_undoes_it():
+    assert "terms restrict automation" in keepwarm("on").output
+    assert json.loads(keepwarm("set", "--json").stdout)["settings"]["enabled"] == "true"
+    keepwarm("off")
+    assert "off (only observing)" in keepwarm("status").output
+
+
+def test_the_wizard_keeps_defaults_asks_again_and_ends_by_asking_to_enable():
+    result = keepwarm("setup", typed="45 min\n\n\x1b\nplenty\n0\nsmart\ny\n")
+    assert "expected dollars" in result.output
+    assert stored_values() == {"maxidle": "45 min", "cap": "0", "mode": "smart", "enabled": "True"}
+
+
+@pytest.mark.parametrize(("typed", "stored"), [("", {}), ("\n" * 6, {"enabled": "False"})])
+def test_the_wizard_enables_nothing_unasked(typed, stored):
+    assert (keepwarm("setup", typed=typed).exit_code, stored_values()) == (0, stored)
+
+
+def test_with_no_proxy_an_order_fails_and_the_status_does_not():
+    assert [keepwarm(command).exit_code for command in ("now", "status")] == [1, 0]
+    assert keepwarm("status", "--line").output == "keepwarm: not running\n"
+
+
+async def test_orders_reach_the_session_that_they_name():
+    async with Simulator() as sim, running(sim.url, cap=0) as proxy:
+        for name in ("alpha", "beta"):
+            await proxy.post(chat(salt=name, model="k3"), headers={"x-session-id": name})
+        undecided = await beside("now")
+        assert (undecided.exit_code, "alpha, beta" in undecided.stderr) == (2, True)
+        assert "beta: probe hit" in (await beside("now", "--session", "b")).output
+
+        sessions = json.loads((await beside("status", "--json")).stdout)["sessions"]
+        assert {s["session"]: s["hits"] for s in sessions} == {"alpha": 0, "beta": 1}
+        text = (await beside("status", "--session", "beta")).output
+        assert all(words in text for words in ("next probe in", "1 hit", "no cap", "notional"))
+        line = (await beside("status", "--line")).output
+        assert line.startswith("keepwarm: probe in ") and "net -$" in line
+
+        await beside("reset")
+        assert {c["spent_usd"] for c in await proxy.conversations()} == {0}
+    assert len(ledger_rows("role = 'probe'")) == 1
+
+
+async def test_names_from_outside_cannot_steer_the_terminal():
+    async with Simulator() as sim, running(sim.url) as proxy:
+        await proxy.post(chat(model="\x1b[2J[red]m", prompt_cache_key="session_\x1b]0;x\x07"))
+        text = (await beside("status")).output
+    assert r"\x1b[2J[red]m" in text and r"session_\x1b]0;x\x07" in text

@@ -1,0 +1,147 @@
+"""`keepwarm run` as a real process, with small programs standing in for an agent."""
+
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from keepwarm.control.registry import running_proxies
+from keepwarm.simulator import Simulator
+
+KEEPWARM = str(Path(sys.executable).with_name("keepwarm"))
+CALL = """
+import json, os, sys, urllib.request
+def call():
+    body = {"model": "kimi-k3", "messages": [{"role": "user", "content": "word" * 4000}]}
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    print(urllib.request.urlopen(url, json.dumps(body).encode()).status, flush=True)
+"""
+
+
+def start(program, *options, **environment):
+    return subprocess.Popen(
+        [KEEPWARM, "run", *options, "--", sys.executable, "-c", program],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | environment,
+        start_new_session=True,
+    )
+
+
+def wait_until_no_proxy():
+    while running_proxies():
+        time.sleep(0.02)
+
+
+def test_pipes_and_the_exit_status_are_the_agents_own():
+    run = start("import sys; print(sys.stdin.read().upper(), end=''); sys.exit(7)")
+    output, errors = run.communicate("hello")
+    assert (output, run.returncode) == ("HELLO", 7)
+    assert errors.startswith("keepwarm: no request came through the proxy. ")
+    assert not running_proxies()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_reaches_the_agent_and_its_death_is_mirrored(number):
+    run = start("import signal; print(flush=True); signal.pause()")
+    run.stdout.readline()
+    run.send_signal(number)
+    run.communicate()
+    assert run.returncode == -number
+
+
+def test_a_missing_agent_gets_one_line():
+    done = subprocess.run([KEEPWARM, "run", "--", "no-such-agent"], capture_output=True, text=True)
+    assert done.returncode != 0
+    assert done.stderr.count("\n") == 1 and "no-such-agent" in done.stderr
+
+
+def test_a_killed_proxy_is_restarted_on_its_port_and_the_summary_covers_both_lives():
+    with Simulator() as sim:
+        unreachable = "http://127.0.0.1:9"
+        run = start(
+            CALL + "call(); input(); call()", OPENAI_BASE_URL=sim.url, http_proxy=unreachable
+        )
+        assert run.stdout.readline() == "200\n"
+        (proxy,) = running_proxies()
+        proxy.ask("status")  # This also writes the first request to the ledger.
+        os.kill(proxy.pid, signal.SIGKILL)
+        while proxy.pid in [running.pid for running in running_proxies()]:
+            time.sleep(0.02)
+        output, errors = run.communicate("\n")
+    assert output == "200\n"
+    assert "restarted 1 time" in errors and "2 requests" in errors
+
+
+def test_the_proxy_ends_even_if_run_is_killed():
+    run = start("print(flush=True); input()")
+    run.stdout.readline()
+    assert running_proxies()
+    os.killpg(run.pid, signal.SIGKILL)
+    run.communicate()
+    wait_until_no_proxy()
+
+
+class Terminal:
+    """An interactive shell with job control."""
+
+    def __init__(self):
+        self.seen = ""
+        self.descriptor, tty = pty.openpty()
+        take_terminal = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '-i'])"
+        self.shell = subprocess.Popen([sys.executable, "-c", take_terminal], stdin=tty)
+        os.close(tty)
+
+    def type(self, keys, *, until):
+        os.write(self.descriptor, keys.encode())
+        while until not in self.seen:
+            assert select.select([self.descriptor], [], [], 30)[0], self.seen
+            self.seen += os.read(self.descriptor, 4096).decode()
+        before, _, self.seen = self.seen.partition(until)
+        return before
+
+
+@pytest.fixture
+def terminal(tmp_path, monkeypatch):
+    monkeypatch.setenv("HISTFILE", str(tmp_path / "history"))
+    opened = Terminal()
+    yield opened
+    os.close(opened.descriptor)
+    opened.shell.kill()
+    opened.shell.wait()
+
+
+def test_ctrl_c_ctrl_z_and_an_agent_that_suspends_itself_work_as_without_run(terminal, tmp_path):
+    agent = tmp_path / "agent.py"
+    agent.write_text(
+        "import os, signal, sys\n"
+        "signal.signal(signal.SIGINT, lambda *_: os.write(1, b'interrupted\\n'))\n"
+        "signal.signal(signal.SIGCONT, lambda *_: os.write(1, b'continued\\n'))\n"
+        "print('ready', flush=True)\n"
+        "while input() == 'suspend': os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "print('leaving'); sys.exit(3)\n"
+    )
+    terminal.type(f"{KEEPWARM} run -- {sys.executable} {agent}\n", until="ready")
+    (proxy,) = running_proxies()
+    terminal.type("\x03", until="interrupted")
+    for keys in ("\x1a", "suspend\n"):
+        assert "interrupted" not in terminal.type(keys, until="Stopped")
+        terminal.type("fg\n", until="continued")
+    assert running_proxies() == [proxy]
+    terminal.type("quit\n", until="keepwarm: no request")
+    terminal.type("echo status=$?\n", until="status=3")
+
+
+def test_escape_keeps_a_default_in_the_wizard(terminal):
+    terminal.type(f"{KEEPWARM} setup\n", until="[30m]: ")
+    for shown in ("[1]: ", "[3]: ", "[$1.00]: ", "[auto]: ", "[y/N]: "):
+        terminal.type("\x1b", until=shown)
+    terminal.type("y\n", until="enabled = true")

@@ -1,0 +1,96 @@
+import json
+
+import pytest
+
+from keepwarm.providers.catalog import identify
+from keepwarm.providers.probes import NoProbe, probe_for
+from keepwarm.wire.endpoints import DIALECTS
+from keepwarm.wire.request import read_request
+
+HELLO = [{"role": "user", "content": "Hello"}]
+MARKED = {"cache_control": {"type": "ephemeral"}}
+SEARCH = {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}
+FORCED = {"tool_choice": {"type": "any"}}
+GONE = None
+
+
+def changes(dialect, model, **fields):
+    """How the probe differs from the request, or why there is none."""
+    body = {"model": model, DIALECTS[dialect].history_field: HELLO, **fields}
+    request = read_request(DIALECTS[dialect], json.dumps(body).encode())
+    recipe = probe_for(request, identify(model=model).rules_for(model), maxoutput=16)
+    if isinstance(recipe, NoProbe):
+        return recipe.why
+    probe = json.loads(recipe.apply(request))
+    return {name: probe.get(name) for name in body | probe if probe.get(name) != body.get(name)}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "model", "fields", "expected"),
+    [
+        (
+            "chat",
+            "k3",
+            {
+                "max_tokens": 9999,
+                "stream": True,
+                "stream_options": {},
+                "store": True,
+                "thinking": {"type": "enabled"},
+                "prompt_cache_retention": "24h",
+            },
+            {"max_tokens": 16, "stream": GONE, "stream_options": GONE, "store": GONE},
+        ),
+        ("chat", "k3", {"max_completion_tokens": 9999}, {"max_completion_tokens": 16}),
+        ("chat", "k3", {}, {"max_completion_tokens": 16}),
+        ("chat", "k3", {"max_tokens": 4}, {}),
+        ("chat", "local", {}, {"max_tokens": 16}),
+        ("chat", "gpt-5.5", {}, {"max_completion_tokens": 16, "store": False}),
+        ("messages", "kimi-k3", {"max_tokens": 9999}, {"max_tokens": 1}),
+        ("messages", "k3", {"max_tokens": 9999}, {"max_tokens": 16}),
+        (
+            "messages",
+            "claude-opus-5",
+            MARKED | {"thinking": {"type": "adaptive"}},
+            {"max_tokens": 0},
+        ),
+        ("messages", "claude-opus-5", MARKED | SEARCH, {"max_tokens": 0}),
+        ("messages", "claude-opus-5", MARKED | FORCED, {"max_tokens": 1}),
+        (
+            "responses",
+            "gpt-5.5",
+            {"background": True, "max_output_tokens": 9999},
+            {"max_output_tokens": 16, "store": False, "background": GONE},
+        ),
+        (
+            "responses",
+            "gpt-6.2-sol",
+            {"prompt_cache_options": {"ttl": "30m"}},
+            {
+                "max_output_tokens": 16,
+                "store": False,
+                "prompt_cache_options": {"ttl": "30m", "prewarm": True},
+            },
+        ),
+    ],
+)
+def test_a_probe_changes_only_the_cap_and_the_transport(dialect, model, fields, expected):
+    assert changes(dialect, model, **fields) == expected
+
+
+@pytest.mark.parametrize(
+    ("dialect", "model", "fields", "why"),
+    [
+        ("messages", "claude-opus-5", {}, "no cache_control"),
+        ("messages", "claude-opus-5", MARKED | {"thread": {"type": "continue"}}, "thread"),
+        ("messages", "claude-opus-5", MARKED | FORCED | SEARCH, "server tool"),
+        ("messages", "k3", {"thinking": {"type": "enabled", "budget_tokens": 2048}}, "budget"),
+        ("chat", "gpt-5.5", {"web_search_options": {}}, "server tool"),
+        ("responses", "gpt-5.5", {"tools": [{"type": "web_search"}]}, "server tool"),
+        ("responses", "gpt-6.2-sol", {"conversation": "conv_1"}, "stores"),
+        ("responses", "gpt-6.2-sol", {"prompt_cache_options": {"ttl": "12h"}}, "does not renew"),
+        ("responses", "gpt-6.2-sol", {"prompt_cache_options": {"mode": "explicit"}}, "breakpoint"),
+    ],
+)
+def test_where_no_probe_is_safe_there_is_none(dialect, model, fields, why):
+    assert why in changes(dialect, model, **fields)

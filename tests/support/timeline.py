@@ -1,0 +1,168 @@
+"""The engine on a virtual clock, against a provider that really has a cache.
+
+Unless a test says otherwise, entries live 300 s, a prompt has 100,000 tokens, and output is free:
+one probe then costs $0.03, and one rescue is worth $0.27.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+from heapq import heappop, heappush
+from itertools import count
+
+from keepwarm.engine import events
+from keepwarm.engine.calls import Role
+from keepwarm.engine.commands import Decline, RecordRequest, Remember, SendProbe, SettleProbe
+from keepwarm.engine.engine import Engine
+from keepwarm.engine.events import Origin, Signal, Target
+from keepwarm.engine.lessons import CacheId
+from keepwarm.engine.status import session_status
+from keepwarm.money import per_token
+from keepwarm.providers.catalog import Rules
+from keepwarm.providers.price import Price
+from keepwarm.store.keys import build_settings
+from keepwarm.wire.failure import read_failure
+from keepwarm.wire.outline import Outline
+from keepwarm.wire.reply import Reply
+from keepwarm.wire.usage import Usage
+
+PRICE = Price(per_token(3), per_token("0.3"), per_token(3), per_token(6), output=0)
+DOCUMENTED_5M = Rules(lifetimes={"5m": 300}, default_tier="5m")
+UNDOCUMENTED = Rules()
+
+
+def failure(status, message="", retry_after=None):
+    headers = {} if retry_after is None else {"retry-after": str(retry_after)}
+    return Reply(status, failure=read_failure(status, headers, {"message": message}, now=0))
+
+
+@dataclass
+class Held:
+    key: tuple
+    tokens: int
+    size: int = 1000
+    output_tokens: int = 16
+
+
+@dataclass
+class Timeline:
+    engine: Engine
+    lifetime: float
+    rules: Rules
+    price: Price | None
+    local: bool
+    now: float = 0.0
+    probe_takes: float = 0.0
+    probe_times: list = field(default_factory=list)
+    probed: list = field(default_factory=list)
+    calls: list = field(default_factory=list)
+    lessons: list = field(default_factory=list)
+    declined: list = field(default_factory=list)
+    probe_replies: deque = field(default_factory=deque)
+    """Queued replies stand in for the provider's, one probe each."""
+    cache: dict = field(default_factory=dict)
+    _pending: list = field(default_factory=list)
+    _ids: count = field(default_factory=count)
+    _typed: dict = field(default_factory=dict)
+
+    def request(
+        self, history="a", *, tokens=100_000, cached=None, takes=0, wants_tool=False, reply=None,
+        session="s", named=True, subagent="", account="me", route="up", model="m", system="sys",
+        tools=("bash",), settings=(), no_probe="",
+    ):  # fmt: skip
+        """Each letter of `history` is one message."""
+        chain = [hash(history[: n + 1]) for n in range(len(history))]
+        sizes = [tokens * 4 * (n + 1) // len(history) for n in range(len(history))]
+        digests = tuple(map(hash, tools))
+        outline = Outline(model, chain, sizes, digests, tools, (hash(system),), tuple(settings))
+        held = Held(((account, model, system, tools, tuple(settings)), history), tokens)
+        cache = CacheId(f"https://{route}", model, self.rules.default_tier)
+        target = Target(route, cache, self.rules, self.price, local=self.local)
+        origin = Origin(session, named and bool(session), subagent, account=account)
+        id_ = next(self._ids)
+        capture = None if no_probe else held
+        self.tell(
+            events.RequestStarted(id_, self.now, origin, target, outline, tokens, capture, no_probe)
+        )
+        if reply is None:
+            read = self._use(held)
+            reply = Reply(200, Usage(tokens, read if cached is None else cached), wants_tool)
+        heappush(
+            self._pending, (self.now + takes, next(self._ids), events.RequestFinished(id_, reply))
+        )
+        self.until(self.now)
+        return None if takes else next(c for c in reversed(self.calls) if c.role is not Role.PROBE)
+
+    def until(self, end):
+        while True:
+            reply_at = self._pending[0][0] if self._pending else float("inf")
+            at = min(reply_at, self.engine.wakeup_at)
+            if at > end:
+                break
+            self.now = max(self.now, at)
+            self.tell(heappop(self._pending)[2] if at == reply_at else events.Wakeup())
+        self.now = end
+
+    def sleep_until(self, end):
+        self.now = end
+        self.tell(events.Wakeup())
+
+    def signal(self, name, session="s", subagent=""):
+        self.tell(events.Signalled(session, Signal(name), subagent))
+
+    def set(self, **settings):
+        self._typed |= {key.replace("__", "."): str(value) for key, value in settings.items()}
+        self.tell(events.SettingsChanged(build_settings(self._typed)))
+
+    def tell(self, event):
+        for command in self.engine.handle(event, self.now):
+            match command:
+                case SendProbe(id_, held):
+                    self.probe_times.append(round(self.now, 3))
+                    self.probed.append(held.key[1])
+                    queued = self.probe_replies.popleft() if self.probe_replies else None
+                    reply = queued or Reply(200, Usage(held.tokens, self._use(held)))
+                    finished = events.ProbeFinished(id_, reply)
+                    heappush(
+                        self._pending, (self.now + self.probe_takes, next(self._ids), finished)
+                    )
+                case SettleProbe(_, call) | RecordRequest(call):
+                    self.calls.append(replace(call))
+                case Remember(lesson):
+                    self.lessons.append(lesson)
+                case Decline(reason):
+                    self.declined.append(reason.why)
+
+    @property
+    def requests(self):
+        return [call for call in self.calls if call.role is not Role.PROBE]
+
+    @property
+    def probes(self):
+        return [call for call in self.calls if call.role is Role.PROBE]
+
+    @property
+    def net(self):
+        return sum(call.saved for call in self.requests) - sum(call.cost for call in self.probes)
+
+    def session(self, name="s"):
+        return session_status(self.engine, self.engine.tracker.sessions[name], self.now)
+
+    def shown(self, name="s"):
+        return self.session(name)["conversations"][0]
+
+    def _use(self, held):
+        head, history = held.key
+        read = 0
+        for length in range(1, len(history) + 1):
+            used, tokens = self.cache.get((head, history[:length]), (None, 0))
+            if used is not None and self.now - used <= self.lifetime:
+                read = min(tokens, held.tokens)
+        self.cache[held.key] = self.now, held.tokens
+        return read
+
+
+def timeline(lifetime=300, rules=DOCUMENTED_5M, price=PRICE, local=False, lessons=(), **settings):
+    line = Timeline(Engine(build_settings({})), lifetime, rules, price, local)
+    line.set(**{"enabled": "true", "mode": "fixed", **settings})
+    line.tell(events.Recalled(list(lessons)))
+    return line

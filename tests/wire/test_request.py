@@ -1,0 +1,119 @@
+import base64
+import json
+
+import pytest
+
+from keepwarm.wire.difference import difference
+from keepwarm.wire.document import Unreadable
+from keepwarm.wire.endpoints import DIALECTS, upstream_of
+from keepwarm.wire.request import read_request
+from keepwarm.wire.sender import read_sender
+
+MARKER = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+
+
+def read(dialect, indent=None, **body):
+    return read_request(
+        DIALECTS[dialect], json.dumps({"model": "m", **body}, indent=indent).encode()
+    )
+
+
+def said(text, role="user", **block):
+    return {"role": role, "content": [{"type": "text", "text": text, **block}] if block else text}
+
+
+def token(subject, issued):
+    claims = base64.urlsafe_b64encode(json.dumps({"sub": subject, "iat": issued}).encode())
+    return f"Bearer e30.{claims.decode().rstrip('=')}.signature"
+
+
+def test_a_moved_marker_a_bare_string_and_other_spacing_are_no_change():
+    first = read("messages", messages=[said("one", **MARKER)])
+    second = read(
+        "messages", 2, messages=[said("one"), said("two", "assistant"), said("three", **MARKER)]
+    )
+    assert second.outline.change_from(first.outline) is None
+    assert (first.marker_ttl, read("messages", messages=[said("one")]).marker_ttl) == ("1h", None)
+
+
+def test_half_an_emoji_later_in_the_history_does_not_hide_the_prefix():
+    first = read("chat", messages=[said("😀")])
+    assert read("chat", messages=[said("😀"), said("\ud83d")]).outline.extends(first.outline)
+
+
+def test_a_change_is_placed_by_message_and_offset():
+    old, new = (
+        read("chat", messages=[said("rules", "system"), said("hi"), said(f"It is {time} now")])
+        for time in ("10:00", "10:05")
+    )
+    change = new.outline.change_from(old.outline)
+    assert change.where == "message 3 changed"
+    assert difference(old.part_at(change), new.part_at(change)).offset == len("It is 10:0")
+
+
+def test_the_order_of_a_tool_schemas_keys_is_part_of_the_prefix():
+    old, new = (
+        read("messages", messages=[said("hi")], tools=[{"name": "t", "input_schema": schema}])
+        for schema in ({"a": 1, "b": 2}, {"b": 2, "a": 1})
+    )
+    change = new.outline.change_from(old.outline)
+    assert (change.where, change.tool_name) == ("tool 1 was edited", "t")
+
+
+def test_tools_are_found_where_codex_puts_them():
+    tools = {"type": "additional_tools", "tools": [{"type": "namespace", "name": "functions"}]}
+    outline = read("responses", input=[tools, said("rules", "developer"), said("hi")]).outline
+    assert (outline.tool_names, len(outline.system), len(outline.history)) == (("functions",), 1, 1)
+
+
+@pytest.mark.parametrize("messages", [[], None, [{}] * 100_001])
+def test_a_body_with_no_history_or_an_absurd_one_is_unreadable(messages):
+    with pytest.raises(Unreadable):
+        read("chat", messages=messages)
+
+
+def test_every_spelling_of_a_base_url_names_one_cache():
+    urls = ["https://API.x.ai", "https://api.x.ai/v1/", "https://u:p@api.x.ai/v1/messages?key=k"]
+    assert {upstream_of(url) for url in urls} == {"https://api.x.ai"}
+
+
+@pytest.mark.parametrize(
+    ("headers", "session", "subagent", "purpose"),
+    [
+        ({"x-claude-code-session-id": "s", "x-claude-code-agent-id": "a"}, "s", "a", ""),
+        ({"x-session-id": "s"}, "s", "", ""),
+        ({"x-session-id": "child", "x-parent-session-id": "s"}, "s", "child", ""),
+        ({"session-id": "s", "thread-id": "s"}, "s", "", ""),
+        (
+            {"session-id": "s", "x-codex-turn-metadata": '{"thread_source":"thread_title"}'},
+            "s",
+            "",
+            "side",
+        ),
+        ({"x-keepwarm-session": "s", "x-session-id": "other"}, "s", "", ""),
+    ],
+)
+def test_each_agent_names_its_session_in_its_own_way(headers, session, subagent, purpose):
+    sender = read_sender(headers)
+    assert (sender.session, sender.subagent, sender.purpose) == (session, subagent, purpose)
+
+
+def test_claude_codes_suggestions_are_side_requests():
+    def purpose(*messages):
+        body = read("messages", messages=list(messages)).document
+        return read_sender({"user-agent": "claude-cli/2"}, body).purpose
+
+    assert purpose(said("one", **MARKER), said("suggest")) == "side"
+    assert purpose(said("one"), said("two", **MARKER)) == ""
+
+
+def test_a_rotated_token_is_the_same_account_and_another_key_is_not():
+    def account(credential, session="s"):
+        headers = {"authorization": credential, "x-session-id": session}
+        return read_sender(headers).account(logins_rotate=True)
+
+    assert (
+        account(token("ann", 1), "") == account(token("ann", 2), "") != account(token("bo", 1), "")
+    )
+    assert account("Bearer opaque-1") == account("Bearer opaque-2")
+    assert account("Bearer sk-one") != account("Bearer sk-two")
