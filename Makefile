@@ -1,20 +1,46 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo lint test
+.PHONY: test demo lint docs test-real test-install fuzz bench
 
-test: .venv/ready
+test: .venv/dev
 	$(BIN)/pytest -q -n auto
 
-demo: .venv/ready
+demo: .venv/product
 	$(BIN)/keepwarm demo
 
-lint: .venv/ready
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/command_reference.py | diff -u docs/commands.md -
 
-.venv/ready: pyproject.toml
+docs: .venv/product
+	$(BIN)/python scripts/command_reference.py > docs/commands.md
+
+test-real: .venv/dev
+	scripts/install-tools.sh
+	scripts/isolated.sh $(BIN)/pytest -q tests/real
+
+test-install: .venv/dev
+	scripts/check-install.sh
+
+fuzz: .venv/dev
+	$(BIN)/python -m fuzz
+
+bench: .venv/dev
+	$(BIN)/python -m bench.proxy
+
+# uv does the installing because it is several times quicker than pip.
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+
+.venv/product: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --editable .
 	touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --editable '.[dev]'
+	touch $@ .venv/product
