@@ -111,7 +111,7 @@ def test_the_price_is_exact(cached, uncached, output):
     ("data", "message"),
     [
         ("", "it is empty"),
-        ("hello", "it has no usage"),
+        ("```json\n{}\n```", "neither JSON nor an event stream; it starts with '```json'"),
         ({"choices": []}, "it has no usage"),
         ({"error": {"message": "No\x1b[2J"}}, "only an error: No\\x1b[2J"),
         (f"data: {LINES[0]}\n\n" * 2, "include_usage"),

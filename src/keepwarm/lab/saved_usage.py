@@ -67,6 +67,9 @@ def _messages(data: bytes) -> Iterator[Json]:
     reader, lines = EventReader(), re.sub(r"(?m)^[ \t]*data:", "\ndata:", text)
     events = (*reader.feed(lines.encode(errors="replace")), *reader.finish())
     payloads = [payload for event in events if (payload := event.data.strip())]
+    if not payloads:
+        start = printable(text.partition("\n")[0], 30)
+        raise KeepwarmError(f"it is neither JSON nor an event stream; it starts with '{start}'")
     if b"[DONE]" in payloads[:-1]:
         raise KeepwarmError("the stream goes on after [DONE]; price responses one at a time")
     for number, payload in enumerate((p for p in payloads if p != b"[DONE]"), 1):
@@ -108,4 +111,4 @@ def _why_no_usage(gleaned: Gleaned, messages: int) -> str:
         return f"it has no usage, only an error: {printable(as_text(gleaned.error.get('message')))}"
     if messages > 1:
         return "the stream has no usage; a chat request gets it with stream_options.include_usage"
-    return "it has no usage; expected JSON or an event stream with prompt_tokens or input_tokens"
+    return "it has no usage; expected a usage object with prompt_tokens or input_tokens"
