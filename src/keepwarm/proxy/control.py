@@ -18,6 +18,7 @@ from keepwarm.money import format_usd, to_usd
 from keepwarm.proxy.gate import Gate, Refusal
 from keepwarm.proxy.keeper import Keeper
 from keepwarm.proxy.observer import Observer
+from keepwarm.proxy.pi.bridge import Bridge
 from keepwarm.proxy.routes import Routes
 from keepwarm.store.keys import conflicts, describe
 from keepwarm.text import printable
@@ -38,6 +39,7 @@ class Control:
             self.route("GET", "status", self._on_status),
             self.route("POST", "{order:now|resume|reset}", self._on_order),
             self.route("POST", f"signal/{{signal:{'|'.join(events.Signal)}}}", self._on_signal),
+            *Bridge(self).routes(),
         ]
 
     def route(self, method: str, path: str, handler: Handler) -> web.RouteDef:
@@ -50,11 +52,13 @@ class Control:
 
         return web.route(method, f"{CONTROL_PATH}/{path}", guarded)
 
-    async def status(self, session: str | None = None, *, newest: bool = False) -> dict[str, Any]:
+    async def status(
+        self, session: str | None = None, *, newest: bool = False, ended: bool = False
+    ) -> dict[str, Any]:
         """Of every running session, of one by name, or only of the one that was last used."""
         await self._catch_up()
         keeper, engine = self.keeper, self.keeper.engine
-        sessions = [s for s in engine.tracker.sessions.values() if not s.ended]
+        sessions = [s for s in engine.tracker.sessions.values() if ended or not s.ended]
         sessions = [s for s in sessions if session in (None, s.name)]
         if newest and sessions:
             sessions = [max(sessions, key=_last_used)]
@@ -99,7 +103,10 @@ class Control:
         self.keeper.wake()
 
     async def _on_status(self, request: web.Request) -> web.Response:
-        status = await self.status(request.query.get("session"), newest="newest" in request.query)
+        query = request.query
+        status = await self.status(
+            query.get("session"), newest="newest" in query, ended="ended" in query
+        )
         return web.Response(body=msgspec.json.encode(status), content_type="application/json")
 
     async def _on_order(self, request: web.Request) -> web.Response:

@@ -1,0 +1,206 @@
+"""What the extension asks, and the answers. Each call carries all that it needs, so a proxy
+that has just been restarted answers as well as the one before it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import msgspec
+from aiohttp import web
+
+from keepwarm.control.choices import CONSENT, choose
+from keepwarm.control.spec import Route
+from keepwarm.control.words import Status, one_line, proxy_lines, settings_line
+from keepwarm.engine.events import Signal
+from keepwarm.engine.reasons import Why
+from keepwarm.engine.status import session_status
+from keepwarm.errors import KeepwarmError
+from keepwarm.proxy.gate import Refusal
+from keepwarm.proxy.pi import keepalive
+from keepwarm.proxy.pi.routing import Model, Unrouted, route_for
+from keepwarm.proxy.pi.tokens import Tokens
+from keepwarm.store import files
+from keepwarm.store.keys import describe
+from keepwarm.text import printable
+from keepwarm.wire.sender import LONGEST_NAME
+
+if TYPE_CHECKING:
+    from keepwarm.proxy.control import Control
+
+Answer: TypeAlias = dict[str, Any]
+
+POLL_S = 1.0
+"""The footer's countdown moves once in this time."""
+_LEFT_TO_PI = (
+    *(Why.OFF, Why.UNSAFE, Why.LEDGER, Why.NO_PRICE, Why.TOO_SMALL),
+    *(Why.TURN_RUNNING, Why.RELEASED),
+)
+_RIVAL = (
+    "Another extension also has a /keepalive, and two keepalives would pay twice. "
+    "If it is pi-kimi-keepalive, remove it with `pi remove npm:pi-kimi-keepalive`."
+)
+
+
+class Message(msgspec.Struct):
+    session: str
+    model: Model | None = None
+    signal: Signal | None = None
+    commands: list[str] = []
+    text: str = ""
+    answers: list[str | None] = []
+    provider: str = ""
+    token: str | None = None
+
+
+class Bridge:
+    def __init__(self, control: "Control") -> None:
+        self._control, self._keeper = control, control.keeper
+        self._tokens = Tokens()
+        self._signals: set[asyncio.Task[None]] = set()
+
+    def routes(self) -> list[web.RouteDef]:
+        answerers = {
+            "hello": self._hello,
+            "attach": self._attach,
+            "signal": self._signal,
+            "poll": self._poll,
+            "token": self._token,
+            "warmer": self._warmer,
+            "command": self._command,
+            "complete": self._complete,
+        }
+        return [
+            self._control.route("POST", f"pi/{name}", partial(_handle, answerer))
+            for name, answerer in answerers.items()
+        ]
+
+    async def _hello(self, message: Message) -> Answer:
+        # Pi numbers the commands whose names collide.
+        has_rival = any(name.startswith("keepalive:") for name in message.commands)
+        return {
+            "command": None if files.settings_file().exists() else "setup",
+            "notices": [_notice(_RIVAL, "warning")] if has_rival else [],
+        }
+
+    async def _attach(self, message: Message) -> Answer:
+        """A model call waits for this, so this waits for nothing."""
+        await self._signal(message)
+        try:
+            route = self._route(message)
+        except Unrouted:
+            return {"route": None}
+        self._control.upstreams.add(route)
+        sources = self._keeper.logins.sources
+        sources.pop((route.name, route.url), None)
+        if message.model and message.model.login:
+            sources[route.name, route.url] = partial(self._tokens.current, route.provider)
+        return {"route": route.name}
+
+    async def _signal(self, message: Message) -> Answer:
+        if message.signal:  # It takes its turn behind the requests that are still being inspected.
+            task = asyncio.create_task(self._control.signal(message.session, message.signal))
+            self._signals.add(task)
+            task.add_done_callback(self._signals.discard)
+        return {}
+
+    async def _poll(self, message: Message) -> Answer:
+        wanted = await self._tokens.wanted(POLL_S)
+        footer = self._why_unrouted(message) or one_line(self._glance(message.session))
+        return {"footer": footer, "tokens": wanted}
+
+    async def _token(self, message: Message) -> Answer:
+        self._tokens.supply(message.provider, message.token)
+        return {}
+
+    async def _warmer(self, message: Message) -> Answer:
+        """Pi's own warmer is stopped where keepwarm is in charge, its caps and cutoff included."""
+        sessions = self._glance(message.session)["sessions"]
+        reasons = [c["reason"] for session in sessions for c in session["conversations"]]
+        in_charge = any(reason not in _LEFT_TO_PI for reason in reasons)
+        return {"stop": in_charge and not self._why_unrouted(message)}
+
+    async def _complete(self, message: Message) -> Answer:
+        return {"items": keepalive.completions(message.text, self._settings())}
+
+    async def _command(self, message: Message) -> Answer:
+        try:
+            verb, values = keepalive.parse(message.text)
+            if verb == "setup":
+                return await self._set_up(message.answers)
+            if verb == "set":
+                return {"notices": await self._set(values)}
+            if verb == "status":
+                return {"notices": [_notice(await self._status(message))]}
+            done = await self._control.order(verb, message.session)
+            level = "info" if done["ok"] else "warning"
+            return {"notices": [_notice(f"keepwarm: {done['message']}", level)]}
+        except (KeepwarmError, OSError) as error:
+            return {"notices": [_notice(f"keepwarm: {error}", "error")]}
+
+    async def _status(self, message: Message) -> str:
+        lines = proxy_lines(await self._control.status(message.session))
+        return "\n".join([*lines, self._why_unrouted(message)]).rstrip()
+
+    async def _set_up(self, answers: list[str | None]) -> Answer:
+        outcome = keepalive.wizard(answers, self._settings())
+        if isinstance(outcome, keepalive.Question):
+            outcome.title = _printable_lines(outcome.title)
+            return {"question": outcome}
+        # Even with no value chosen this makes the file, so that the next start asks nothing.
+        warnings = await self._store(outcome)
+        return {"notices": [_notice(settings_line(self._settings())), *warnings]}
+
+    async def _set(self, values: Mapping[str, str]) -> list[Answer]:
+        warnings = await self._store(values)
+        shown = self._settings()
+        lines = [f"{key} = {shown.get(key, 'not set')}" for key in values if key != "enabled"]
+        if "enabled" in values:
+            lines += [settings_line(shown), *([CONSENT] if shown["enabled"] == "true" else [])]
+        return [_notice("\n".join(lines)), *warnings]
+
+    async def _store(self, values: Mapping[str, str]) -> list[Answer]:
+        _, warnings = await asyncio.to_thread(choose, values)
+        self._keeper.wake()
+        return [_notice(warning, "warning") for warning in warnings]
+
+    def _settings(self) -> dict[str, str]:
+        self._keeper.refresh_settings()
+        return describe(self._keeper.settings.values)
+
+    def _route(self, message: Message) -> Route:
+        return route_for(message.model, self._keeper.settings.current)
+
+    def _why_unrouted(self, message: Message) -> str:
+        try:
+            self._route(message)
+        except Unrouted as why:
+            return f"keepwarm: not routed ({printable(str(why))})"
+        return ""
+
+    def _glance(self, name: str) -> Status:
+        """As much of the status as a footer needs, with no wait for inspection or the ledger."""
+        engine, now = self._keeper.engine, self._keeper.clock.now()
+        session = engine.tracker.sessions.get(name)
+        sessions = [session_status(engine, session, now)] if session else []
+        return {"enabled": engine.settings.enabled, "sessions": sessions}
+
+
+async def _handle(
+    answerer: Callable[[Message], Awaitable[Answer]], request: web.Request
+) -> web.Response:
+    try:
+        message = msgspec.json.decode(await request.read(), type=Message)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise Refusal(400, f"the body cannot be read: {error}") from error
+    message.session = printable(message.session, LONGEST_NAME)
+    answer = await answerer(message)
+    return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+
+
+def _notice(text: str, level: str = "info") -> Answer:
+    return {"text": _printable_lines(text), "level": level}
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(printable(line, 2000) for line in text.split("\n"))
