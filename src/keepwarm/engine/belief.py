@@ -1,34 +1,25 @@
 """What is believed about how long one cache's entries live.
 
-The belief is a weight on each of some fifty survival curves. Most are cliffs, where every entry
-lives equally long; a few are slopes, for caches that lose entries gradually. Each hit or miss
-reweighs them by Bayes' rule. Apart from its age, any use may miss by chance: a stray miss.
+The belief is a weight on each of some sixty survival curves. Most are cliffs: every entry lives
+equally long, and that lifetime lies somewhere in one cell of a grid. A few are slopes, for caches
+that lose entries gradually. Each hit or miss reweighs them by Bayes' rule, and splits the cell that
+it falls in, so the grid grows fine around the truth. Any use may also miss by chance: a stray miss.
 """
 
-import math
 from bisect import bisect_left
+from collections import deque
 from itertools import accumulate, groupby
 from operator import mul
 
 from keepwarm.durations import format_duration
-
-# Steps of about an eighth, so that little is lost when the truth lies between two of them.
-_MINUTES = (
-    *(1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 4.5, 5, 5.5, 6, 6.5, 7, 7.5, 8, 9, 10, 11, 12, 13.5),
-    *(15, 17.5, 20, 22.5, 25, 30, 35, 40, 45, 50, 60, 75, 90, 120, 180, 360, 720, 1440),
-)
-_LIFETIMES_S = tuple(60.0 * minutes for minutes in _MINUTES)
-# The part of the prior that goes to the lifetimes that providers are known to choose.
-_USUAL = {300.0: 0.2, 600.0: 0.07, 1800.0: 0.05, 3600.0: 0.08}
-_TYPICAL_S = 900.0
-_SLOPES_SHARE = 0.1
-_STATED_SHARE = 0.95
-_ESTIMATE_SHARE = 0.6
+from keepwarm.engine.lifetimes import starting_point
 
 # No curve falls below this part of its prior weight, so a change of lifetime is soon noticed.
 _FLOOR = 0.003
 _LATE_HIT = 0.01  # An expired entry may still hit, if another conversation shares its prefix.
 _STRAY_PRIOR, _STRAY_PRIOR_USES, _STRAY_MEMORY_USES, _STRAY_MOST = 0.02, 30, 500, 0.4
+_SPLIT_ABOVE_WEIGHT, _SPLIT_ABOVE_RATIO, _MOST_CELLS = 0.03, 1.01, 120
+_HITS_KEPT = 500
 _QUANTILES = tuple(1 - (step + 0.5) / 20 for step in range(20))
 _SURE_WITHIN = 3.0  # The lifetime counts as known once its likely range spans at most this factor.
 
@@ -41,42 +32,46 @@ class Belief:
     """
 
     def __init__(self, stated_s: float | None = None, estimate_s: float | None = None) -> None:
-        self.stated_s = stated_s
-        self.lifetimes_s = _candidates(stated_s or estimate_s)
-        self._half_lives_s = self.lifetimes_s[2:-2:4]
-        self._prior = self._starting_weights(estimate_s)
-        self._weights = self._prior
+        self._stated_s = stated_s
+        # A cell runs from its edge to the next. The weights are the cells', then the slopes'.
+        self._edges_s, self._half_lives_s, self._prior = starting_point(stated_s, estimate_s)
+        self._weights = list(self._prior)
         self._strays = _STRAY_PRIOR * _STRAY_PRIOR_USES
         self._uses = float(_STRAY_PRIOR_USES)
-        self._slopes_at = [self._slopes(lifetime_s) for lifetime_s in self.lifetimes_s]
-        self._survival: list[float] = []  # At each candidate, the longest first.
+        self._hit_ages_s: deque[float] = deque(maxlen=_HITS_KEPT)
+        self._slopes_at = [self._slopes(edge_s) for edge_s in self._edges_s]
+        self._survival: list[float] = []  # At each edge, the longest first.
         self._likely: list[tuple[float, float]] = []
 
     def informative(self, age_s: float, hit: bool) -> bool:
-        """False for ages that every curve survives.
+        """False for ages that every cliff survives.
 
         Misses are dropped together with hits: kept alone, they would inflate the stray share.
         """
-        return age_s > self.lifetimes_s[0]
+        return age_s > self._edges_s[0]
 
     def observe(self, age_s: float, hit: bool) -> None:
         """Learn from one use of an entry that had been unused for `age_s`."""
         if not self.informative(age_s, hit):
             return
-        survives = self._curves(age_s)
-        stray = self.stray
+        self._split(age_s)
+        survives, stray = self._curves(age_s), self.stray
         spread = 1 - stray - _LATE_HIT
         base, gain = (_LATE_HIT, spread) if hit else (1 - _LATE_HIT, -spread)
         surviving = sum(map(mul, self._weights, survives))
-        total = base + gain * surviving
+        chance = base + gain * surviving
         weights = [
-            max(weight * (base + gain * share) / total, _FLOOR * prior)
+            weighed if (weighed := weight * (base + gain * share) / chance) > _FLOOR * prior
+            else _FLOOR * prior
             for weight, share, prior in zip(self._weights, survives, self._prior, strict=True)
-        ]
-        self._weights = _normalised(weights)
+        ]  # fmt: skip
+        total = sum(weights)
+        self._weights = [weight / total for weight in weights]
         self._survival, self._likely = [], []
 
-        was_alive = surviving * (1 - stray if hit else stray) / total
+        if hit:
+            self._hit_ages_s.append(age_s)
+        was_alive = surviving * (1 - stray if hit else stray) / chance
         kept = 1 - was_alive / _STRAY_MEMORY_USES
         self._uses = self._uses * kept + was_alive
         self._strays = self._strays * kept + (0 if hit else was_alive)
@@ -92,10 +87,12 @@ class Belief:
 
     def hit_chances(self, age_s: float) -> tuple[float, float]:
         """The chance that a use at this age hits, and that another does once the first has."""
-        survives = self._curves(age_s)
-        once = list(map(mul, self._weights, survives))
-        first, both = sum(once), sum(map(mul, once, survives))
-        return (1 - self.stray) * first, (1 - self.stray) * (both / first if first else 0.0)
+        slopes = self._slopes(age_s)
+        first = self._unexpired(age_s)
+        # A cliff that let one use through lets the next through too; a slope draws again.
+        weights = self._weights[len(self._edges_s) :]
+        relapses = sum(w * share * (1 - share) for w, share in zip(weights, slopes, strict=True))
+        return (1 - self.stray) * first, (1 - self.stray) * (1 - relapses / first if first else 0)
 
     def likely(self) -> list[tuple[float, float]]:
         """The belief in brief: a few lifetimes, shortest first, each with its chance."""
@@ -103,6 +100,14 @@ class Belief:
             equal = groupby(self._outlasted(*_QUANTILES))
             self._likely = [(at_s, len(list(same)) / len(_QUANTILES)) for at_s, same in equal]
         return self._likely
+
+    def close_calls(self) -> int:
+        """How many recent hits came near the shortest likely lifetime, as timed probes do.
+
+        Zero where entries fade, since there is then no later edge to be found.
+        """
+        near_s = 0.8 * self.likely()[0][0]
+        return 0 if self._fades else len([age_s for age_s in self._hit_ages_s if age_s > near_s])
 
     @property
     def median_s(self) -> float:
@@ -113,105 +118,84 @@ class Belief:
 
         It came `gap_s` after the previous real request began, and `age_s` after the last probe.
         """
-        if self.stated_s is not None and self._stated_holds:
-            return float(age_s <= self.stated_s < gap_s)
+        if stated_s := self._upheld_s:
+            return float(age_s <= stated_s < gap_s)
         probed = self._unexpired(age_s)
         return max(0.0, probed - self._unexpired(gap_s)) / (probed + _LATE_HIT * (1 - probed))
 
     @property
     def known(self) -> bool:
         """False while the lifetime is still being learned."""
-        if self._stated_holds:
-            return True
         low_s, high_s = self._outlasted(0.9, 0.1)
-        return high_s <= _SURE_WITHIN * low_s
+        return bool(self._upheld_s) or self._fades or high_s <= _SURE_WITHIN * low_s
 
     def describe(self) -> str:
         """The lifetime that it believes, and how sure it is."""
-        if self.stated_s is not None and self._stated_holds:
-            return f"lifetime {format_duration(self.stated_s)} as stated"
-        low, middle, high = map(format_duration, self._outlasted(0.9, 0.5, 0.1))
-        if sum(self._weights[len(self.lifetimes_s) :]) > 0.5:
-            return f"entries fade slowly, half of them by {middle}"
-        if not self.known:
-            return f"still learning the lifetime ({low} to {high}, 80% sure)"
-        if low != high:
-            return f"lifetime {low} to {high} (80% sure)"
-        return f"lifetime {middle} ({min(max(self._weights), 0.99):.0%} sure)"
+        if stated_s := self._upheld_s:
+            return f"lifetime {format_duration(stated_s)} ({self._sureness(stated_s)})"
+        low_s, middle_s, high_s = self._outlasted(0.9, 0.5, 0.1)
+        if self._fades:
+            return f"entries fade slowly, half of them by about {format_duration(middle_s)}"
+        if high_s <= low_s * _SPLIT_ABOVE_RATIO:
+            return f"lifetime {format_duration(middle_s)} ({self._sureness(middle_s)})"
+        span = f"{format_duration(low_s)} to {format_duration(high_s)}"
+        if self.known:
+            return f"lifetime {span} (80% sure)"
+        return f"still learning the lifetime ({span}, 80% sure)"
 
     @property
-    def _stated_holds(self) -> bool:
-        if self.stated_s is None:
-            return False
-        return self._weights[self.lifetimes_s.index(self.stated_s)] >= 0.5
+    def _upheld_s(self) -> float | None:
+        """The stated lifetime, unless the evidence is against it."""
+        if self._stated_s and self._weights[bisect_left(self._edges_s, self._stated_s)] >= 0.5:
+            return self._stated_s
+        return None
+
+    @property
+    def _fades(self) -> bool:
+        return sum(self._weights[len(self._edges_s) :]) > 0.8
+
+    def _sureness(self, lifetime_s: float) -> str:
+        near = self._unexpired(lifetime_s / 1.02) - self._unexpired(lifetime_s * 1.02)
+        return f"{min(near, 0.99):.0%} sure"
+
+    def _split(self, age_s: float) -> None:
+        edges_s, cell = self._edges_s, bisect_left(self._edges_s, age_s) - 1
+        if (
+            cell + 1 < len(edges_s) < _MOST_CELLS
+            and self._weights[cell] > _SPLIT_ABOVE_WEIGHT
+            and edges_s[cell + 1] > edges_s[cell] * _SPLIT_ABOVE_RATIO
+            and (beyond := self._share_beyond(cell, age_s))
+        ):
+            edges_s.insert(cell + 1, age_s)
+            self._slopes_at.insert(cell + 1, self._slopes(age_s))
+            for weights in (self._weights, self._prior):
+                weights[cell : cell + 1] = weights[cell] * (1 - beyond), weights[cell] * beyond
 
     def _outlasted(self, *chances: float) -> list[float]:
-        """For each chance, the longest candidate that an entry is that likely to outlast."""
+        """For each chance, the latest edge that an entry is that likely to reach."""
+        count = len(self._edges_s)
         if not self._survival:
-            count = len(self.lifetimes_s)
             cliffs, slopes = accumulate(reversed(self._weights[:count])), self._weights[count:]
             self._survival = [
                 cliff + sum(map(mul, slopes, shares))
                 for cliff, shares in zip(cliffs, reversed(self._slopes_at), strict=True)
             ]
-        last = len(self.lifetimes_s) - 1
-        return [self.lifetimes_s[max(last - bisect_left(self._survival, p), 0)] for p in chances]
+        return [self._edges_s[max(count - 1 - bisect_left(self._survival, p), 0)] for p in chances]
 
     def _unexpired(self, age_s: float) -> float:
         return min(1.0, sum(map(mul, self._weights, self._curves(age_s))))
 
     def _curves(self, age_s: float) -> list[float]:
         """The share of entries that reach this age, under each curve."""
-        passed = bisect_left(self.lifetimes_s, age_s)
-        return [0.0] * passed + [1.0] * (len(self.lifetimes_s) - passed) + self._slopes(age_s)
+        passed = bisect_left(self._edges_s, age_s)
+        cliffs = [0.0] * passed + [1.0] * (len(self._edges_s) - passed)
+        if 0 < passed < len(cliffs):
+            cliffs[passed - 1] = self._share_beyond(passed - 1, age_s)
+        return cliffs + self._slopes(age_s)
+
+    def _share_beyond(self, cell: int, age_s: float) -> float:
+        start_s, end_s = self._edges_s[cell : cell + 2]
+        return (end_s - age_s) / (end_s - start_s)
 
     def _slopes(self, age_s: float) -> list[float]:
         return [0.5 ** (age_s / half_life_s) ** 2 for half_life_s in self._half_lives_s]
-
-    def _starting_weights(self, estimate_s: float | None) -> list[float]:
-        cliffs = _around(_TYPICAL_S, 1.2, self.lifetimes_s)
-        usual = [_USUAL.get(lifetime_s, 0.0) for lifetime_s in self.lifetimes_s]
-        cliffs = _blend(cliffs, _normalised(usual), sum(usual))
-        slopes = _around(_TYPICAL_S, 1.2, self._half_lives_s)
-        if estimate_s:
-            cliffs = _blend(cliffs, _around(estimate_s, 0.4, self.lifetimes_s), _ESTIMATE_SHARE)
-            slopes = _blend(slopes, _around(estimate_s, 0.6, self._half_lives_s), _ESTIMATE_SHARE)
-        weights = [(1 - _SLOPES_SHARE) * w for w in cliffs] + [_SLOPES_SHARE * w for w in slopes]
-        if self.stated_s is None:
-            return weights
-        # What is stated is a minimum: it is far more often exceeded than missed.
-        spans_s = (*self.lifetimes_s, *self._half_lives_s)
-        others = [
-            w if span_s > self.stated_s else w / 5
-            for w, span_s in zip(weights, spans_s, strict=True)
-        ]
-        stated = [0.0] * len(weights)
-        stated[self.lifetimes_s.index(self.stated_s)] = 1.0
-        return _blend(_normalised(others), stated, _STATED_SHARE)
-
-
-def _candidates(named_s: float | None) -> tuple[float, ...]:
-    """The usual grid, with a named lifetime on it and with candidates on both sides of that."""
-    if named_s is None:
-        return _LIFETIMES_S
-    nearby = (named_s * factor for factor in (0.5, 0.75, 1.5, 2, 3, 5, 10))
-    beyond = [s for s in nearby if not _LIFETIMES_S[0] <= s <= _LIFETIMES_S[-1]]
-    return tuple(sorted({named_s, *beyond, *_LIFETIMES_S}))
-
-
-def _around(centre_s: float, width: float, spans_s: tuple[float, ...]) -> list[float]:
-    """A heavy-tailed bell over the logarithm of time, shared out among unevenly spaced spans."""
-    logs = [math.log(span_s / centre_s) for span_s in spans_s]
-    neighbours = zip([logs[0], *logs], logs, [*logs[1:], logs[-1]], strict=False)
-    return _normalised(
-        [(above - below) / (1 + (at / width) ** 2 / 4) ** 2.5 for below, at, above in neighbours]
-    )
-
-
-def _blend(first: list[float], second: list[float], share: float) -> list[float]:
-    return [(1 - share) * a + share * b for a, b in zip(first, second, strict=True)]
-
-
-def _normalised(weights: list[float]) -> list[float]:
-    total = sum(weights)
-    return [weight / total for weight in weights]

@@ -71,7 +71,7 @@ _TIMES_S = (
 # How a user may differ from the prior: factors on `pull` and on `gone_s`, each with its chance.
 # An agent that reports its exit leaves few pauses that never end, hence the large factors.
 _PULL_FACTORS = {0.5: 0.2, 1.0: 0.65, 1.6: 0.15}
-_GONE_FACTORS = {0.4: 0.15, 1.0: 0.55, 3.0: 0.15, 12.0: 0.15}
+_GONE_FACTORS = {0.4: 0.2, 1.0: 0.64, 3.0: 0.1, 12.0: 0.06}
 _BAND_RETURNS = 12.0  # In each band, the user's overall habit weighs as much as this many returns.
 _CONVERSATION_RETURNS = 10.0  # In one conversation, the user's curve weighs as much as this many.
 _EVIDENCE = 0.5  # Pauses come in like-minded runs, so each proves less than an independent one.

@@ -50,17 +50,11 @@ class Run(NamedTuple):
     """The lifetime that it is timed for."""
     probes: int
     rescue_chance: float
-    saved: Money
     spent: Money
-    """Like `saved`, an expected value: the user may return before any probe leaves."""
-
-    @property
-    def net(self) -> Money:
-        return self.saved - self.spent
-
-    @property
-    def pays(self) -> bool:
-        return self.saved > _LEAST_RETURN * self.spent
+    """An expected value: the user may return before any probe leaves."""
+    pays: bool
+    worth: float
+    """The expected net, with what the run may save later by proving a slower cadence safe."""
 
 
 def best_run(outlook: Outlook, limits: Limits) -> Run | None:
@@ -74,13 +68,13 @@ def best_run(outlook: Outlook, limits: Limits) -> Run | None:
         allowed = limits.shortest_cadence_s <= cadence_s <= outlook.age_s + limits.window_s
         if in_time and allowed and limits.window_s >= 0 and limits.probes >= 1:
             runs.append(_run(outlook, limits, index, cadence_s))
-    return max(runs, key=attrgetter("pays", "net"), default=None)
+    return max(runs, key=attrgetter("pays", "worth"), default=None)
 
 
 def _run(outlook: Outlook, limits: Limits, index: int, cadence_s: float) -> Run:
     belief, away, idle_s = outlook.belief, outlook.away, outlook.idle_s
     shorter, longer = belief.likely()[:index], belief.likely()[index:]
-    worth = outlook.rescue * (1 - belief.stray)
+    gain = outlook.rescue * (1 - belief.stray)
 
     def outlasts(use_s: float) -> float:
         """The chance that the pause outlasts an entry used then, and that this cadence hits."""
@@ -95,17 +89,30 @@ def _run(outlook: Outlook, limits: Limits, index: int, cadence_s: float) -> Run:
     rescued = outlasts(used_s) - lost + rebuilt
     spent = away(probe_s) * (outlook.probe + (1 - first_hit) * outlook.rescue)
 
+    # A safe cadence hides a longer lifetime, so one probe's risk may be repaid by many probes spared.
+    shortest_s = belief.likely()[0][0]
+    spared = belief.close_calls() * (1 - shortest_s / cadence_s) if cadence_s > shortest_s else 0
+    insight = away(probe_s) * first_hit * spared * outlook.probe
+    excused = min(insight, away(probe_s) * (1 - belief.stray - first_hit) * outlook.rescue)
+
     probes, price = 1, outlook.probe + (1 - next_hit) * outlook.rescue
     while probes + 1 <= min(limits.probes, _MOST_PROBES):
         probe_s += cadence_s
         still_lost = outlasts(probe_s)
         more_rescued = next_hit**probes * (lost - still_lost)
         more_spent = first_hit * next_hit ** (probes - 1) * away(probe_s) * price
-        if probe_s > idle_s + limits.window_s or more_rescued * worth <= _LEAST_RETURN * more_spent:
+        if probe_s > idle_s + limits.window_s or more_rescued * gain <= _LEAST_RETURN * more_spent:
             break
         probes, lost = probes + 1, still_lost
         rescued, spent = rescued + more_rescued, spent + more_spent
 
-    now = away(idle_s)
-    chance = max(0.0, rescued / now)
-    return Run(longer[0][0], probes, chance, round(chance * worth), round(spent / now))
+    now, rescued = away(idle_s), max(0.0, rescued)
+    saved = rescued * gain
+    return Run(
+        longer[0][0],
+        probes,
+        rescue_chance=rescued / now,
+        spent=round(spent / now),
+        pays=saved > _LEAST_RETURN * (spent - excused),
+        worth=(saved + insight - spent) / now,
+    )
