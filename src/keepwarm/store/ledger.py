@@ -16,17 +16,13 @@ from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
 from keepwarm.store import files
 from keepwarm.store.database import Database
-from keepwarm.store.rows import TOTALS_KEY, Row, Sums, sums_of
+from keepwarm.store.rows import Row
+from keepwarm.store.totals import add_to_totals
 
 _INSERT_CALL = (
     f"INSERT INTO calls ({','.join(Row._fields)}) VALUES ({','.join('?' * len(Row._fields))})"
 )
 _UPDATE_CALL = f"UPDATE calls SET {','.join(f'{name}=?' for name in Row._fields)} WHERE id=?"
-_ADD_TO_TOTALS = (
-    f"INSERT INTO totals ({','.join(TOTALS_KEY + Sums._fields)})"
-    f" VALUES ({','.join('?' * len(TOTALS_KEY + Sums._fields))})"
-    f" ON CONFLICT DO UPDATE SET {','.join(f'{n}={n}+excluded.{n}' for n in Sums._fields)}"
-)
 _ADD_TO_BUDGET = """INSERT INTO budgets VALUES (:scope, max(0, :amount))
     ON CONFLICT DO UPDATE SET spent = max(0, spent + :amount)"""
 _TRIM_LESSONS = """DELETE FROM lessons WHERE topic = :topic AND id <=
@@ -49,7 +45,7 @@ class Ledger:
     def record(self, rows: list[Row]) -> None:
         with self.database.writing() as db:
             db.executemany(_INSERT_CALL, rows)
-            _add_to_totals(db, rows)
+            add_to_totals(db, rows)
 
     def reserve(self, probe: Row, settings: Settings) -> int | Reason:
         """Charge a probe before it leaves, if both caps allow it. Returns its row's id.
@@ -129,16 +125,6 @@ def _spent(db: sqlite3.Connection, scope: str) -> Money:
 
 
 def _charge(db: sqlite3.Connection, probe: Row, sign: int = 1) -> None:
-    _add_to_totals(db, [probe], sign)
+    add_to_totals(db, [probe], sign)
     for scope in _scopes_of(probe):
         db.execute(_ADD_TO_BUDGET, {"scope": scope, "amount": sign * (probe.cost or 0)})
-
-
-def _add_to_totals(db: sqlite3.Connection, rows: list[Row], sign: int = 1) -> None:
-    db.executemany(
-        _ADD_TO_TOTALS,
-        (
-            (*(getattr(row, name) for name in TOTALS_KEY), *(sign * n for n in sums_of(row)))
-            for row in rows
-        ),
-    )

@@ -1,6 +1,7 @@
 """A call as the ledger stores it, and its share of the totals."""
 
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from keepwarm.engine.calls import Call, Outcome, Role
@@ -60,8 +61,23 @@ class Sums(NamedTuple):
     spent: Money = 0
     spent_estimated: Money = 0
 
+    @property
+    def net(self) -> Money:
+        """Unverified credit is no part of it."""
+        return self.saved - self.spent
 
-TOTALS_KEY = ("day", "session", "agent", "model", "notional", "cause")
+    @property
+    def hit_rate(self) -> float | None:
+        """The share of real requests' prompt tokens that were read from the cache."""
+        return self.cached_tokens / self.prompt_tokens if self.prompt_tokens else None
+
+
+def added(parts: Iterable[Sums]) -> Sums:
+    return Sums(*map(sum, zip(*parts, strict=True)))
+
+
+def day_of(at: float) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(at))
 
 
 def row_of(call: Call, at: float, process: str) -> Row:
@@ -69,7 +85,7 @@ def row_of(call: Call, at: float, process: str) -> Row:
     usage, cache = call.usage, call.target.cache
     return Row(
         at=at,
-        day=time.strftime("%Y-%m-%d", time.localtime(at)),
+        day=day_of(at),
         process=process,
         session=call.session,
         conversation=call.conversation,

@@ -5,6 +5,24 @@ Money columns hold picodollars, times are Unix seconds, and a day is the local d
 
 APPLICATION_ID = 0x4B505752
 
+_SUMS_1 = """requests INTEGER NOT NULL,
+            request_hits INTEGER NOT NULL,
+            rescues INTEGER NOT NULL,
+            unpriced INTEGER NOT NULL,
+            not_inspected INTEGER NOT NULL,
+            prompt_tokens INTEGER NOT NULL,
+            cached_tokens INTEGER NOT NULL,
+            bill INTEGER NOT NULL,
+            extra INTEGER NOT NULL,
+            saved INTEGER NOT NULL,
+            unverified INTEGER NOT NULL,
+            probes INTEGER NOT NULL,
+            probe_hits INTEGER NOT NULL,
+            probe_misses INTEGER NOT NULL,
+            probe_tokens INTEGER NOT NULL,
+            spent INTEGER NOT NULL,
+            spent_estimated INTEGER NOT NULL"""
+
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         """CREATE TABLE calls (
@@ -42,33 +60,36 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX calls_by_time ON calls (at)",
         "CREATE INDEX calls_by_conversation ON calls (conversation)",
-        # Kept in step with `calls`, so that reports are quick and pruning changes no total.
-        """CREATE TABLE totals (
+        "CREATE INDEX calls_with_detail ON calls (at) WHERE cause <> '' AND detail <> ''",
+        # The next three are kept in step with `calls`, so that reports are quick and pruning
+        # changes no total. There may be as many sessions as calls, so they are summed apart.
+        f"""CREATE TABLE totals (
             day TEXT NOT NULL,
-            session TEXT NOT NULL,
             agent TEXT NOT NULL,
             model TEXT NOT NULL,
             notional INTEGER NOT NULL,
             cause TEXT NOT NULL,
-            requests INTEGER NOT NULL,
-            request_hits INTEGER NOT NULL,
-            rescues INTEGER NOT NULL,
-            unpriced INTEGER NOT NULL,
-            not_inspected INTEGER NOT NULL,
-            prompt_tokens INTEGER NOT NULL,
-            cached_tokens INTEGER NOT NULL,
-            bill INTEGER NOT NULL,
-            extra INTEGER NOT NULL,
-            saved INTEGER NOT NULL,
-            unverified INTEGER NOT NULL,
-            probes INTEGER NOT NULL,
-            probe_hits INTEGER NOT NULL,
-            probe_misses INTEGER NOT NULL,
-            probe_tokens INTEGER NOT NULL,
-            spent INTEGER NOT NULL,
-            spent_estimated INTEGER NOT NULL,
-            PRIMARY KEY (day, session, agent, model, notional, cause)
+            {_SUMS_1},
+            PRIMARY KEY (day, agent, model, notional, cause)
         ) WITHOUT ROWID""",
+        f"""CREATE TABLE session_days (
+            session TEXT NOT NULL,
+            day TEXT NOT NULL,
+            {_SUMS_1},
+            PRIMARY KEY (session, day)
+        ) WITHOUT ROWID""",
+        f"""CREATE TABLE sessions (
+            session TEXT PRIMARY KEY,
+            agent TEXT NOT NULL,
+            model TEXT NOT NULL,
+            notional INTEGER NOT NULL,
+            first_day TEXT NOT NULL,
+            last_at REAL NOT NULL,
+            {_SUMS_1}
+        ) WITHOUT ROWID""",
+        "CREATE INDEX sessions_by_time ON sessions (last_at, first_day)",
+        "CREATE INDEX sessions_by_net ON sessions (saved - spent, first_day, saved, spent)"
+        " WHERE saved <> spent",
         # What counts against `cap` and `dailycap`. Unlike a total, a session's can be reset.
         "CREATE TABLE budgets (scope TEXT PRIMARY KEY, spent INTEGER NOT NULL) WITHOUT ROWID",
         """CREATE TABLE lessons (

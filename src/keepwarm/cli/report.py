@@ -1,0 +1,81 @@
+"""`keepwarm report`: where the money went."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from keepwarm.cli.output import console, json_option, print_json
+from keepwarm.errors import UsageError
+from keepwarm.report import data
+from keepwarm.report.figures import By, breakdown, report_of
+from keepwarm.report.moments import parse_moment
+from keepwarm.store import files
+from keepwarm.store.period import period_of
+
+
+class Moment(click.ParamType[float]):
+    """An option typed as `7d` or `2026-12-01`, and passed on as a Unix time."""
+
+    name = "when"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            return parse_moment(value, time.time()) if isinstance(value, str) else float(value)
+        except UsageError as error:
+            self.fail(f"{value!r}: {error}", param, ctx)
+
+
+@click.command()
+@click.option(
+    "--by", type=click.Choice(get_args(By)), default="day", show_default=True, help="One row each."
+)
+@click.option(
+    "--since", type=Moment(), help="A duration (7d, 2h), a date (2026-12-01), today or yesterday."
+)
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print the rows as CSV.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="Write one self-contained page to FILE.",
+)
+def report(by: By, since: float | None, as_json: bool, as_csv: bool, html: Path | None) -> None:
+    """Total the ledger: hit rate, bill, what probes spent and saved, and why requests missed.
+
+    Dollars are estimates from dated prices, not an invoice.
+    """
+    if as_json + as_csv + (html is not None and str(html) == "-") > 1:
+        raise UsageError("only one of --json, --csv and --html - can be printed")
+    if html:
+        _write_page(html, since)
+        if not (as_json or as_csv):
+            return
+    with period_of(files.ledger_file(), since) as period:
+        if as_csv:
+            data.write_csv(sys.stdout, by, breakdown(period, by))
+        elif as_json:
+            print_json(data.as_json(report_of(period), by, breakdown(period, by)))
+        else:
+            from keepwarm.report.terminal import MOST_LINES, WIDTH, tables
+
+            screen = console()
+            for part in tables(report_of(period), by, breakdown(period, by, MOST_LINES + 1)):
+                screen.print(part, width=WIDTH)
+
+
+def _write_page(path: Path, since: float | None) -> None:
+    from keepwarm.report.page import Sources, report_page  # Drawing is slow to import.
+
+    ledger = files.ledger_file()
+    if path.exists() and ledger.exists() and path.samefile(ledger):
+        raise UsageError(f"--html: {path} is the ledger itself")
+    page = report_page(Sources.of_user(), since)
+    with click.open_file(path, "w", encoding="utf-8") as file:
+        file.write(page)
+    if str(path) != "-":
+        click.echo(f"Wrote {click.format_filename(path)}", err=True)

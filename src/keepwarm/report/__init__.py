@@ -1,0 +1,1 @@
+"""The ledger as tables, data and pages."""

@@ -1,0 +1,187 @@
+"""Reading the ledger from some moment on, in a time that does not grow with its calls.
+
+Whole days and whole sessions are summed already. Only the day in which the period begins is summed
+from its calls, and only the sessions that were running by then are summed from their days.
+"""
+
+import heapq
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import date, datetime, time, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from keepwarm.engine.calls import Role
+from keepwarm.money import Money
+from keepwarm.store.database import Database
+from keepwarm.store.rows import Row, Sums, added, day_of, sums_of
+from keepwarm.store.schema import MIGRATIONS
+
+Key: TypeAlias = Literal["day", "agent", "model", "cause"]
+Sign: TypeAlias = Literal[-1, 1]
+
+_SUMMED = ",".join(f"sum({name})" for name in Sums._fields)
+_CALLS = f"SELECT {','.join(Row._fields)} FROM calls"
+_SESSIONS = f"SELECT session, agent, model, notional, last_at, {','.join(Sums._fields)}"
+_LONGEST_DAY_S = 26 * 3600
+
+
+class Group(NamedTuple):
+    """The calls of one day, agent, model or cause."""
+
+    name: str
+    sums: Sums
+    notional: Sums
+    """The part of `sums` that ran on a subscription."""
+
+
+class SessionTotal(NamedTuple):
+    name: str
+    agent: str
+    model: str
+    notional: bool
+    last_at: float
+    sums: Sums
+
+
+class Period:
+    """One consistent view. `since` is a Unix time, or None for all time."""
+
+    def __init__(self, db: sqlite3.Connection, since: float | None) -> None:
+        self._db, self.since = db, since
+        self._first_whole_day = ""
+        self._part_day: list[tuple[Row, Sums]] = []
+        self._cut_sessions: list[SessionTotal] = []
+        if since is not None:
+            self._begin_at(since)
+
+    def groups(self, key: Key) -> list[Group]:
+        """In the order of their names."""
+        parts: defaultdict[str, tuple[list[Sums], list[Sums]]] = defaultdict(lambda: ([], []))
+        query = f"""SELECT {key}, notional, {_SUMMED} FROM totals
+            WHERE day >= ? AND requests + probes > 0 GROUP BY 1, 2"""
+        for name, notional, *sums in self._db.execute(query, (self._first_whole_day,)):
+            parts[name][notional].append(Sums(*sums))
+        for row, share in self._part_day:
+            parts[getattr(row, key)][row.notional].append(share)
+        return [
+            Group(name, added(paid + notional), added(notional))
+            for name, (paid, notional) in sorted(parts.items())
+        ]
+
+    def session_count(self) -> int:
+        query = "SELECT count(*) FROM sessions INDEXED BY sessions_by_time WHERE first_day >= ?"
+        (count,) = self._db.execute(query, (self._first_whole_day,)).fetchone()
+        return int(count) + len(self._cut_sessions)
+
+    def newest_sessions(self, most: int | None = None) -> list[SessionTotal]:
+        clause = "last_at >= :since ORDER BY last_at DESC"
+        return self._sessions(clause, self._cut_sessions, lambda one: -one.last_at, most)
+
+    def sessions_by_net(self, sign: Sign, most: int) -> list[SessionTotal]:
+        """Those that gained the most, or with a sign of -1 those that lost the most."""
+        clause = f"{_has_sign(sign)} ORDER BY saved - spent {'DESC' if sign > 0 else 'ASC'}"
+        cut = [one for one in self._cut_sessions if sign * one.sums.net > 0]
+        return self._sessions(clause, cut, lambda one: -sign * one.sums.net, most)
+
+    def net_of_sessions(self, sign: Sign) -> tuple[int, Money]:
+        """How many sessions gained, or lost, and how much in all."""
+        query = f"""SELECT count(*), coalesce(sum(saved - spent), 0) FROM sessions
+            WHERE first_day >= ? AND {_has_sign(sign)}"""
+        count, net = self._db.execute(query, (self._first_whole_day,)).fetchone()
+        cut = [one.sums.net for one in self._cut_sessions if sign * one.sums.net > 0]
+        return count + len(cut), net + sum(cut)
+
+    def latest_misses(self, most: int) -> list[Row]:
+        """Those that say where or when the cache was lost."""
+        return self._newest_calls("cause <> '' AND detail <> ''", most)
+
+    def latest_calls(self, most: int) -> list[Row]:
+        return self._newest_calls("1", most)
+
+    def calls_of(self, conversation: str, most: int) -> list[Row]:
+        """Its latest calls, oldest first."""
+        query = f"{_CALLS} WHERE conversation = ? ORDER BY id DESC LIMIT ?"
+        return sorted(map(Row._make, self._db.execute(query, (conversation, most))), key=_start)
+
+    def route_to(self, upstream: str, model: str, among: int) -> str:
+        """The name of the route that last reached this model, within so many of the last calls."""
+        query = """SELECT route FROM calls WHERE id > (SELECT max(id) FROM calls) - ?
+            AND upstream = ? AND model = ? AND role <> ? ORDER BY id DESC LIMIT 1"""
+        found = self._db.execute(query, (among, upstream, model, Role.PROBE)).fetchone()
+        return str(found[0]) if found else ""
+
+    def _newest_calls(self, condition: str, most: int) -> list[Row]:
+        query = f"{_CALLS} WHERE at >= ? AND {condition} ORDER BY at DESC LIMIT ?"
+        return list(map(Row._make, self._db.execute(query, (self.since or 0, most))))
+
+    def _sessions(
+        self,
+        clause: str,
+        cut: list[SessionTotal],
+        order: Callable[[SessionTotal], float],
+        most: int | None,
+    ) -> list[SessionTotal]:
+        query = f"{_SESSIONS} FROM sessions WHERE first_day >= :day AND {clause} LIMIT :most"
+        values = {"day": self._first_whole_day, "since": self.since or 0, "most": most or -1}
+        whole = (
+            SessionTotal(name, agent, model, bool(notional), last_at, Sums(*sums))
+            for name, agent, model, notional, last_at, *sums in self._db.execute(query, values)
+        )
+        return list(islice(heapq.merge(whole, sorted(cut, key=order), key=order), most))
+
+    def _begin_at(self, since: float) -> None:
+        day = self._first_whole_day = day_of(since)
+        (oldest,) = self._db.execute("SELECT min(at) FROM calls").fetchone()
+        if since > midnight_before(since) and oldest is not None and oldest <= since:
+            self._first_whole_day = str(date.fromisoformat(day) + timedelta(days=1))
+            query = f"{_CALLS} WHERE at BETWEEN ? AND ? AND day = ?"
+            rows = map(Row._make, self._db.execute(query, (since, since + _LONGEST_DAY_S, day)))
+            self._part_day = [(row, sums_of(row)) for row in rows]
+        elif (oldest is None or day_of(oldest) > day) and self._has_totals(day):
+            self.since = since = midnight_before(since)  # A pruned day can only be counted whole.
+        self._cut_sessions = list(self._sessions_running_at(since))
+
+    def _has_totals(self, day: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM totals WHERE day = ?", (day,)).fetchone())
+
+    def _sessions_running_at(self, since: float) -> Iterator[SessionTotal]:
+        shares = defaultdict(list)
+        for row, share in self._part_day:
+            shares[row.session].append(share)
+        later_days = f"""SELECT {",".join(Sums._fields)} FROM session_days
+            WHERE session = ? AND day >= ?"""
+        query = """SELECT session, agent, model, notional, last_at FROM sessions
+            WHERE last_at >= ? AND first_day < ?"""
+        day = self._first_whole_day
+        for name, agent, model, notional, last_at in self._db.execute(query, (since, day)):
+            sums = added([*shares[name], *self._db.execute(later_days, (name, day))])
+            yield SessionTotal(name, agent, model, bool(notional), last_at, sums)
+
+
+@contextmanager
+def period_of(ledger: Path, since: float | None = None) -> Iterator[Period]:
+    """A ledger that does not exist reads as an empty one, and is not created."""
+    if ledger.exists():
+        with closing(Database(ledger)) as database, database.reading() as db:
+            yield Period(db, since)
+    else:
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.executescript(";".join(step for migration in MIGRATIONS for step in migration))
+            yield Period(db, since)
+
+
+def midnight_before(at: float) -> float:
+    return datetime.combine(date.fromtimestamp(at), time()).timestamp()
+
+
+def _has_sign(sign: Sign) -> str:
+    """Spelled so that SQLite sees that its partial index applies."""
+    return f"saved <> spent AND saved - spent {'>' if sign > 0 else '<'} 0"
+
+
+def _start(row: Row) -> float:
+    return row.at
