@@ -107,6 +107,14 @@ def test_claude_codes_suggestions_are_side_requests():
     assert purpose(said("one"), said("two", **MARKER)) == ""
 
 
+def test_opencodes_title_is_a_side_request_even_when_it_comes_first():
+    def purpose(**tools):
+        body = read("chat", messages=[said("hi")], **tools).document
+        return read_sender({"user-agent": "opencode/1"}, body).purpose
+
+    assert (purpose(), purpose(tools=[{"name": "bash"}])) == ("side", "")
+
+
 def test_a_rotated_token_is_the_same_account_and_another_key_is_not():
     def account(credential, session="s"):
         headers = {"authorization": credential, "x-session-id": session}

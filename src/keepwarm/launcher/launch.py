@@ -9,9 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from keepwarm.agents.base import Agent, Invocation, Link
+from keepwarm.agents.base import Agent, Invocation, Link, loopback_exemption
 from keepwarm.agents.known import agent_for
-from keepwarm.control.spec import LOOPBACK, ProxySpec, Route, check_route, listen, new_secret
+from keepwarm.control.spec import ProxySpec, Route, check_route, listen, new_secret
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher.foreground import run_in_foreground
 from keepwarm.launcher.summary import summary
@@ -48,8 +48,9 @@ def launch(
         say(f"warning: {warning}")
     with listen() as listener, tempfile.TemporaryDirectory(prefix="keepwarm-") as scratch:
         routed = agent.behind(typed, Link(spec, listener.getsockname()[1], Path(scratch)))
+        routed = routed.routed(loopback_exemption(routed.environment))
         with Supervisor(spec, listener) as supervisor:
-            returncode = run_in_foreground(_sparing_loopback(routed))
+            returncode = run_in_foreground(routed)
     if supervisor.restarts:
         say(f"the proxy died and was restarted {counted(supervisor.restarts, 'time')}")
     settings.refresh()
@@ -62,13 +63,3 @@ def routes_for(agent: Agent, typed: Invocation, chosen: Sequence[Route]) -> tupl
     for route in chosen:
         routes[route.name] = replace(routes.get(route.name, route), url=route.url)
     return tuple(routes.values())
-
-
-def _sparing_loopback(invocation: Invocation) -> Invocation:
-    """The user's HTTP proxy is for the way out, which keepwarm now takes. It cannot reach us."""
-    environment = dict(invocation.environment)
-    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
-        spared = environment.get("no_proxy") or environment.get("NO_PROXY", "")
-        if spared != "*":
-            environment["no_proxy"] = environment["NO_PROXY"] = f"{spared},{LOOPBACK}".lstrip(",")
-    return Invocation(invocation.command, environment)

@@ -77,7 +77,7 @@ def read_sender(headers: Mapping[str, str], body: Document | None = None) -> Sen
     user_agent = headers.get("user-agent", "").lower()
     agent = next((name for mark, name in _AGENTS.items() if user_agent.startswith(mark)), "")
     purpose = headers.get("x-keepwarm-purpose") or _codex_purpose(headers)
-    if agent == "claude" and body and _is_aside(body):
+    if not purpose and body and _is_aside(agent, body):
         purpose = "side"
     return Sender(
         agent=agent,
@@ -101,8 +101,12 @@ def _subagent(headers: Mapping[str, str], session: str) -> str:
     return "" if thread == session else thread
 
 
-def _is_aside(body: Document) -> bool:
-    """Claude Code's suggestions and recaps add one message, and leave it unmarked."""
+def _is_aside(agent: str, body: Document) -> bool:
+    if agent == "opencode":  # Its title comes seconds before the first request that has tools.
+        return not body.items_of("tools")
+    if agent != "claude":
+        return False
+    # Its suggestions and recaps add one message to the history, and leave it unmarked.
     last_two = read_parts(body.items_of("messages")[-2:], sort_keys=True)
     return [part.marker_ttl is not None for part in last_two] == [True, False]
 
