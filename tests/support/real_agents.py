@@ -18,7 +18,7 @@ def set_up_pi(sandbox, url):
 
 def set_up_kimi_key(sandbox, url):
     provider = f'base_url = "{url}/v1"\napi_key = "{KEY}"'
-    _write_kimi_config(sandbox, url, "moonshot-ai", "moonshot-ai", "kimi-k3", provider)
+    _write_kimi_config(sandbox, url, "platform", "platform", "kimi-k3", provider)
 
 
 def set_up_kimi_login(sandbox, url):
@@ -48,7 +48,6 @@ def kimi_token(access_token, *, seconds_left=900):
 def _write_kimi_config(sandbox, url, provider_id, prefix, model, provider):
     # These two keep its calls for banners and quotas away from the vendor.
     sandbox.env |= {"KIMI_CODE_BASE_URL": f"{url}/coding/v1", "KIMI_CODE_OAUTH_HOST": url}
-    sandbox.env["KIMI_CODE_MODEL_CATALOG_REFRESH_ON_START"] = "0"
     config = f"""default_model = "{prefix}/{model}"
 
 [providers."{provider_id}"]
@@ -71,9 +70,10 @@ def set_up_claude(sandbox, url, **settings):
         "projects": {str(sandbox.project): {"hasTrustDialogAccepted": True}},
     }
     sandbox.write(".claude.json", state)
-    settings |= {"env": {"ANTHROPIC_BASE_URL": url}, "permissions": {"defaultMode": "default"}}
+    settings["env"] = {"ANTHROPIC_BASE_URL": url}
     sandbox.write(".claude/settings.json", settings)
     sandbox.env["ANTHROPIC_API_KEY"] = KEY
+    sandbox.env.setdefault("ANTHROPIC_MODEL", "claude-opus-5")
 
 
 def log_in_to_claude(sandbox):
@@ -88,13 +88,12 @@ def log_in_to_claude(sandbox):
     sandbox.write(".claude/.credentials.json", {"claudeAiOauth": login})
 
 
-def set_up_codex(sandbox, url, extra=""):
+def set_up_codex(sandbox, url, accounts_url=None):
     config = f"""{QUIET_CODEX}
 openai_base_url = "{url}/v1"
-chatgpt_base_url = "{url}/backend-api/"
+chatgpt_base_url = "{accounts_url or url}/backend-api/"
 sandbox_mode = "danger-full-access"
 projects.{json.dumps(str(sandbox.project))}.trust_level = "trusted"
-{extra}
 """
     sandbox.write(".codex/config.toml", config)
     sandbox.write(".codex/auth.json", {"auth_mode": "apikey", "OPENAI_API_KEY": KEY})

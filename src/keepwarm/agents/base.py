@@ -20,8 +20,7 @@ class Invocation:
     def routed(
         self, variables: Mapping[str, str], command: Sequence[str] | None = None
     ) -> "Invocation":
-        environment = {**self.environment, **variables}
-        return Invocation(command or self.command, environment | loopback_exemption(environment))
+        return Invocation(command or self.command, {**self.environment, **variables})
 
 
 def loopback_exemption(environment: Mapping[str, object]) -> dict[str, str]:

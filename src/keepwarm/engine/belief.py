@@ -127,7 +127,7 @@ class Belief:
     def known(self) -> bool:
         """False while the lifetime is still being learned."""
         low_s, high_s = self._outlasted(0.9, 0.1)
-        return bool(self._upheld_s) or self._fades or high_s <= _SURE_WITHIN * low_s
+        return high_s <= _SURE_WITHIN * low_s or bool(self._upheld_s) or self._fades
 
     def describe(self) -> str:
         """The lifetime that it believes, and how sure it is."""
@@ -175,11 +175,11 @@ class Belief:
         """For each chance, the latest edge that an entry is that likely to reach."""
         count = len(self._edges_s)
         if not self._survival:
-            cliffs, slopes = accumulate(reversed(self._weights[:count])), self._weights[count:]
-            self._survival = [
-                cliff + sum(map(mul, slopes, shares))
-                for cliff, shares in zip(cliffs, reversed(self._slopes_at), strict=True)
-            ]
+            self._survival = list(accumulate(reversed(self._weights[:count])))
+            slopes = self._weights[count:]
+            if sum(slopes) > _FLOOR:  # They are dear to add, and have mostly been ruled out.
+                for place, shares in enumerate(reversed(self._slopes_at)):
+                    self._survival[place] += sum(map(mul, slopes, shares))
         return [self._edges_s[max(count - 1 - bisect_left(self._survival, p), 0)] for p in chances]
 
     def _unexpired(self, age_s: float) -> float:

@@ -76,6 +76,7 @@ _BAND_RETURNS = 12.0  # In each band, the user's overall habit weighs as much as
 _CONVERSATION_RETURNS = 10.0  # In one conversation, the user's curve weighs as much as this many.
 _EVIDENCE = 0.5  # Pauses come in like-minded runs, so each proves less than an independent one.
 _MEMORY = 0.999  # Habits change: each pause fades those before it.
+_REDRAW_AFTER = 0.02  # The curve is dear to draw, so it waits for this share of new evidence.
 _LARGEST_TOTAL = 30.0  # Keeps every chance above zero, since plans divide by them.
 
 
@@ -93,6 +94,7 @@ class Absence:
         self._returns = [0.0] * _BANDS
         self._expected = [0.0] * _BANDS  # The returns that the prior expected in the time waited.
         self._tokens = self._stretches = 0.0
+        self._pending = 0
         self._away: list[float] = []
 
     def at(self, t_s: float) -> float:
@@ -129,7 +131,9 @@ class Absence:
                 self._returns[band] = self._returns[band] * _MEMORY + tokens * came
         self._tokens = self._tokens * _MEMORY + tokens
         self._stretches = self._stretches * _MEMORY + 1
-        self._away = []
+        self._pending += 1
+        if self._pending > _REDRAW_AFTER * self._stretches:
+            self._away, self._pending = [], 0
 
     def _curve(self) -> list[float]:
         # Each band's scale holds at its middle, and glides from there to the next band's.

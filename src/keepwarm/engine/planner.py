@@ -15,7 +15,7 @@ from keepwarm.engine.belief import Belief
 from keepwarm.money import Money
 
 # The chances are estimates, so a probe that barely breaks even is all risk.
-_LEAST_RETURN = 1.05
+_LEAST_RETURN = 1.1
 _MOST_PROBES = 100  # How far a run is followed; it is planned again before every probe.
 
 
@@ -89,7 +89,7 @@ def _run(outlook: Outlook, limits: Limits, index: int, cadence_s: float) -> Run:
     rescued = outlasts(used_s) - lost + rebuilt
     spent = away(probe_s) * (outlook.probe + (1 - first_hit) * outlook.rescue)
 
-    # A safe cadence hides a longer lifetime, so one probe's risk may be repaid by many probes spared.
+    # A safe cadence hides a longer lifetime, so the risk of one miss may be repaid in later pauses.
     shortest_s = belief.likely()[0][0]
     spared = belief.close_calls() * (1 - shortest_s / cadence_s) if cadence_s > shortest_s else 0
     insight = away(probe_s) * first_hit * spared * outlook.probe

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import tee
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,10 +74,10 @@ def read_trace(path: Path) -> list[Recording]:
 
 
 def _parse(lines: Iterator[str], path: Path) -> list[Recording]:
-    first = next(lines, "")
-    reader = csv.reader(
-        _bounded(chain([first], lines), path), delimiter=max(",;\t", key=first.count)
-    )
+    lines, ahead = tee(_bounded(lines, path))
+    first = next((line for line in ahead if line.strip()), "")
+    del ahead  # Or it would keep every line.
+    reader = csv.reader(lines, delimiter=max(",;\t", key=first.count))
     filled = (cells for cells in reader if "".join(cells).strip())
     try:
         recordings = _gather(_select(filled))

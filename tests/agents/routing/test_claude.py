@@ -90,7 +90,7 @@ def test_the_users_own_settings_option_is_carried_in_ours(user):
 
 
 def test_tool_search_is_kept_on_unless_the_user_chose(user):
-    assert user.started("claude").environment["ENABLE_TOOL_SEARCH"] == "true"
+    assert settings_of(user.started("claude"))["env"]["ENABLE_TOOL_SEARCH"] == "true"
     user.env["ENABLE_TOOL_SEARCH"] = "false"
     started = user.started("claude")
     assert started.environment["ENABLE_TOOL_SEARCH"] == "false"
@@ -99,7 +99,7 @@ def test_tool_search_is_kept_on_unless_the_user_chose(user):
 
 def test_tool_search_is_not_forced_on_another_provider(user):
     user.env["ANTHROPIC_BASE_URL"] = "https://api.moonshot.ai/anthropic"
-    assert "ENABLE_TOOL_SEARCH" not in user.started("claude").environment
+    assert "ENABLE_TOOL_SEARCH" not in settings_of(user.started("claude"))["env"]
 
 
 def test_loopback_joins_the_exemptions_in_its_settings(user):

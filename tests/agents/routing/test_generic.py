@@ -1,5 +1,6 @@
 import pytest
 
+from keepwarm.agents.base import loopback_exemption
 from tests.support.agent_user import PROXY
 
 
@@ -46,9 +47,8 @@ def test_a_route_named_for_one_sdk_gets_no_other_sdks_key(user):
         ({}, None),
         ({"http_proxy": "http://p"}, "127.0.0.1"),
         ({"HTTPS_PROXY": "http://p", "no_proxy": ".corp"}, ".corp,127.0.0.1"),
-        ({"ALL_PROXY": "http://p", "NO_PROXY": "*"}, "*"),
+        ({"ALL_PROXY": "http://p", "NO_PROXY": "*"}, None),
     ],
 )
-def test_requests_for_keepwarm_pass_the_users_http_proxy_by(user, variables, exempt):
-    user.env |= variables
-    assert user.started("python").environment.get("NO_PROXY") == exempt
+def test_requests_for_keepwarm_pass_the_users_http_proxy_by(variables, exempt):
+    assert loopback_exemption(variables).get("NO_PROXY") == exempt

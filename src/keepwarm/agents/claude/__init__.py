@@ -69,7 +69,9 @@ class ClaudeCode(Agent):
         settings = merged(theirs, {"env": moved, "hooks": _hooks(table(theirs, "hooks"), link)})
         write_private(path := link.scratch / "claude-settings.json", json.dumps(settings))
         others = take_option(arguments, "--settings")[1]
-        return typed.routed(moved, [program, "--settings", str(path), *others])
+        return typed.routed(
+            {BASE_URL: moved[BASE_URL]}, [program, "--settings", str(path), *others]
+        )
 
 
 def _check_that_the_proxy_can_connect(variables: dict[str, Any], shell: Mapping[str, str]) -> None:

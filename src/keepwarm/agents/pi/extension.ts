@@ -15,7 +15,6 @@ const START_MS = 10_000;
 const POLL_MS = 5_000;
 const COMMAND_MS = 90_000; // `now` waits for its probe.
 const RETRY_MS = 1_000;
-const SILENT = "the proxy does not answer";
 
 type Proxy = { url: string; token: string };
 type Run = { url: string; registry: string; routes: Record<string, string> };
@@ -35,11 +34,17 @@ export default function (pi: ExtensionAPI, python?: string) {
   let current: ExtensionContext;
   let ready: Promise<unknown> = Promise.resolve();
   let running = false;
+  let lastCallProxied = false;
+  let piIsWarming = false;
 
-  const connect = () => {
+  async function connect() {
+    if (shared.proxy) return;
+    // Print mode would take the wait for its end, if nothing held the event loop open.
+    const holdOpen = setTimeout(ignore, START_MS);
     shared.proxy = python ? startProxy(python) : findProxy(shared.run!);
-    return shared.proxy.catch(() => {}); // Whoever next asks it hears why it failed.
-  };
+    await shared.proxy.catch(ignore); // Whoever next asks it hears why it failed.
+    clearTimeout(holdOpen);
+  }
 
   async function ask(what: string, fields = {}, ms = PATIENCE_MS, background = false) {
     const session = current.sessionManager.getSessionId();
@@ -57,7 +62,8 @@ export default function (pi: ExtensionAPI, python?: string) {
       const { route } = await ask("attach", { signal });
       const { url } = await shared.proxy!;
       if (current.model?.id !== model?.id || current.model?.provider !== model?.provider) return;
-      detour.through(current, route ? `${url}/${route}` : undefined);
+      const isEarly = !signal && detour.lastsOneCall(current);
+      detour.through(current, route && !isEarly ? `${url}/${route}` : undefined);
     } catch {
       if (ended.signal.aborted) return;
       detour.through(current, undefined);
@@ -70,24 +76,26 @@ export default function (pi: ExtensionAPI, python?: string) {
     if (shared.proxy === RESTARTING) return;
     shared.proxy = RESTARTING;
     const started = startProxy(python!);
-    started.then(ignore, ignore).then(() => (shared.proxy = started));
+    started.then(ignore, ignore).then(() => void (shared.proxy = started));
   }
 
   /** Keeps the footer current, and fetches the tokens that probes wait for. */
   async function poll() {
     let shown: string | undefined;
+    let failures = 0;
     while (!ended.signal.aborted) {
-      let footer: string;
+      let footer = shown;
       try {
         const answer = await ask("poll", {}, POLL_MS, true);
-        footer = answer.footer;
+        [footer, failures] = [answer.footer, 0];
         for (const provider of answer.tokens) {
           await ask("token", { provider, token: await tokenOf(current, provider) }, POLL_MS, true);
         }
       } catch (error) {
         if (ended.signal.aborted) return;
         detour.through(current, undefined);
-        footer = `keepwarm: ${(error as Error).message}; requests go direct`;
+        // One failure may only mean that Pi itself was suspended.
+        if (++failures > 1) footer = `keepwarm: ${(error as Error).message}; requests go direct`;
         await sleep(RETRY_MS, undefined, { ref: false });
       }
       if (footer !== shown) current.ui.setStatus("keepwarm", (shown = footer));
@@ -125,20 +133,19 @@ export default function (pi: ExtensionAPI, python?: string) {
   pi.on("session_start", (event, ctx) => {
     current = ctx;
     spareLoopback();
-    ready = Promise.resolve(shared.proxy ? undefined : connect()).then(() => attach());
+    ready = connect().then(() => attach()).catch(ignore);
     ready.then(poll).catch(ignore);
     if (event.reason === "startup" && ctx.hasUI) ready.then(greet).catch(ignore);
   });
 
   pi.on("session_shutdown", async (event) => {
-    detour.end(current);
     if (event.reason !== "reload") await tell("exited");
     ended.abort();
     detour.end(current);
   });
 
   pi.on("turn_start", async () => {
-    running = true;
+    [running, piIsWarming] = [true, false];
     await ready;
     await attach("turn_started");
   });
@@ -159,11 +166,14 @@ export default function (pi: ExtensionAPI, python?: string) {
   pi.on("session_compact_failed", () => tell(running ? "turn_started" : "settled"));
 
   pi.on("before_provider_headers", (event, ctx) => {
-    if (detour.taken(ctx)) event.headers["x-keepwarm-session"] = ctx.sessionManager.getSessionId();
+    if (!piIsWarming) lastCallProxied = detour.taken(ctx); // Pi's warmer repeats the last call.
+    piIsWarming = false;
+    if (lastCallProxied) event.headers["x-keepwarm-session"] = ctx.sessionManager.getSessionId();
   });
 
-  pi.on("cache_warming_decision", async () => {
+  pi.on("cache_warming_decision", async (event) => {
     const answer = await ask("warmer").catch(ignore);
+    piIsWarming = !answer?.stop && event.action === "warm";
     return answer?.stop ? { action: "stop" } : undefined;
   });
 
@@ -220,9 +230,13 @@ class Detour {
   taken(ctx: ExtensionContext) {
     const now = this.now;
     if (!now?.proxied || ctx.model?.baseUrl !== now.url) return false;
-    // A registered URL moves all of a provider's models, so where they differ it lasts one call.
-    if (new Set(now.own.urls.values()).size > 1) this.through(ctx, undefined);
+    if (this.lastsOneCall(ctx)) this.through(ctx, undefined);
     return true;
+  }
+
+  /** A registered URL moves all of a provider's models, which is wrong if their URLs differ. */
+  lastsOneCall(ctx: ExtensionContext) {
+    return Boolean(ctx.model) && new Set(this.own(ctx).urls.values()).size > 1;
   }
 
   /** What another extension has registered for the provider stays. */
@@ -290,7 +304,7 @@ function startProxy(python: string): Promise<Proxy> {
 
 function post(proxy: Proxy, what: string, body: object, signal: AbortSignal, background: boolean) {
   return new Promise<any>((resolve, reject) => {
-    const fail = () => reject(new Error(SILENT));
+    const fail = () => reject(new Error("the proxy does not answer"));
     const headers = { authorization: `Bearer ${proxy.token}` };
     const options = { method: "POST", headers, signal, agent: false };
     request(new URL(`/_keepwarm/pi/${what}`, proxy.url), options, (response) => {

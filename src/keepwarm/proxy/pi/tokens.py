@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-PATIENCE_S = 5.0
+PATIENCE_S = 10.0
 
 
 class Tokens:
@@ -15,7 +15,7 @@ class Tokens:
 
     async def current(self, provider: str) -> str | None:
         """None if Pi has none, or is suspended. The probe then tries the captured token."""
-        wish = asyncio.get_running_loop().create_future()
+        wish: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._wishes[wish] = provider
         self._news.set()
         try:

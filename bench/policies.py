@@ -1,0 +1,173 @@
+"""Compare `auto` with other keepalives' policies on a trace. Every figure is simulated.
+
+Usage: python bench/policies.py TRACE [policies] [conditions] [transfer] [speed]
+
+policies    the net of each policy at several true lifetimes
+conditions  `auto` at other prices and under faults, with its ledger beside the truth
+transfer    `auto` on conversations that its prior never saw, and on rescaled time
+speed       how long a replay takes, on the trace and on ten copies of it
+"""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+from runpy import run_path
+from unittest.mock import patch
+
+from keepwarm.engine import pauses
+from keepwarm.engine.settings import Settings
+from keepwarm.money import from_usd
+from keepwarm.providers.catalog import identify
+from keepwarm.providers.listing import list_price
+from keepwarm.providers.price import Price
+from keepwarm.replay import Cache, Recording, Result, Row, oracle, read_trace, replay
+from keepwarm.replay.provider import Entry
+
+History = list[tuple[Recording, Cache]]
+NO_LIMITS = Settings(cap=0, dailycap=0, maxidle_s=0)
+
+
+def history(trace: list[Recording], minutes: float, model: str = "kimi-k3", **truth) -> History:
+    cache = Cache(model, list_price(identify(model=model), model), 60 * minutes, **truth)
+    return [(recording, cache) for recording in trace]
+
+
+# The peers, modelled from their documentation and source: each gives its cadence and most probes.
+def aider(row: Row, price: Price) -> tuple[float, int]:
+    return 295, 6
+
+
+def pi_warmer(row: Row, price: Price) -> tuple[float, int]:
+    """Told that the lifetime is 5 minutes. It assumes a return for sure in a run, else 15%."""
+    chance, horizon_s = (0.15, 1800) if row.ended_with == "end_turn" else (1, 3600)
+    worth = row.prompt_tokens * (chance * (price.write - price.read) - price.read) - price.output
+    return 270, horizon_s // 270 if worth >= from_usd("0.05") else 0
+
+
+def context_guru(row: Row, price: Price) -> tuple[float, int]:
+    probes, floor = (3, 80_000) if row.ended_with == "end_turn" else (8, 20_000)
+    return 240, probes if row.prompt_tokens >= floor else 0
+
+
+def peer(policy: Callable[[Row, Price], tuple[float, int]], work: History, exits: bool) -> Result:
+    entries = [Entry(recording, cache) for recording, cache in work]
+    for entry in entries:
+        rows = entry.recording.rows
+        for row, following in zip_longest(rows, rows[1:]):
+            entry.request(row)
+            if not following and (exits or entry.recording.subagent):
+                continue
+            cadence_s, probes = policy(row, entry.cache.price)
+            for count in range(1, probes + 1):
+                t_s = row.t_start_s + count * cadence_s
+                if t_s < (following.t_start_s if following else math.inf):
+                    entry.probe(t_s)
+    return Result(entries)
+
+
+def engine(settings: Settings, work: History, exits: bool) -> Result:
+    return replay(work, settings, exits=exits)
+
+
+def both(policy: Callable[[History, bool], Result], work: History) -> str:
+    return " / ".join(f"{100 * policy(work, exits).net_share:z.1f}" for exits in (False, True))
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> None:
+    print(f"| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+    print()
+
+
+def policies(trace: list[Recording]) -> None:
+    columns = {
+        "`auto`": partial(engine, NO_LIMITS),
+        "`fixed`": partial(engine, Settings(mode="fixed")),
+        "aider": partial(peer, aider),
+        "Pi": partial(peer, pi_warmer),
+        "context-guru": partial(peer, context_guru),
+    }
+
+    def row(minutes: float) -> list[str]:
+        work = history(trace, minutes)
+        cells = (both(policy, work) for policy in columns.values())
+        return [f"{minutes} min", *cells, f"{100 * oracle(work).net_share:.1f}"]
+
+    table(["True lifetime", *columns, "Oracle"], map(row, (3, 5, 7, 10, 12.5, 20, 30, 45, 60, 120)))
+
+
+def conditions(trace: list[Recording]) -> None:
+    half, usual = len(trace) // 2, history(trace, 5)
+    cases = {
+        "kimi-k2.6": (history(trace, 5, "kimi-k2.6"), NO_LIMITS),
+        "claude-opus-5": (history(trace, 5, "claude-opus-5"), NO_LIMITS),
+        "default limits": (usual, Settings()),
+        "one stray miss in ten": (history(trace, 5, stray_share=0.1), NO_LIMITS),
+        "lifetime halves midway": (usual[:half] + history(trace[half:], 2.5), NO_LIMITS),
+        "lifetime triples midway": (usual[:half] + history(trace[half:], 15), NO_LIMITS),
+        "told 5 min, truly 60": (history(trace, 60, stated_s=300), NO_LIMITS),
+    }
+
+    def row(name: str) -> list[str]:
+        results = [replay(*cases[name], exits=exits) for exits in (False, True)]
+        true = (f"{100 * r.net_share:z.1f}" for r in results)
+        ledger = (f"{100 * r.ledger_net / r.unprobed_bill:z.1f}" for r in results)
+        return [name, " / ".join(true), " / ".join(ledger)]
+
+    table(["From a 5 min lifetime", "True net", "Its ledger's net"], map(row, cases))
+
+
+def transfer(trace: list[Recording]) -> None:
+    fit_prior = run_path(str(Path(__file__).parents[1] / "scripts/fit_prior.py"))["fit_prior"]
+
+    def rescaled(factor: float) -> list[Recording]:
+        def scale(row: Row) -> Row:
+            return row._replace(
+                t_start_s=row.t_start_s * factor, duration_s=row.duration_s * factor
+            )
+
+        return [replace(recording, rows=list(map(scale, recording.rows))) for recording in trace]
+
+    cases = {
+        "held-out half": (trace[1::2], fit_prior(trace[::2])),
+        "time x 0.4": (rescaled(0.4), {}),
+        "time x 2.7": (rescaled(2.7), {}),
+        "a new user every 8": ([replace(r, source=str(i // 8)) for i, r in enumerate(trace)], {}),
+    }
+    lifetimes = (5, 10, 26, 60)
+
+    def row(name: str) -> list[str]:
+        recordings, prior = cases[name]
+        with patch.dict(pauses.PRIOR, prior):
+            auto = partial(engine, NO_LIMITS)
+            return [name, *(both(auto, history(recordings, minutes)) for minutes in lifetimes)]
+
+    table(["Trace", *(f"{minutes} min" for minutes in lifetimes)], map(row, cases))
+
+
+def speed(trace: list[Recording]) -> None:
+    def row(mode: str) -> list[str]:
+        seconds = []
+        for copies in (1, 10):
+            started = time.process_time()
+            replay(history(trace * copies, 5), replace(NO_LIMITS, mode=mode))
+            seconds.append(f"{time.process_time() - started:.1f} s")
+        return [mode, *seconds]
+
+    table(["Mode", "The trace", "Ten copies"], map(row, ("auto", "fixed", "smart")))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (policies, conditions, transfer, speed)}
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= parts.keys():
+        sys.exit(__doc__)
+    recordings = read_trace(Path(sys.argv[1]))
+    print("Simulated. Net saving in % of the input bill, without / with exits.\n")
+    for name in sys.argv[2:] or ["policies"]:
+        parts[name](recordings)

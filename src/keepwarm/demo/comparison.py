@@ -1,0 +1,131 @@
+"""One conversation, played with probes and without. Every figure is read from the ledgers."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from keepwarm.demo.script import Seller, Visit
+from keepwarm.demo.stage import scratch_home, staged
+from keepwarm.durations import format_duration
+from keepwarm.engine.calls import Role
+from keepwarm.money import Money, format_usd, to_usd
+from keepwarm.store import files
+from keepwarm.store.period import period_of
+from keepwarm.store.rows import Row, Sums, added, sums_of
+
+SELLER = Seller("kimi", "kimi-k3", lifetime_s=300)
+# The last outlasts `maxidle`, so that the demo also shows probes that bought nothing.
+PAUSES_S = (45, 7 * 60, 12 * 60, 2 * 60, 9 * 60, 16 * 60, 70 * 60)
+_FIRST_TOKENS = 80_000
+_MOST_CALLS = 1000
+
+
+class Turn(NamedTuple):
+    request: Row
+    probes: int
+    """Those sent in the pause before it."""
+    cost: Money
+    """Of the request and those probes."""
+
+
+@dataclass(frozen=True)
+class Run:
+    turns: list[Turn]
+    sums: Sums
+
+    @property
+    def paid(self) -> Money:
+        return self.sums.bill + self.sums.spent
+
+
+async def play(*, probes: bool) -> Run:
+    visit = Visit("demo", SELLER, "keepwarm-demo", time.time(), SELLER.model)
+    start = visit.at
+    visit.ask(0, _FIRST_TOKENS)
+    for pause_s in PAUSES_S:
+        visit.ask(pause_s)
+    with scratch_home():
+        async with staged([SELLER], start, probes=probes) as stage:
+            await stage.play(visit.steps)
+        with period_of(files.ledger_file()) as period:
+            rows = period.latest_calls(_MOST_CALLS)[::-1]
+    return Run(list(_turns(rows)), added(map(sums_of, rows)))
+
+
+def as_json(without: Run, probed: Run) -> dict[str, Any]:
+    return {
+        "simulated": True,
+        "model": SELLER.model,
+        "lifetime_s": SELLER.lifetime_s,
+        "without_probes": _run_as_json(without),
+        "with_probes": _run_as_json(probed),
+        "difference_usd": to_usd(without.paid - probed.paid),
+    }
+
+
+def in_words(without: Run, probed: Run) -> Iterator[str]:
+    yield "One conversation through the real proxy, twice. The provider is simulated:"
+    lifetime = format_duration(SELLER.lifetime_s)
+    yield f"{SELLER.model} at its list price, with a cache that lives {lifetime}. Pauses are skipped."
+    yield ""
+    yield f"{'':22}{'Without probes':<25}With probes"
+    yield _columns("Pause", "Tokens", "Cache", "Cost", "Probes", "Cache", "Cost")
+    for pause_s, cold, warm in zip((0, *PAUSES_S), without.turns, probed.turns, strict=True):
+        yield _columns(
+            format_duration(pause_s) if pause_s else "-", f"{cold.request.prompt_tokens:,}",
+            _fate(cold.request), format_usd(cold.cost),
+            str(warm.probes or "-"), _fate(warm.request), format_usd(warm.cost),
+        )  # fmt: skip
+    yield ""
+    yield f"Simulated bill without probes: {format_usd(without.paid)}"
+    sums, difference = probed.sums, without.paid - probed.paid
+    verdict = f"{abs(difference) / without.paid:.0%} {'less' if difference >= 0 else 'more'}"
+    yield f"Simulated bill with probes:    {format_usd(probed.paid)}, which is {verdict}"
+    spent, saved = format_usd(sums.spent), format_usd(sums.saved)
+    net = format_usd(sums.net, signed=True)
+    yield f"The ledger, which sees only the second: spent {spent}, saved {saved}, net {net}."
+    yield ""
+    yield "Your own pauses decide what you gain or lose: `keepwarm whatif` reads them."
+
+
+def _turns(rows: list[Row]) -> Iterator[Turn]:
+    probes: list[Row] = []
+    for row in rows:
+        if row.role == Role.PROBE:
+            probes.append(row)
+        else:
+            yield Turn(row, len(probes), sum(call.cost or 0 for call in (*probes, row)))
+            probes = []
+
+
+def _fate(request: Row) -> str:
+    return "rescued" if request.saved else request.cause.removesuffix("_request") or request.outcome
+
+
+def _columns(*cells: str) -> str:
+    return "{:>6}{:>10}      {:<9}{:>8}        {:>6}  {:<9}{:>8}".format(*cells)
+
+
+def _run_as_json(run: Run) -> dict[str, Any]:
+    return {
+        "requests": run.sums.requests,
+        "probes": run.sums.probes,
+        "rescues": run.sums.rescues,
+        "bill_usd": to_usd(run.sums.bill),
+        "spent_usd": to_usd(run.sums.spent),
+        "total_usd": to_usd(run.paid),
+        "saved_usd": to_usd(run.sums.saved),
+        "net_usd": to_usd(run.sums.net),
+        "turns": [
+            {
+                "pause_s": pause_s,
+                "probes": turn.probes,
+                "prompt_tokens": turn.request.prompt_tokens,
+                "cached_tokens": turn.request.cached_tokens,
+                "cause": turn.request.cause or None,
+                "total_usd": to_usd(turn.cost),
+            }
+            for pause_s, turn in zip((0, *PAUSES_S), run.turns, strict=True)
+        ],
+    }

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+
+from keepwarm.simulator import Simulator
+from tests.support.real_agents import log_in_to_claude, set_up_claude
+from tests.support.real_session import LIFETIME, RUN, session_of
+
+SUBAGENT = 'USE_TOOL Agent {"description": "look", "prompt": "Look around."}'
+
+
+@pytest.fixture
+def provider():
+    with Simulator(style="anthropic", lifetime=LIFETIME) as simulator:
+        yield simulator
+
+
+def claude(sandbox, provider):
+    options = "--permission-mode", "default", "--allowedTools", "Bash"
+    return session_of(sandbox, provider, "claude", *options, ready="for shortcuts")
+
+
+def touching(name):
+    return {"Stop": [{"hooks": [{"type": "command", "command": f"touch {name}"}]}]}
+
+
+@pytest.mark.parametrize(("style", "model"), [("anthropic", "claude-opus-5"), ("kimi", "kimi-k3")])
+def test_it_returns_warm_and_no_side_request_is_probed(sandbox, style, model):
+    # Suggestions are on for users, but go off with the rest of the non-essential traffic.
+    sandbox.env |= {"ANTHROPIC_MODEL": model, "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "1"}
+    with Simulator(style=style, lifetime=LIFETIME) as provider:
+        set_up_claude(sandbox, provider.url)
+        with claude(sandbox, provider) as session:
+            session.return_warm_after_a_tool_call_and_a_pause()
+            session.say(SUBAGENT, requests=2)
+            session.wait(lambda: session.requests("subagent"), "the subagent")
+            session.return_warm_after_a_pause()
+            session.assert_only_main_requests_were_probed(
+                despite=["title", "subagent", "suggestion"]
+            )
+            session.leave()
+
+
+def test_hooks_report_a_compaction_and_the_end_of_a_session(sandbox, provider):
+    set_up_claude(sandbox, provider.url)
+    with claude(sandbox, provider) as session:
+        session.say("Hello there.")
+        session.next_probe()
+        session.screen.submit("/compact")
+        session.wait(lambda: session.conversations()[0]["state"] == "released", "the release")
+        session.say("And after that?")
+        session.next_probe()
+        session.assert_only_main_requests_were_probed(despite=["compaction"])
+        assert "hook error" not in session.screen.screen()
+        session.screen.submit("/clear")
+        session.wait(lambda: not session.conversations(), "the end of the session")
+
+
+def test_a_subscription_is_only_observed(sandbox, provider):
+    set_up_claude(sandbox, provider.url)
+    log_in_to_claude(sandbox)
+    with claude(sandbox, provider) as session:
+        assert session.say("Hello there.").key == "sk-ant-oat01-made-up"
+        session.assert_only_observed()
+
+
+def test_the_users_own_hooks_and_rules_hold_and_tool_search_stays_on(sandbox, provider):
+    set_up_claude(sandbox, provider.url, hooks=touching("from-home"))
+    secret = sandbox.write("team [a]/secret.txt", "quince")
+    rules = {"allow": ["Read"], "deny": ["Read(/secret.txt)"]}
+    theirs = sandbox.write(
+        "team [a]/claude.json", {"hooks": touching("from-flag"), "permissions": rules}
+    )
+    before = {path: path.read_bytes() for path in (theirs, sandbox.home / ".claude/settings.json")}
+
+    prompt = f"USE_TOOL Read {json.dumps({'file_path': str(secret)})}"
+    done = sandbox.run(*RUN, "--", "claude", "--settings", theirs, "-p", prompt)
+
+    assert "keepwarm: 2 requests" in done.stderr
+    assert {path.name for path in sandbox.project.iterdir()} == {"from-home", "from-flag"}
+    answered = [call for call in provider.calls if call.streamed][-1]
+    assert b"tool_result" in answered.body
+    assert b"quince" not in answered.body
+    assert "ToolSearch" in [tool["name"] for tool in answered.json["tools"]]
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_it_reaches_the_proxy_past_an_http_proxy(sandbox, provider):
+    set_up_claude(sandbox, provider.url)
+    with Simulator() as other:
+        sandbox.env |= {"HTTP_PROXY": other.url, "HTTPS_PROXY": other.url}
+        done = sandbox.run(*RUN, "--", "claude", "-p", "Hello there.")
+    assert "keepwarm: 1 request" in done.stderr
+
+
+def test_a_subcommand_is_left_alone(sandbox):
+    plain = sandbox.run("claude", "mcp", "list")
+    through = sandbox.run(*RUN, "--", "claude", "mcp", "list")
+    assert (through.stdout, through.stderr) == (plain.stdout, plain.stderr)
