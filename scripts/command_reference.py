@@ -11,7 +11,8 @@ INTRODUCTION = """\
 
 `make docs` writes this page from the commands' own help, and `make lint` fails if it is stale.
 
-The exit status is 0, or 1 for a job that failed, or 2 for wrong usage. `run` returns the agent's own.
+The exit status is 0, or 1 for a job that failed, or 2 for wrong usage.
+`run` returns the agent's own.
 """
 
 

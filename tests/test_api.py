@@ -9,8 +9,7 @@ import anthropic
 import openai
 import pytest
 
-from keepwarm import KeepwarmError
-from keepwarm.api import proxy
+from keepwarm import KeepwarmError, proxy
 from keepwarm.control.registry import running_proxies
 from keepwarm.simulator import Simulator
 from tests.support.proxy import KEY, chat, ledger_rows

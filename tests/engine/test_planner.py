@@ -30,7 +30,7 @@ def plan(away, belief=FIVE_MINUTES, age_s=0.0, **limits):
 
 
 def test_the_expected_figures_match_a_sum_by_hand():
-    # Probes at 280 s and 560 s cover returns from 300 s to 860 s, which are 56% of the 70% who come.
+    # Probes at 280 s and 560 s cover returns from 300 s to 860 s, 56% of the 70% who come.
     run = plan(returns_evenly(1000, never=0.3), probes=2)
     assert (run.lifetime_s, run.probes, run.pays) == (300, 2, True)
     assert run.rescue_chance == pytest.approx(0.7 * 0.56, rel=0.01)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import aiohttp
 
 from keepwarm.control.spec import ProxySpec, Route, listen
-from keepwarm.proxy.clock import Clock
-from keepwarm.proxy.server import Proxy, serving
+from keepwarm.server.clock import Clock
+from keepwarm.server.serving import Proxy, serving
 from keepwarm.store import files
 
 KEY = "sk-made-up-key"

@@ -7,8 +7,8 @@ import click
 from keepwarm.cli.output import json_option, route_option, set_option, warn
 from keepwarm.control.spec import ProxySpec, listen, parse_routes
 from keepwarm.control.words import settings_line
-from keepwarm.proxy.process import run_process, stop_on_signals
-from keepwarm.proxy.server import Proxy, serving
+from keepwarm.server.process import run_process, stop_on_signals
+from keepwarm.server.serving import Proxy, serving
 from keepwarm.store.keys import parse_assignments
 
 _DRAIN_S = 600

@@ -67,7 +67,7 @@ def as_json(without: Run, probed: Run) -> dict[str, Any]:
 def in_words(without: Run, probed: Run) -> Iterator[str]:
     yield "One conversation through the real proxy, twice. The provider is simulated:"
     lifetime = format_duration(SELLER.lifetime_s)
-    yield f"{SELLER.model} at its list price, with a cache that lives {lifetime}. Pauses are skipped."
+    yield f"{SELLER.model} at its list price, with a cache that lives {lifetime}. No waiting."
     yield ""
     yield f"{'':22}{'Without probes':<25}With probes"
     yield _columns("Pause", "Tokens", "Cache", "Cost", "Probes", "Cache", "Cost")

@@ -13,8 +13,8 @@ from keepwarm.control.spec import ProxySpec, Route, listen, new_secret
 from keepwarm.demo.script import Seller, Step
 from keepwarm.engine.events import Signal
 from keepwarm.errors import KeepwarmError
-from keepwarm.proxy.clock import Clock
-from keepwarm.proxy.server import Proxy, serving
+from keepwarm.server.clock import Clock
+from keepwarm.server.serving import Proxy, serving
 from keepwarm.simulator import Call, Simulator
 from keepwarm.wire.sender import SESSION_HEADER
 

@@ -16,7 +16,7 @@ from keepwarm.lab.protocol import RenewalDesign
 from keepwarm.lab.record import Run
 from keepwarm.lab.runner import Progress, Runner, Stop
 from keepwarm.lab.target import Target
-from keepwarm.proxy.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
+from keepwarm.server.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.simulator import STYLES, Simulator
 from keepwarm.wire.document import Unreadable
 

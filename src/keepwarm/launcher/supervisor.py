@@ -14,7 +14,7 @@ from keepwarm.control.spec import ProxySpec
 from keepwarm.errors import KeepwarmError
 
 # -P keeps the user's project, which is the working folder, off the import path.
-PROXY_COMMAND = (sys.executable, "-P", "-m", "keepwarm.proxy.child")
+PROXY_COMMAND = (sys.executable, "-P", "-m", "keepwarm.server.child")
 _RESTART_PAUSE_S = 0.1
 _STOP_S = 10
 

@@ -283,7 +283,7 @@ async function findProxy({ url, registry }: Run): Promise<Proxy> {
 function startProxy(python: string): Promise<Proxy> {
   shared.child?.kill("SIGKILL");
   const [secret, token] = [randomBytes(16).toString("hex"), randomBytes(16).toString("hex")];
-  const child = (shared.child = spawn(python, ["-P", "-m", "keepwarm.proxy.child"], {
+  const child = (shared.child = spawn(python, ["-P", "-m", "keepwarm.server.child"], {
     stdio: ["pipe", "pipe", "ignore"],
     detached: true, // Out of reach of Ctrl-C and Ctrl-Z.
   }));

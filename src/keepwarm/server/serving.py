@@ -11,15 +11,15 @@ from aiohttp import web
 
 from keepwarm.control import registry
 from keepwarm.control.spec import ProxySpec
-from keepwarm.proxy.clock import Clock
-from keepwarm.proxy.control import Control
-from keepwarm.proxy.faults import log
-from keepwarm.proxy.forward import Forwarder, strip_added_headers
-from keepwarm.proxy.gate import Gate
-from keepwarm.proxy.keeper import Keeper
-from keepwarm.proxy.observer import Observer
-from keepwarm.proxy.routes import Routes
-from keepwarm.proxy.upstream import LARGEST_HEADER, MOST_HEADERS, Upstream
+from keepwarm.server.clock import Clock
+from keepwarm.server.control import Control
+from keepwarm.server.faults import log
+from keepwarm.server.forward import Forwarder, strip_added_headers
+from keepwarm.server.gate import Gate
+from keepwarm.server.keeper import Keeper
+from keepwarm.server.observer import Observer
+from keepwarm.server.routes import Routes
+from keepwarm.server.upstream import LARGEST_HEADER, MOST_HEADERS, Upstream
 from keepwarm.store.settings import LiveSettings
 from keepwarm.wire.compression import LARGEST_BODY
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from multidict import CIMultiDict
 
 from keepwarm.providers.probes import Recipe, probe_for
-from keepwarm.proxy.capture import Capture
-from keepwarm.proxy.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
+from keepwarm.server.capture import Capture
+from keepwarm.server.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.wire.compression import compress
 from keepwarm.wire.reply import Reply, read_reply
 from keepwarm.wire.sender import read_sender, subject_of

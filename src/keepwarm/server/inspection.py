@@ -9,9 +9,9 @@ from keepwarm.engine.settings import Settings
 from keepwarm.providers.catalog import Provider, identify
 from keepwarm.providers.listing import list_price
 from keepwarm.providers.probes import NoProbe, probe_for
-from keepwarm.proxy.capture import Capture
-from keepwarm.proxy.exchange import Exchange
-from keepwarm.proxy.headers import end_to_end
+from keepwarm.server.capture import Capture
+from keepwarm.server.exchange import Exchange
+from keepwarm.server.headers import end_to_end
 from keepwarm.urls import is_local
 from keepwarm.wire.compression import decompress
 from keepwarm.wire.document import Unreadable

@@ -15,11 +15,11 @@ from keepwarm.engine.reasons import Reason
 from keepwarm.engine.state import Session
 from keepwarm.engine.status import session_status
 from keepwarm.money import format_usd, to_usd
-from keepwarm.proxy.gate import Gate, Refusal
-from keepwarm.proxy.keeper import Keeper
-from keepwarm.proxy.observer import Observer
-from keepwarm.proxy.pi.bridge import Bridge
-from keepwarm.proxy.routes import Routes
+from keepwarm.server.gate import Gate, Refusal
+from keepwarm.server.keeper import Keeper
+from keepwarm.server.observer import Observer
+from keepwarm.server.pi.bridge import Bridge
+from keepwarm.server.routes import Routes
 from keepwarm.store.keys import conflicts, describe
 from keepwarm.text import printable
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text, loads

@@ -18,13 +18,13 @@ from keepwarm.engine.commands import (
 )
 from keepwarm.engine.engine import Engine
 from keepwarm.engine.reasons import Reason, Why
-from keepwarm.proxy.books import Books
-from keepwarm.proxy.capture import Capture, offset_of
-from keepwarm.proxy.clock import Clock
-from keepwarm.proxy.faults import contained, log
-from keepwarm.proxy.logins import Logins
-from keepwarm.proxy.prober import probe_body, probe_headers, send_probe
-from keepwarm.proxy.upstream import Upstream
+from keepwarm.server.books import Books
+from keepwarm.server.capture import Capture, offset_of
+from keepwarm.server.clock import Clock
+from keepwarm.server.faults import contained, log
+from keepwarm.server.logins import Logins
+from keepwarm.server.prober import probe_body, probe_headers, send_probe
+from keepwarm.server.upstream import Upstream
 from keepwarm.store.rows import Row, row_of
 from keepwarm.store.settings import LiveSettings
 from keepwarm.wire.outline import Change

@@ -16,17 +16,17 @@ from keepwarm.engine.events import Signal
 from keepwarm.engine.reasons import Why
 from keepwarm.engine.status import session_status
 from keepwarm.errors import KeepwarmError
-from keepwarm.proxy.gate import Refusal
-from keepwarm.proxy.pi import keepalive
-from keepwarm.proxy.pi.routing import Model, Unrouted, route_for
-from keepwarm.proxy.pi.tokens import Tokens
+from keepwarm.server.gate import Refusal
+from keepwarm.server.pi import keepalive
+from keepwarm.server.pi.routing import Model, Unrouted, route_for
+from keepwarm.server.pi.tokens import Tokens
 from keepwarm.store import files
 from keepwarm.store.keys import describe
 from keepwarm.text import printable
 from keepwarm.wire.sender import LONGEST_NAME
 
 if TYPE_CHECKING:
-    from keepwarm.proxy.control import Control
+    from keepwarm.server.control import Control
 
 Answer: TypeAlias = dict[str, Any]
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from keepwarm.control.choices import CONSENT
-from keepwarm.proxy.pi import bridge, tokens
+from keepwarm.server.pi import bridge, tokens
 from keepwarm.simulator import Simulator
 from keepwarm.store.settings import stored_values
 from tests.support.proxy import chat, running

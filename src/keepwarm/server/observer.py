@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from keepwarm.control.spec import ProxySpec
 from keepwarm.engine.events import MemoryShort, RequestFinished
-from keepwarm.proxy.capture import Capture, Captures, pack
-from keepwarm.proxy.exchange import Exchange
-from keepwarm.proxy.faults import contained
-from keepwarm.proxy.inspection import inspect_reply, inspect_request
-from keepwarm.proxy.keeper import Keeper
+from keepwarm.server.capture import Capture, Captures, pack
+from keepwarm.server.exchange import Exchange
+from keepwarm.server.faults import contained
+from keepwarm.server.inspection import inspect_reply, inspect_request
+from keepwarm.server.keeper import Keeper
 from keepwarm.wire.reply import Reply
 
 _T = TypeVar("_T")

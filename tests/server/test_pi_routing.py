@@ -1,7 +1,7 @@
 import pytest
 
 from keepwarm.control.spec import Route
-from keepwarm.proxy.pi.routing import Model, Unrouted, route_for
+from keepwarm.server.pi.routing import Model, Unrouted, route_for
 from keepwarm.store.keys import build_settings
 
 CHAT, MESSAGES, RESPONSES = "openai-completions", "anthropic-messages", "openai-responses"

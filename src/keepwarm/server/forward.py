@@ -7,13 +7,13 @@ import aiohttp
 from aiohttp import web
 
 from keepwarm.errors import UsageError
-from keepwarm.proxy.clock import Clock
-from keepwarm.proxy.exchange import Exchange
-from keepwarm.proxy.gate import Gate, Refusal
-from keepwarm.proxy.headers import end_to_end
-from keepwarm.proxy.observer import Observer
-from keepwarm.proxy.routes import Routes
-from keepwarm.proxy.upstream import UPSTREAM_FAULTS, Upstream, describe_fault
+from keepwarm.server.clock import Clock
+from keepwarm.server.exchange import Exchange
+from keepwarm.server.gate import Gate, Refusal
+from keepwarm.server.headers import end_to_end
+from keepwarm.server.observer import Observer
+from keepwarm.server.routes import Routes
+from keepwarm.server.upstream import UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.wire.compression import LARGEST_BODY
 from keepwarm.wire.endpoints import DIALECTS, counts_tokens, dialect_at
 

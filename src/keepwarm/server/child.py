@@ -14,8 +14,8 @@ import msgspec
 
 from keepwarm.control.spec import ProxySpec, listen
 from keepwarm.errors import KeepwarmError
-from keepwarm.proxy.process import run_process, stop_on_signals
-from keepwarm.proxy.server import serving
+from keepwarm.server.process import run_process, stop_on_signals
+from keepwarm.server.serving import serving
 
 
 async def _serve(spec: ProxySpec, listener: socket.socket) -> None:
