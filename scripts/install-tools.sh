@@ -3,10 +3,12 @@
 #
 #   scripts/install-tools.sh [PART ...]
 #
+# mitmproxy and litellm are the benchmark's peers, and are installed only when they are named.
 # A part is stamped with its recipe, so it is installed again only when its pin changes.
 set -euo pipefail
 
-ALL=(system node pi kimi claude codex opencode llama model)
+FOR_TESTS=(system node pi kimi claude codex opencode llama model)
+ALL=("${FOR_TESTS[@]}" mitmproxy litellm)
 SCRIPTS=$(cd "$(dirname "$0")" && pwd)
 TOOLS=$(dirname "$SCRIPTS")/.tools
 export PATH="$TOOLS/bin:$PATH:/usr/sbin:/sbin"
@@ -27,6 +29,8 @@ install_part() {
         claude) agent claude @anthropic-ai/claude-code@2.1.358 ;;
         codex) agent codex @openai/codex@0.177.3 ;;
         opencode) agent opencode opencode-ai@1.19.5 ;;
+        mitmproxy) once mitmproxy from_pypi mitmproxy==11.0.2 mitmdump ;;
+        litellm) once litellm from_pypi 'litellm[proxy]==1.108.22' litellm ;;
     esac
 }
 
@@ -67,6 +71,14 @@ from_npm() {
     ln -sf "$folder/node_modules/.bin/$program" "$TOOLS/bin/"
 }
 
+from_pypi() {
+    local folder=$1 package=$2 program=$3
+    "${PYTHON:-python3}" -m venv "$folder"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check uv
+    "$folder/bin/uv" pip install --quiet --python "$folder" "$package"
+    ln -sf "$folder/bin/$program" "$TOOLS/bin/"
+}
+
 from_hub() {
     local folder=$1 model=$2
     "${PYTHON:-python3}" -m venv "$folder/venv"
@@ -90,7 +102,7 @@ from_debian() {
         apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-(($#)) || set -- "${ALL[@]}"
+(($#)) || set -- "${FOR_TESTS[@]}"
 for part; do
     [[ " ${ALL[*]} " == *" $part "* ]] || fail "no part is named '$part'. The parts are: ${ALL[*]}"
 done
