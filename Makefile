@@ -26,7 +26,7 @@ test-real: .venv/dev
 test-install: .venv/dev
 	scripts/check-install.sh
 
-fuzz: .venv/dev
+fuzz: .venv/fuzz
 	$(BIN)/python -m fuzz
 
 bench: .venv/dev
@@ -43,4 +43,9 @@ $(BIN)/uv:
 
 .venv/dev: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python .venv --editable '.[dev]'
+	touch $@ .venv/product
+
+# Apart from the rest, since atheris has wheels for few platforms.
+.venv/fuzz: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --editable '.[fuzz]'
 	touch $@ .venv/product
