@@ -1,5 +1,6 @@
 """Server-sent events, read from chunks that may be split at any byte."""
 
+from codecs import BOM_UTF8
 from typing import NamedTuple
 
 
@@ -12,6 +13,7 @@ class EventReader:
     def __init__(self) -> None:
         self._unfinished_line = bytearray()
         self._after_return = False
+        self._at_start = True
         self._name = b""
         self._data: list[bytes] = []
 
@@ -28,6 +30,8 @@ class EventReader:
             lines[0] = bytes(self._unfinished_line) + lines[0]
             self._unfinished_line.clear()
         self._unfinished_line += rest
+        if lines and self._at_start:
+            lines[0], self._at_start = lines[0].removeprefix(BOM_UTF8), False
 
         events = []
         for line in lines:
