@@ -1,0 +1,130 @@
+"""A check's result, for people and for programs."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from keepwarm.check.advice import Finding, Probe, findings, probe
+from keepwarm.check.comparison import Comparison, compare
+from keepwarm.check.prompt import Prompt
+from keepwarm.engine.settings import Settings
+from keepwarm.money import Money, format_usd, to_usd
+from keepwarm.text import counted
+
+_WIDTH = 80
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The findings and the probe are those of the last request given."""
+
+    prompt: Prompt
+    findings: list[Finding]
+    probe: Probe
+    comparison: Comparison | None
+
+    @property
+    def broken(self) -> bool:
+        return self.comparison is not None and self.comparison.broken
+
+
+def judge(first: Prompt, following: Prompt | None, settings: Settings) -> Verdict:
+    last = following or first
+    comparison = compare(first, following) if following else None
+    return Verdict(last, findings(last), probe(last, settings), comparison)
+
+
+def as_json(verdict: Verdict) -> dict[str, Any]:
+    prompt = verdict.prompt
+    return {
+        "model": prompt.model,
+        "provider": prompt.provider.name,
+        "dialect": prompt.request.dialect.name,
+        "estimated_tokens": prompt.tokens,
+        "price_source": prompt.price and prompt.price.source,
+        "notional": prompt.provider.subscription,
+        "findings": [finding._asdict() for finding in verdict.findings],
+        "probe": {
+            "possible": not verdict.probe.objection,
+            "reason": verdict.probe.objection or None,
+            "cost_usd": _usd(verdict.probe.cost),
+        },
+        "prefix": verdict.comparison and _comparison_as_json(verdict.comparison),
+    }
+
+
+def in_words(verdict: Verdict) -> Iterator[str]:
+    prompt = verdict.prompt
+    if verdict.comparison:
+        yield from _comparison_in_words(verdict.comparison)
+        yield ""
+    subject = "The next request" if verdict.comparison else "The request"
+    yield from _wrapped(
+        f"{subject}: {prompt.model}, in the {prompt.request.dialect.name} dialect, "
+        f"about {counted(prompt.tokens, 'token')}."
+    )
+    for message in [finding.message for finding in verdict.findings] or [_nothing_found(prompt)]:
+        yield from _wrapped(message, bullet=True)
+    if verdict.probe.cost is None:
+        yield from _wrapped(f"It cannot be probed: {verdict.probe.objection}.", bullet=True)
+    else:
+        yield f"- It can be probed, for about {format_usd(verdict.probe.cost)} a time."
+    yield ""
+    notional = "notional " * prompt.provider.subscription
+    dollars = f", and so are {notional}dollars ({prompt.price.source})" if prompt.price else ""
+    yield from _wrapped(f"Tokens are estimated from the text's size{dollars}.")
+
+
+def _nothing_found(prompt: Prompt) -> str:
+    if prompt.provider.name == "generic":
+        return "No time or id stands early in it. For its provider's rules, give --provider."
+    return "Nothing stands in the way of caching it."
+
+
+def _comparison_in_words(found: Comparison) -> Iterator[str]:
+    if found.where is None:
+        yield "The prefix holds: the next request repeats all of the first."
+        yield f"They share about {counted(found.shared_tokens, 'token')}."
+        return
+    opening = "The prefix breaks:" if found.broken else "The prefix holds. After it,"
+    at = "" if found.offset is None else f", at offset {found.offset}"
+    yield from _wrapped(f"{opening} {found.where}{at}.")
+    if found.excerpt:
+        shared, old, new = found.excerpt
+        yield ""
+        yield f"  first  {shared + old or '(nothing)'}"
+        yield f"  next   {shared + new or '(nothing)'}"
+        yield f"         {' ' * len(shared)}^"
+    yield ""
+    share = int(found.share * 100)
+    yield f"They share about {counted(found.shared_tokens, 'token')}, {share}% of the first."
+    if found.lost_tokens:
+        cost = "" if found.extra is None else f", which costs {format_usd(found.extra)} more"
+        lost = counted(found.lost_tokens, "token")
+        yield from _wrapped(f"Each turn like this misses about {lost}{cost}.")
+
+
+def _comparison_as_json(found: Comparison) -> dict[str, Any]:
+    return {
+        "broken": found.broken,
+        "shared_tokens": found.shared_tokens,
+        "share": round(found.share, 6),
+        "cause": found.cause,
+        "where": found.where,
+        "offset": found.offset,
+        "excerpt": found.excerpt and found.excerpt._asdict(),
+        "lost_tokens": found.lost_tokens,
+        "extra_usd": _usd(found.extra),
+    }
+
+
+def _wrapped(text: str, *, bullet: bool = False) -> list[str]:
+    first, rest = ("- ", "  ") if bullet else ("", "")
+    return textwrap.wrap(
+        text, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+
+
+def _usd(amount: Money | None) -> float | None:
+    return None if amount is None else to_usd(amount)
