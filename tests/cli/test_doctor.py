@@ -49,6 +49,18 @@ def test_each_agent_shows_its_routes_or_how_to_mend_it(user):
     assert (found("kimi")["result"], found("codex")["result"]) == ("ok", "warning")
 
 
+def test_an_outdated_pi_extension_and_a_second_keepalive_draw_warnings(user, monkeypatch):
+    user.install("pi")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("sys.executable", "/gone/python")
+        CliRunner().invoke(main, ["install", "pi"])
+    assert found("pi")["remedy"] == "Run `keepwarm install pi` again."
+    CliRunner().invoke(main, ["install", "pi"])
+    assert found("pi")["result"] == "ok"
+    user.write(".pi/agent/settings.json", {"packages": ["npm:pi-kimi-keepalive"]})
+    assert "pi remove npm:pi-kimi-keepalive" in found("pi")["remedy"]
+
+
 def test_a_wrong_setting_is_a_fault_and_the_rest_is_still_checked(user, home):
     user.install("kimi")
     home.mkdir()

@@ -57,7 +57,7 @@ class Link:
 class Agent(ABC):
     name: str
     """Its command, and its name in the ledger."""
-    routed_by: str = "its extension"
+    routed_by: str
     """What carries the proxy's URL to it, for `doctor`."""
     why_no_requests: str
     """The likely cause, for the closing summary, if no request came through the proxy."""
@@ -65,6 +65,10 @@ class Agent(ABC):
     def talks_to_a_model(self, typed: Invocation) -> bool:
         """False for a subcommand such as `login`, which is then started just as it was typed."""
         return True
+
+    def warnings(self) -> list[str]:
+        """For `doctor`. Each names a cause and then, after a semicolon, its remedy."""
+        return []
 
     @abstractmethod
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -43,7 +44,8 @@ def check_everything(environment: Mapping[str, str]) -> list[Check]:
     checks += [_ledger(), *_folders(), *_network(environment), *_proxies()]
     agents = known_agents().values()
     with ThreadPoolExecutor() as pool:  # Some agents have to be asked, and start slowly.
-        return [*checks, *pool.map(lambda agent: _agent(agent, environment, settings), agents)]
+        found = pool.map(lambda agent: _agent(agent, environment, settings), agents)
+        return [*checks, *chain.from_iterable(found)]
 
 
 def _settings(settings: Settings) -> Iterator[Check]:
@@ -57,7 +59,7 @@ def _settings(settings: Settings) -> Iterator[Check]:
         try:
             check_route(Route(name, stored.url or ""), settings)
         except KeepwarmError as error:
-            yield _warning("settings", error)
+            yield _warning("settings", str(error))
 
 
 def _ledger() -> Check:
@@ -123,20 +125,22 @@ def _proxies() -> Iterator[Check]:
             yield Check("proxy", "warning" if warnings else "ok", "; ".join([process, *warnings]))
 
 
-def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings | None) -> Check:
-    if not (program := shutil.which(agent.name, path=environment.get("PATH"))):
-        return Check(agent.name, "absent", "not found on PATH")
+def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings | None) -> list[Check]:
+    name = agent.name
+    if not (program := shutil.which(name, path=environment.get("PATH"))):
+        return [Check(name, "absent", "not found on PATH")]
     if settings is None:
-        return Check(agent.name, "warning", f"{program}; not checked", "Mend the settings first.")
+        return [Check(name, "warning", f"{program}; not checked", "Mend the settings first.")]
     try:
         found = agent.routes(Invocation([program], environment), [])
         routes = tuple(check_route(route, settings) for route in found)
+        warnings = [_warning(name, warning) for warning in agent.warnings()]
     except (KeepwarmError, OSError) as error:
-        return _warning(agent.name, error)
-    return Check(agent.name, "ok", f"{program}, routed by {agent.routed_by}", routes=routes)
+        return [_warning(name, str(error))]
+    return [Check(name, "ok", f"{program}, routed by {agent.routed_by}", routes=routes), *warnings]
 
 
-def _warning(name: str, error: Exception) -> Check:
-    """A refusal to route names its cause and then, after a semicolon, its remedy."""
-    finding, _, remedy = str(error).partition("; ")
+def _warning(name: str, message: str) -> Check:
+    """The message names a cause and then, after a semicolon, its remedy."""
+    finding, _, remedy = message.partition("; ")
     return Check(name, "warning", finding, remedy and f"{remedy[0].upper()}{remedy[1:]}.")

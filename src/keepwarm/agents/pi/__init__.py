@@ -6,16 +6,18 @@ from pathlib import Path
 
 from keepwarm.agents.arguments import find_flag, take_option
 from keepwarm.agents.base import Agent, Invocation, Link
+from keepwarm.agents.pi import install
 from keepwarm.control import registry
 from keepwarm.control.spec import Route
 
-EXTENSION = Path(__file__).with_name("extension.ts")
+EXTENSION = Path(__file__).with_name("extension") / "keepwarm.ts"
 _SUBCOMMANDS = ("install", "remove", "uninstall", "update", "list", "config", "auth", "mcp")
 _PRINT_AND_EXIT = ("-h", "--help", "-v", "--version", "--list-models", "--export")
 
 
 class Pi(Agent):
     name = "pi"
+    routed_by = "its extension"
     why_no_requests = (
         "If Pi was sent a prompt, its provider was not routed; `/keepalive` in Pi says why."
     )
@@ -25,6 +27,9 @@ class Pi(Agent):
         _, arguments = take_option(typed.command[1:], "--agent-dir")
         is_subcommand = next(iter(arguments), None) in _SUBCOMMANDS
         return not (is_subcommand or find_flag(arguments, *_PRINT_AND_EXIT))
+
+    def warnings(self) -> list[str]:
+        return install.warnings()
 
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
         return []  # The extension adds each as Pi comes to use it.

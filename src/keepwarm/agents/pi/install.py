@@ -25,12 +25,7 @@ def install() -> bool:
     path = loader_file()
     before = _own_text(path)
     made = _folders_made(before) if before else sum(not each.exists() for each in path.parents)
-    blanks = {
-        "__FOLDERS_MADE__": made,
-        "__PYTHON__": sys.executable,  # Unresolved, or it would leave its virtual environment.
-        "__FILE__": str(path),
-    }
-    source = re.sub("|".join(blanks), lambda m: json.dumps(blanks[m[0]]), _TEMPLATE.read_text())
+    source = _loader(path, made)
     if source != before:
         write_private(path, source)
     return source != before
@@ -49,6 +44,27 @@ def uninstall() -> bool:
 
 
 def warnings() -> list[str]:
+    return [*_outdated_loader(), *_rivals()]
+
+
+def _loader(path: Path, folders_made: int) -> str:
+    blanks = {
+        "__FOLDERS_MADE__": folders_made,
+        "__PYTHON__": sys.executable,  # Unresolved, or it would leave its virtual environment.
+        "__FILE__": str(path),
+    }
+    return re.sub("|".join(blanks), lambda m: json.dumps(blanks[m[0]]), _TEMPLATE.read_text())
+
+
+def _outdated_loader() -> list[str]:
+    path = loader_file()
+    with suppress(KeepwarmError):  # A file of the user's own is not for us to judge.
+        if (source := _own_text(path)) and source != _loader(path, _folders_made(source)):
+            return [f"{path} is from another copy of keepwarm; run `keepwarm install pi` again"]
+    return []
+
+
+def _rivals() -> list[str]:
     try:
         remedies = [*_rivals_in(_pi_folder(), ""), *_rivals_in(Path.cwd() / ".pi", " --local")]
     except KeepwarmError as error:

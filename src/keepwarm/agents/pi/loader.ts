@@ -14,7 +14,7 @@ export default async function (pi: ExtensionAPI) {
   try {
     const options = { encoding: "utf8", stdio: "pipe", timeout: 10_000 } as const;
     const origin = execFileSync(PYTHON, ["-P", "-c", LOCATE], options).trim().split("\n").at(-1)!;
-    const extension = await import(join(dirname(origin), "agents", "pi", "extension.ts"));
+    const extension = await import(join(dirname(origin), "agents/pi/extension/keepwarm.ts"));
     extension.default(pi, PYTHON);
   } catch {
     const advice = `Run \`keepwarm install pi\` again, or delete ${__FILE__}.`;

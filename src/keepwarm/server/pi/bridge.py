@@ -2,26 +2,24 @@
 that has just been restarted answers as well as the one before it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 from aiohttp import web
 
-from keepwarm.control.choices import CONSENT, choose
 from keepwarm.control.spec import Route
-from keepwarm.control.words import Status, one_line, proxy_lines, settings_line
+from keepwarm.control.words import Status, one_line
 from keepwarm.engine.events import Signal
 from keepwarm.engine.reasons import Why
 from keepwarm.engine.status import session_status
-from keepwarm.errors import KeepwarmError
 from keepwarm.server.gate import Refusal
-from keepwarm.server.pi import keepalive
+from keepwarm.server.pi.command import KeepaliveCommand
+from keepwarm.server.pi.keepalive import Notice, Question
 from keepwarm.server.pi.routing import Model, Unrouted, route_for
 from keepwarm.server.pi.tokens import Tokens
 from keepwarm.store import files
-from keepwarm.store.keys import describe
 from keepwarm.text import printable
 from keepwarm.wire.sender import LONGEST_NAME
 
@@ -56,6 +54,7 @@ class Message(msgspec.Struct):
 class Bridge:
     def __init__(self, control: "Control") -> None:
         self._control, self._keeper = control, control.keeper
+        self._command = KeepaliveCommand(control)
         self._tokens = Tokens()
         self._signals: set[asyncio.Task[None]] = set()
 
@@ -67,7 +66,7 @@ class Bridge:
             "poll": self._poll,
             "token": self._token,
             "warmer": self._warmer,
-            "command": self._command,
+            "command": self._keepalive,
             "complete": self._complete,
         }
         return [
@@ -80,7 +79,7 @@ class Bridge:
         has_rival = any(name.startswith("keepalive:") for name in message.commands)
         return {
             "command": None if files.settings_file().exists() else "setup",
-            "notices": [_notice(_RIVAL, "warning")] if has_rival else [],
+            "notices": [Notice(_RIVAL, "warning")] if has_rival else [],
         }
 
     async def _attach(self, message: Message) -> Answer:
@@ -121,52 +120,12 @@ class Bridge:
         return {"stop": in_charge and not self._why_unrouted(message)}
 
     async def _complete(self, message: Message) -> Answer:
-        return {"items": keepalive.completions(message.text, self._settings())}
+        return {"items": self._command.completions(message.text)}
 
-    async def _command(self, message: Message) -> Answer:
-        try:
-            verb, values = keepalive.parse(message.text)
-            if verb == "setup":
-                return await self._set_up(message.answers)
-            if verb == "set":
-                return {"notices": await self._set(values)}
-            if verb == "status":
-                return {"notices": [_notice(await self._status(message))]}
-            done = await self._control.order(verb, message.session)
-            level = "info" if done["ok"] else "warning"
-            return {"notices": [_notice(f"keepwarm: {done['message']}", level)]}
-        except (KeepwarmError, OSError) as error:
-            return {"notices": [_notice(f"keepwarm: {error}", "error")]}
-
-    async def _status(self, message: Message) -> str:
-        lines = proxy_lines(await self._control.status(message.session))
-        return "\n".join([*lines, self._why_unrouted(message)]).rstrip()
-
-    async def _set_up(self, answers: list[str | None]) -> Answer:
-        outcome = keepalive.wizard(answers, self._settings())
-        if isinstance(outcome, keepalive.Question):
-            outcome.title = _printable_lines(outcome.title)
-            return {"question": outcome}
-        # Even with no value chosen this makes the file, so that the next start asks nothing.
-        warnings = await self._store(outcome)
-        return {"notices": [_notice(settings_line(self._settings())), *warnings]}
-
-    async def _set(self, values: Mapping[str, str]) -> list[Answer]:
-        warnings = await self._store(values)
-        shown = self._settings()
-        lines = [f"{key} = {shown.get(key, 'not set')}" for key in values if key != "enabled"]
-        if "enabled" in values:
-            lines += [settings_line(shown), *([CONSENT] if shown["enabled"] == "true" else [])]
-        return [_notice("\n".join(lines)), *warnings]
-
-    async def _store(self, values: Mapping[str, str]) -> list[Answer]:
-        _, warnings = await asyncio.to_thread(choose, values)
-        self._keeper.wake()
-        return [_notice(warning, "warning") for warning in warnings]
-
-    def _settings(self) -> dict[str, str]:
-        self._keeper.refresh_settings()
-        return describe(self._keeper.settings.values)
+    async def _keepalive(self, message: Message) -> Answer:
+        unrouted = self._why_unrouted(message)
+        said = await self._command.obey(message.text, message.answers, message.session, unrouted)
+        return {"question" if isinstance(said, Question) else "notices": said}
 
     def _route(self, message: Message) -> Route:
         return route_for(message.model, self._keeper.settings.current)
@@ -196,11 +155,3 @@ async def _handle(
     message.session = printable(message.session, LONGEST_NAME)
     answer = await answerer(message)
     return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
-
-
-def _notice(text: str, level: str = "info") -> Answer:
-    return {"text": _printable_lines(text), "level": level}
-
-
-def _printable_lines(text: str) -> str:
-    return "\n".join(printable(line, 2000) for line in text.split("\n"))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from keepwarm.control.choices import CONSENT
 from keepwarm.control.wizard import LAST_QUESTION, STEPS
 from keepwarm.errors import UsageError
 from keepwarm.store.keys import KEYS, parse_assignments
+from keepwarm.text import printable
 
 LONGEST_COMMAND = 4000
 VERBS = {
@@ -41,6 +42,17 @@ class Question(Struct):
     title: str
     options: tuple[str, ...] = ()
     """With none, the answer is typed."""
+
+    def __post_init__(self) -> None:
+        self.title = _printable_lines(self.title)
+
+
+class Notice(Struct):
+    text: str
+    level: Literal["info", "warning", "error"] = "info"
+
+    def __post_init__(self) -> None:
+        self.text = _printable_lines(self.text)
 
 
 def parse(text: str) -> Command:
@@ -99,3 +111,7 @@ def wizard(answers: Sequence[str | None], current: Mapping[str, str]) -> Questio
     if not left:
         return Question(f"{CONSENT}\n{LAST_QUESTION}", options)
     return chosen | ({"enabled": left[0]} if left[0] in options else {})
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(printable(line, 2000) for line in text.split("\n"))
