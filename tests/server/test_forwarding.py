@@ -133,6 +133,7 @@ async def test_any_body_is_forwarded_and_an_unreadable_one_is_marked(encoding, d
     async with behind_proxy() as (proxy, received):
         assert await proxy.post(body, headers={"Content-Encoding": encoding}) == (200, b"{}")
         assert len(await proxy.conversations()) == (not damage)
+        assert ("1 request forwarded but not" in str((await proxy.status())["warnings"])) == damage
     assert received[0][2] == body
     assert [row["role"] for row in ledger_rows()] == [role]
 
@@ -187,3 +188,20 @@ async def test_an_unreachable_upstream_is_a_502_in_the_dialects_shape(path, kind
         assert await proxy.conversations() == []
     assert (status, json.loads(body).get("type")) == (502, kind)
     assert "refused" in json.loads(body)["error"]["message"]
+
+
+@pytest.mark.parametrize(("reads_all", "status", "attempts"), [(False, 200, 2), (True, 502, 1)])
+async def test_a_request_is_sent_again_only_if_it_cannot_have_arrived(reads_all, status, attempts):
+    connections = []
+
+    async def serve(reader, writer):
+        connections.append(writer)
+        await (read_message(reader) if reads_all or len(connections) > 1 else reader.read(1))
+        writer.write(OK) if len(connections) > 1 else writer.transport.abort()
+
+    body = b" " * 2**25  # More than the sockets' buffers take.
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        async with running(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as proxy:
+            start, _, _ = await send(proxy, "POST /up/files", body=body)
+        connections[-1].close()
+    assert (int(start.split()[1]), len(connections)) == (status, attempts)

@@ -1,5 +1,6 @@
 """All that a proxy needs in order to start. It can cross a pipe, so a restart changes nothing."""
 
+import errno
 import os
 import secrets
 import socket
@@ -39,6 +40,8 @@ class ProxySpec(Struct, frozen=True):
     agent: str = ""
     secret: str = ""
     """If set, every route's path must begin with it."""
+    gateway: bool = False
+    """Its clients are strangers to one another, and `secret` is their shared access token."""
     control_token: str = field(default_factory=new_secret)
     name: str = field(default_factory=lambda: secrets.token_hex(4))
     """Marks this proxy's rows in the ledger."""
@@ -48,12 +51,16 @@ class ProxySpec(Struct, frozen=True):
         return f"http://{LOOPBACK}:{port}/{self.secret}".rstrip("/")
 
 
-def listen(port: int = 0) -> socket.socket:
+def listen(port: int = 0, host: str = LOOPBACK) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((LOOPBACK, port), backlog=1024)
+        return socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:
         why = os.strerror(error.errno or 0)
-        raise KeepwarmError(f"cannot listen on port {port}: {why}; try another --port") from error
+        option = "--host" if error.errno == errno.EADDRNOTAVAIL else "--port"
+        raise KeepwarmError(
+            f"cannot listen on port {port} of {host}: {why}; try another {option}"
+        ) from error
 
 
 def parse_routes(texts: Iterable[str]) -> tuple[Route, ...]:

@@ -183,7 +183,7 @@ class Engine:
         assert hold.capture is not None  # The guardrails have seen to that.
         call = Call(
             Role.PROBE, now, conversation.session.name, conversation.id, hold.origin, hold.target,
-            cost=self.schedule.terms(hold.target).probe_price(hold), estimated=True,
+            cost=guardrails.reservation(self.schedule.terms(hold.target), hold), estimated=True,
             gap_s=now - hold.started, age_s=now - hold.last_use, reusable=hold.cacheable,
         )  # fmt: skip
         conversation.probing = True

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from keepwarm.durations import format_duration
+from keepwarm.engine.knowledge import Terms
 from keepwarm.engine.modes.mode import Situation
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.settings import Settings
@@ -42,7 +43,12 @@ def forbidden(situation: Situation, ledger_fault: str) -> Reason | None:
         return Reason(Why.NOT_RENEWED, "the lab found that probes do not renew this cache")
     if conversation.probing:
         return Reason(Why.PROBING, "a probe is in flight")
-    return over_cap(settings, terms.probe_price(hold), conversation.session.tally.spent)
+    return over_cap(settings, reservation(terms, hold), conversation.session.tally.spent)
+
+
+def reservation(terms: Terms, hold: Hold) -> Money:
+    """What a probe holds against the caps. Dense text can have twice the tokens guessed for it."""
+    return terms.probe_price(hold) * (1 if hold.counted else 2)
 
 
 def over_cap(

@@ -20,6 +20,7 @@ def settle(call: Call, event: ProbeFinished, hold: Hold, terms: Terms) -> Surviv
         if refused or not event.delivered:
             call.cost, call.estimated = 0, False
         else:
+            call.cost = terms.probe_price(hold) or call.cost
             hold.age_is_sure = False
         call.outcome = Outcome.ERROR if reply.failure else Outcome.UNKNOWN
         hold.errors += 1

@@ -20,7 +20,7 @@ from keepwarm.server.keeper import Keeper
 from keepwarm.server.observer import Observer
 from keepwarm.server.pi.bridge import Bridge
 from keepwarm.server.routes import Routes
-from keepwarm.store.keys import conflicts, describe
+from keepwarm.store.keys import describe
 from keepwarm.text import printable
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text, loads
 from keepwarm.wire.sender import LONGEST_NAME
@@ -67,13 +67,12 @@ class Control:
             shown.append(session_status(engine, one, keeper.clock.now()))
             if number % _SESSIONS_AT_A_TIME == 0:
                 await asyncio.sleep(0)  # Real streams go on meanwhile.
-        faults = filter(None, (keeper.settings.fault, keeper.books.fault))
         return {
             "pid": os.getpid(),
             "enabled": engine.settings.enabled,
             "mode": engine.settings.mode,
             "settings": describe(keeper.settings.values),
-            "warnings": [*faults, *conflicts(engine.settings)],
+            "warnings": keeper.warnings(),
             "sessions": shown,
         }
 

@@ -1,5 +1,6 @@
 """The path of real traffic. Bytes pass unchanged, and each piece of a reply leaves as it comes."""
 
+import asyncio
 import re
 from urllib.parse import urlsplit
 
@@ -41,8 +42,18 @@ class Forwarder:
     ) -> None:
         self._gate, self._routes, self._upstream = gate, routes, upstream
         self._observer, self._clock = observer, clock
+        self.in_flight = 0
+        self.draining = False
+        self._drained = asyncio.Event()
+
+    async def drain(self) -> None:
+        """Wait until no request is in flight. From now on, each reply closes its connection."""
+        self.draining = True
+        if self.in_flight:
+            await self._drained.wait()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        self.in_flight += 1
         try:
             return await self._forward(request)
         except Refusal as refusal:
@@ -53,6 +64,10 @@ class Forwarder:
             if not request.content.at_eof():
                 response.force_close()
             return response
+        finally:
+            self.in_flight -= 1
+            if self.draining and not self.in_flight:
+                self._drained.set()
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         exchange = await self._read(request)
@@ -61,10 +76,12 @@ class Forwarder:
         headers = end_to_end(request.headers)
         response = None
         try:
-            call = self._upstream.request(request.method, exchange.url, headers, exchange.body)
-            async with call as reply:
+            call = self._upstream.relay(request.method, exchange.url, headers, exchange.body)
+            async with await call as reply:
                 exchange.status, exchange.reply_headers = reply.status, reply.headers
                 response = _Relayed(reply)
+                if self.draining:
+                    response.force_close()
                 await response.prepare(request)
                 async for chunk in reply.content.iter_any():
                     if watch:

@@ -21,6 +21,7 @@ from keepwarm.wire.request import Request, read_request
 from keepwarm.wire.sender import Sender, read_sender
 
 _PLAN_LOGIN = "this subscription's terms do not allow its login to be held"
+_SUBSCRIPTION_ON_GATEWAY = "a gateway does not hold a subscription's credentials"
 
 
 def inspect_request(
@@ -52,6 +53,8 @@ def inspect_request(
     recipe = probe_for(request, target.rules, settings.maxoutput)
     if sender.plan_login:
         event.no_probe = _PLAN_LOGIN
+    elif spec.gateway and provider.subscription:
+        event.no_probe = _SUBSCRIPTION_ON_GATEWAY
     elif isinstance(recipe, NoProbe):
         event.no_probe = recipe.why
     else:
@@ -70,12 +73,16 @@ def inspect_reply(exchange: Exchange) -> Reply:
 
 
 def _origin(sender: Sender, spec: ProxySpec, *, logins_rotate: bool) -> Origin:
+    # On a gateway, a client could name another's session or token subject, but not its key.
+    payer = sender.payer(spec.secret) if spec.gateway else ""
+    session = sender.session or spec.session
     return Origin(
-        session=sender.session or spec.session,
+        session=f"{payer}/{session}" if payer and session else session,
         named=bool(sender.session),
         subagent=sender.subagent,
         agent=sender.agent or spec.agent,
-        account=sender.account(logins_rotate=logins_rotate),
+        account=payer + sender.account(logins_rotate=logins_rotate),
+        payer=payer,
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from keepwarm.engine import events
-from keepwarm.engine.calls import Call
+from keepwarm.engine.calls import Call, Role
 from keepwarm.engine.commands import (
     Command,
     Decline,
@@ -25,8 +25,10 @@ from keepwarm.server.faults import contained, log
 from keepwarm.server.logins import Logins
 from keepwarm.server.prober import probe_body, probe_headers, send_probe
 from keepwarm.server.upstream import Upstream
+from keepwarm.store.keys import conflicts
 from keepwarm.store.rows import Row, row_of
 from keepwarm.store.settings import LiveSettings
+from keepwarm.text import counted
 from keepwarm.wire.outline import Change
 
 _TICK_S = 0.5
@@ -54,6 +56,14 @@ class Keeper:
         self._unwritten = asyncio.Event()
         self._ticker = asyncio.create_task(self._tick())
         self._ledger_fault = ""
+        self._not_inspected, self._why_not_inspected = 0, ""
+
+    def warnings(self) -> list[str]:
+        warnings = [self.settings.fault, self.books.fault]
+        if self._not_inspected:
+            many = counted(self._not_inspected, "request")
+            warnings.append(f"{many} forwarded but not inspected: {self._why_not_inspected}")
+        return [*filter(None, warnings), *conflicts(self.engine.settings)]
 
     def tell(self, event: events.Event) -> list[Command]:
         commands = self.engine.handle(event, self.clock.now())
@@ -159,6 +169,8 @@ class Keeper:
 
     def _record(self, command: RecordRequest) -> None:
         row = self._row(command.call)
+        if command.call.role is Role.NOT_INSPECTED:
+            self._not_inspected, self._why_not_inspected = self._not_inspected + 1, row.detail
         conversation = self.engine.tracker.conversations.get(row.conversation)
         old, new = command.predecessor, conversation.hold.capture if conversation else None
         if command.change and isinstance(old, Capture) and isinstance(new, Capture):

@@ -3,14 +3,14 @@
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from keepwarm.control import registry
-from keepwarm.control.spec import ProxySpec
+from keepwarm.control.spec import LOOPBACK, ProxySpec
 from keepwarm.server.clock import Clock
 from keepwarm.server.control import Control
 from keepwarm.server.faults import log
@@ -25,6 +25,7 @@ from keepwarm.wire.compression import LARGEST_BODY
 
 # aiohttp's complaints about a malformed request quote it, headers and all.
 _SILENT = logging.Logger("keepwarm.silent", logging.CRITICAL + 1)
+_LOOPBACK_OF = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,23 @@ class Proxy:
     """With its secret, if it has one. A route's base URL is this, a slash and the route's name."""
     routes: Routes
     control: Control
+    forwarder: Forwarder
+    site: web.SockSite
+
+    async def drain(self) -> None:
+        """Take no more connections, and wait for every request to end."""
+        await self.site.stop()
+        await self.forwarder.drain()
 
 
 @asynccontextmanager
 async def serving(
-    spec: ProxySpec, listener: socket.socket, *, drain_s: float = 1.0, clock: Clock | None = None
+    spec: ProxySpec,
+    listener: socket.socket,
+    *,
+    drain_s: float = 1.0,
+    clock: Clock | None = None,
+    monitor: Callable[[Keeper, Forwarder], Iterable[web.RouteDef]] | None = None,
 ) -> AsyncIterator[Proxy]:
     """On leaving, streams get `drain_s` to finish, and then the ledger is flushed."""
     clock, gate = clock or Clock(), Gate(spec)
@@ -55,6 +68,8 @@ async def serving(
         app = web.Application(client_max_size=LARGEST_BODY)
         app.add_routes(control.routes())
         forwarder = Forwarder(gate, routes, upstream, observer, clock)
+        if monitor:
+            app.add_routes(monitor(keeper, forwarder))
         app.router.add_route("*", r"/{path:[\s\S]*}", forwarder.handle)
         app.on_response_prepare.append(strip_added_headers)
         runner = web.AppRunner(
@@ -70,9 +85,11 @@ async def serving(
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener, backlog=1024).start()
+        site = web.SockSite(runner, listener, backlog=1024)
+        await site.start()
 
         host, port = listener.getsockname()[:2]
+        host = _LOOPBACK_OF.get(host, host)
         try:
             registry.register(
                 spec.name, registry.Address(os.getpid(), host, port, spec.control_token)
@@ -80,4 +97,4 @@ async def serving(
         except OSError as error:
             log.warning("`keepwarm status` will not find this proxy: %s", error)
         stack.callback(registry.unregister, spec.name)
-        yield Proxy(spec.url_on(port), routes, control)
+        yield Proxy(spec.url_on(port), routes, control, forwarder, site)

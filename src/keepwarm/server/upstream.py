@@ -10,6 +10,7 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -49,19 +50,39 @@ class Upstream:
     def request(
         self, method: str, url: str, headers: CIMultiDict[str], body: Sequence[bytes]
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """Leaving the block before the reply's end closes the connection."""
+        """One attempt. Leaving the block before the reply's end closes the connection."""
+        return self._attempt(method, url, headers, _Pieces(body) if body else None)
+
+    async def relay(
+        self, method: str, url: str, headers: CIMultiDict[str], body: Sequence[bytes]
+    ) -> aiohttp.ClientResponse:
+        """A real request, which must not fail because a pooled connection closed as it was used.
+
+        A whole request may have been billed, and so is never sent again. One cut short cannot be.
+        """
+        payload = _Pieces(body) if body else None
+        try:
+            return await self._attempt(method, url, headers, payload)
+        except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as fault:
+            if payload is None or payload.may_have_arrived or isinstance(fault, NEVER_CONNECTED):
+                raise
+        return await self._attempt(method, url, headers, payload)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _attempt(
+        self, method: str, url: str, headers: CIMultiDict[str], payload: "_Pieces | None"
+    ) -> "aiohttp.client._RequestContextManager":
         target = URL(url, encoded=True)
         return self._session.request(
             method,
             target,
             headers=headers,
-            data=_Pieces(body) if body else None,
+            data=payload,
             allow_redirects=False,
             proxy=self._proxy_for(str(target.origin())),
         )
-
-    async def close(self) -> None:
-        await self._session.close()
 
 
 def describe_fault(error: BaseException) -> str:
@@ -72,8 +93,10 @@ def describe_fault(error: BaseException) -> str:
         return f"the HTTP proxy answered {error.status}"
     if isinstance(error, TimeoutError):
         return "it timed out"
-    if isinstance(error, OSError) and error.strerror:
-        return os.strerror(error.errno) if error.errno and error.errno > 1 else error.strerror
+    if isinstance(error, aiohttp.ClientConnectorError) and (error.errno or 0) <= 1:
+        return error.strerror or "it cannot be reached"  # A failed name lookup or handshake.
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
     return f"the connection broke ({type(error).__name__})"
 
 
@@ -85,10 +108,15 @@ class _Pieces(aiohttp.Payload):
     def __init__(self, pieces: Sequence[bytes]) -> None:
         super().__init__(pieces)
         self._size = sum(map(len, pieces))
+        self.may_have_arrived = False
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        for piece in self._value:
+        *pieces, last = self._value
+        for piece in pieces:
             await writer.write(piece)
+        assert isinstance(writer, StreamWriter)
+        self.may_have_arrived = bool(writer.transport and not writer.transport.is_closing())
+        await writer.write(last)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         return b"".join(self._value).decode(encoding, errors)

@@ -59,6 +59,11 @@ class Sender:
             identity = subject_of(token) or self.session or identity
         return keyed_hash(f"{identity}\n{self.workspace}", _KEY)
 
+    def payer(self, secret: str) -> str:
+        """A keyed hash of the very credential, which outlasts a restart, as its caps must."""
+        key = hashlib.sha256(secret.encode()).digest()
+        return keyed_hash("\n".join(sorted(set(self.credentials))), key)[:16]
+
 
 def keyed_hash(text: str, key: bytes) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), key=key, digest_size=12).hexdigest()
