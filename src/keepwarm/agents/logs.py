@@ -53,6 +53,8 @@ class Call:
     change of model or effort. A miss here says nothing about the cache's lifetime."""
     kept_warm: bool = False
     """A keepalive ran since the call before, so a hit here says nothing about it either."""
+    on_login: bool = False
+    """By the signs in the log, it ran on a Claude or ChatGPT plan and not on an API key."""
     key: str | None = None
     """What names it, where a copy may be given another time."""
 

@@ -20,7 +20,6 @@ _BEYOND_RANGE = 1.5  # The grid is wider than the ages, so that "longer than all
 _WIDTHS = {0.002: 0.7, 0.03: 0.1, 0.1: 0.07, 0.25: 0.07, 0.6: 0.06}  # Each with its prior weight.
 _STRAYS = {0.002: 0.2, 0.02: 0.2, 0.05: 0.18, 0.1: 0.16, 0.15: 0.11, 0.22: 0.09, 0.35: 0.06}
 _FADES_FROM_WIDTH = 0.1
-_LATE_HIT = 0.001
 
 
 class Estimate(NamedTuple):
@@ -30,7 +29,9 @@ class Estimate(NamedTuple):
 
 
 class Survival:
-    def __init__(self, min_age_s: float, max_age_s: float) -> None:
+    def __init__(self, min_age_s: float, max_age_s: float, late_hit: float = 0.001) -> None:
+        """`late_hit` is the chance that a read hits although its own entry has expired."""
+        self._late_hit = late_hit
         self._ages = np.geomspace(min_age_s / _BEYOND_RANGE, max_age_s * _BEYOND_RANGE, _POINTS)
         self._widths = np.array(list(_WIDTHS))
         self._strays = np.array(list(_STRAYS))
@@ -74,8 +75,8 @@ class Survival:
         return np.asarray(0.5 - 0.5 * np.tanh(past / 2))
 
     def _hit_chance(self, age_s: float) -> Floats:
-        alive: Floats = self._unexpired(age_s)[:, :, None] * (1 - self._strays - _LATE_HIT)
-        return alive + _LATE_HIT
+        alive: Floats = self._unexpired(age_s)[:, :, None] * (1 - self._strays - self._late_hit)
+        return alive + self._late_hit
 
 
 def _estimate(values: Floats, weights: Floats) -> Estimate:

@@ -86,6 +86,7 @@ class _Thread:
             # Not every version logs its requests. One follows its input at once.
             start, new_prefix = requested or self.last_input or end, self.compacted
             self.last_input, self.compacted = None, False
+        tier = _tier(block)
         self.calls[message.id] = Call(
             provider=None,
             model=message.model,
@@ -96,8 +97,10 @@ class _Thread:
             written_tokens=written,
             output_tokens=usage.output_tokens,
             ended_with=ENDINGS.get(message.stop_reason, "unknown"),
-            tier=_tier(block),
+            tier=tier,
             new_prefix=new_prefix,
+            # A plan's main conversations get the long tier; those of a key only if the user asks.
+            on_login=tier == "1h" and message.model.startswith("claude"),
             key=message.id,
         )
 

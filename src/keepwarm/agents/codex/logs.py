@@ -1,7 +1,7 @@
 """Codex's rollouts: one JSONL file for each thread."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,10 @@ class _Totals(Struct):
     last_token_usage: _Usage
 
 
+class _Limits(Struct):
+    primary: Any = None  # Only a ChatGPT plan has a usage window.
+
+
 class _Payload(Struct):
     type: str = ""
     role: str | None = None
@@ -37,6 +41,7 @@ class _Payload(Struct):
     response_id: str | None = None
     usage: _Usage | None = None
     info: _Totals | None = None
+    rate_limits: _Limits | None = None
 
 
 class _Line(Struct):
@@ -68,9 +73,11 @@ class _Thread:
     new_prefix: bool = False
     has_usage_records: bool = False
     totals: str | None = None
+    on_login: bool = False
 
     def add(self, line: _Line) -> None:
         payload, time = line.payload, line.timestamp.timestamp()
+        self.on_login |= bool(payload.rate_limits and payload.rate_limits.primary)
         match line.type, payload.type:
             case "session_meta", _:
                 self.origin = self.origin or payload  # A fork also copies its parent's.
@@ -136,4 +143,5 @@ def read(path: Path, reading: Reading) -> Iterator[tuple[Kind, list[Call]]]:
     for line in reading.records(path, SHAPES.get):
         thread.add(line)
     source = thread.origin and thread.origin.source
-    yield "subagent" if isinstance(source, dict) and "subagent" in source else "main", thread.calls
+    calls = [replace(call, on_login=True) if thread.on_login else call for call in thread.calls]
+    yield "subagent" if isinstance(source, dict) and "subagent" in source else "main", calls

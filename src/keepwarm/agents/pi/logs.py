@@ -74,6 +74,7 @@ def read(path: Path, reading: Reading) -> Iterator[tuple[Kind, list[Call]]]:
                 tier="1h" if usage.cache_write_1h else None,
                 new_prefix=new_prefix,
                 kept_warm=kept_warm,
+                on_login=message.provider == "openai-codex",
             )
         )
         new_prefix = kept_warm = False

@@ -1,0 +1,133 @@
+"""What one cache's history cost, by the logs alone: nothing here is simulated."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from keepwarm.engine.settings import Settings
+from keepwarm.money import Money
+from keepwarm.providers.listing import list_price
+from keepwarm.providers.price import Price, with_own_rates
+from keepwarm.whatif.history import CacheKey, History, Request
+from keepwarm.whatif.lifetime import SHORTEST_S, Lifetime, Strays, implied_lifetime, strays_within
+
+LONG_TIER = "1h"
+_ENOUGH_QUICK_RETURNS = 5
+
+Obstacle = Literal["no_cache_hits", "login", "no_price", "no_discount"]
+
+
+@dataclass(frozen=True)
+class LoggedCache:
+    history: History
+    price: Price | None
+    """Its `write` is that of the tier in use."""
+    lifetime: Lifetime
+
+    @classmethod
+    def of(cls, history: History, settings: Settings) -> "LoggedCache":
+        key = history.key
+        listed = list_price(key.provider, key.model)
+        price = with_own_rates(listed, settings.prices.get(key.model, {}))
+        if price and key.rules.is_long(key.tier):
+            price = _with_long_writes(price)
+        return cls(history, price, implied_lifetime(history.returns(), _stated_s(key, settings)))
+
+    @property
+    def key(self) -> CacheKey:
+        return self.history.key
+
+    @property
+    def notional(self) -> bool:
+        """A plan has no price per token."""
+        return self.key.on_login or self.key.provider.subscription
+
+    @cached_property
+    def obstacle(self) -> Obstacle | None:
+        """Why keepwarm would send no probe here."""
+        quick = [each.hit for each in self.history.returns() if each.gap_s <= SHORTEST_S]
+        if len(quick) >= _ENOUGH_QUICK_RETURNS and sum(quick) < len(quick) / 2:
+            return "no_cache_hits"
+        if self.key.on_login:
+            return "login"
+        if self.price is None:
+            return "no_price"
+        return None if self.price.write > self.price.read else "no_discount"
+
+    @cached_property
+    def strays(self) -> Strays:
+        return strays_within(self.history.returns(), self.lifetime.assumed_s)
+
+    @cached_property
+    def expired(self) -> list[Request]:
+        """The returns that came too late, and missed."""
+        if self.obstacle == "no_cache_hits":
+            return []
+        late = (each for each in self.history.requests() if each.gap_s > self.lifetime.assumed_s)
+        return [each for each in late if each.lost]
+
+    @cached_property
+    def bill(self) -> Money:
+        """For input. Output costs the same whatever the cache does."""
+        return sum(map(self.input_cost, self.history.requests()))
+
+    @property
+    def expiry(self) -> Money:
+        return sum(self.premium(each) * each.lost for each in self.expired)
+
+    def input_cost(self, request: Request) -> Money:
+        if self.price is None:
+            return 0
+        call = request.call
+        price = self.price.at(call.prompt_tokens)
+        plain = call.prompt_tokens - call.cached_tokens - call.written_tokens
+        return (
+            call.cached_tokens * price.read
+            + call.written_tokens * price.write
+            + plain * price.input
+        )
+
+    def premium(self, request: Request) -> Money:
+        """What one of its tokens costs to write again, above reading it."""
+        if self.price is None:
+            return 0
+        price = self.price.at(request.call.prompt_tokens)
+        return max(0, price.write - price.read)
+
+    def rescuable(self, request: Request) -> int:
+        """The tokens that a live entry would have spared a late return."""
+        # Where a keepalive ran, the question is what keepwarm would have done in its place.
+        tokens = request.reusable if request.kept_warm and request.hit else request.lost
+        return round(tokens * (1 - self.strays.lost_share))
+
+    def long_tier_net(self, requests: Iterable[Request]) -> Money | None:
+        """What the 1-hour tier would have saved on these, less its dearer writes."""
+        rules = self.key.rules
+        long_s = rules.lifetimes.get(LONG_TIER)
+        if self.obstacle or not (self.price and long_s) or self.key.tier == LONG_TIER:
+            return None
+        net = 0
+        for request in requests:
+            call, price = request.call, self.price.at(request.call.prompt_tokens)
+            if rules.markers == "required":
+                written = call.written_tokens
+            else:  # Every fresh token is written, though the usage may not say so.
+                written = call.prompt_tokens - call.cached_tokens
+            net -= written * (price.write_long - price.write)
+            if self.lifetime.assumed_s < request.gap_s <= long_s:
+                spared = self.rescuable(request)
+                unwritten = min(spared, written) if request.lost else 0
+                net += spared * self.premium(request)
+                net += unwritten * (price.write_long - price.write)
+        return net
+
+
+def _stated_s(key: CacheKey, settings: Settings) -> float | None:
+    own = (settings.route(name).lifetime_s for name in key.provider.routes)
+    return next(filter(None, own), key.rules.lifetimes.get(key.tier))
+
+
+def _with_long_writes(price: Price) -> Price:
+    above = price.above and (price.above[0], _with_long_writes(price.above[1]))
+    return replace(price, write=price.write_long, above=above)

@@ -1,0 +1,97 @@
+"""A study as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from keepwarm.agents.logs import Conversation, Reading
+from keepwarm.money import Money, to_usd
+from keepwarm.whatif.advice import LONG_TIER_SWITCHES, Advice
+from keepwarm.whatif.cache import LoggedCache
+from keepwarm.whatif.lifetime import Lifetime
+from keepwarm.whatif.study import Study
+from keepwarm.whatif.trial import Outcome
+
+
+def as_data(
+    conversations: Sequence[Conversation], reading: Reading, study: Study, advice: Advice
+) -> dict[str, Any]:
+    outcomes = study.outcomes.items()
+    return {
+        "requests": sum(len(conversation.calls) for conversation in conversations),
+        "conversations": len(conversations),
+        "skipped_lines": reading.skipped,
+        "duplicates": reading.duplicates,
+        "unreadable": {str(path): why for path, why in reading.unreadable.items()},
+        "input_bill_usd": to_usd(sum(cache.bill for cache in study.caches)),
+        "expiry_usd": to_usd(sum(cache.expiry for cache in study.caches)),
+        "notional": any(cache.notional and cache.price for cache in study.caches),
+        "caches": [_cache(cache) for cache in study.caches],
+        "modes": {set_up.mode: _outcome(each) for set_up, each in outcomes if not set_up.lifted},
+        "limits": {
+            "mode": study.best.mode,
+            "cap_cost_usd": _usd(study.cost_of("cap")),
+            "maxidle_cost_usd": _usd(study.cost_of("maxidle")),
+            "both_cost_usd": _usd(study.cost_of("cap", "maxidle")),
+        },
+        "1h_tier": [
+            {
+                "agent": agent,
+                "provider": provider,
+                "net_usd": to_usd(net),
+                "command": LONG_TIER_SWITCHES.get((agent, provider)),
+            }
+            for (agent, provider), net in study.long_tier_nets.items()
+        ],
+        "net_range_usd": study.net_range and list(map(to_usd, study.net_range)),
+        "recommendation": {
+            "choice": advice.choice,
+            "text": advice.text,
+            "commands": advice.commands,
+            "net_usd": to_usd(advice.net),
+        },
+    }
+
+
+def _cache(cache: LoggedCache) -> dict[str, Any]:
+    return {
+        "provider": cache.key.provider_name,
+        "model": cache.key.model,
+        "tier": cache.key.tier or None,
+        "agents": cache.history.agents,
+        "requests": sum(1 for _ in cache.history.requests()),
+        "notional": cache.notional,
+        "not_probed": cache.obstacle,
+        "input_bill_usd": _usd(cache.bill if cache.price else None),
+        "expiry_usd": _usd(cache.expiry if cache.price else None),
+        "expiries": len(cache.expired),
+        "expired_tokens": sum(request.lost for request in cache.expired),
+        "lifetime": None if cache.obstacle == "no_cache_hits" else _lifetime(cache.lifetime),
+    }
+
+
+def _lifetime(lifetime: Lifetime) -> dict[str, Any]:
+    return {
+        "pauses": lifetime.pauses,
+        "implied_s": round(lifetime.implied_s) if lifetime.firm else None,
+        "low_s": None if lifetime.open_below else round(lifetime.low_s),
+        "high_s": None if lifetime.open_above else round(lifetime.high_s),
+        "fades": lifetime.fades,
+        "stated_s": lifetime.stated_s,
+        "assumed_s": round(lifetime.assumed_s),
+        "basis": lifetime.basis,
+    }
+
+
+def _outcome(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "probes": outcome.probes,
+        "spent_usd": to_usd(outcome.spent),
+        "saved_usd": to_usd(outcome.saved),
+        "net_usd": to_usd(outcome.net),
+        "notional_net_usd": to_usd(outcome.plan_net),
+        "spent_at_ends_usd": to_usd(outcome.spent_at_ends),
+    }
+
+
+def _usd(amount: Money | None) -> float | None:
+    return None if amount is None else to_usd(amount)

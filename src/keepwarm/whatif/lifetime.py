@@ -1,0 +1,86 @@
+"""The lifetime that a cache's logged hits and misses imply."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from keepwarm.lab.survival import Survival
+from keepwarm.whatif.history import Request
+
+SHORTEST_S, _LONGEST_S = 60.0, 86400.0
+_PAUSES_WEIGHED = 2000  # The latest. More would add only time.
+_LATE_HIT = 0.02  # Another conversation, such as a fork, may have renewed the same prefix.
+_FIRM_WITHIN = 1.5
+_DOUBTED_RETURNS = 20  # Added to every count of returns, so that one miss in two is not "half".
+
+
+@dataclass(frozen=True, slots=True)
+class Lifetime:
+    pauses: int
+    """The returns after more than `SHORTEST_S`."""
+    implied_s: float
+    low_s: float
+    high_s: float
+    """With `low_s`, the 90% interval."""
+    open_below: bool
+    open_above: bool
+    """No pause was short or long enough to bound that end, so it is only the end of the grid."""
+    fades: bool
+    stated_s: float | None
+    """Documented, or set by the user."""
+
+    @property
+    def firm(self) -> bool:
+        bounded = not (self.open_below or self.open_above)
+        return bounded and self.high_s <= _FIRM_WITHIN * self.low_s
+
+    @property
+    def basis(self) -> Literal["stated", "logs", "guess"]:
+        """What `assumed_s` rests on. A stated lifetime holds until the logs rule it out."""
+        if self.stated_s and self.low_s / 1.05 <= self.stated_s <= self.high_s * 1.05:
+            return "stated"
+        return "logs" if self.firm else "guess"
+
+    @property
+    def assumed_s(self) -> float:
+        return self.stated_s if self.stated_s and self.basis == "stated" else self.implied_s
+
+
+def implied_lifetime(returns: Iterable[Request], stated_s: float | None) -> Lifetime:
+    pauses = sorted(
+        (each for each in returns if each.gap_s > SHORTEST_S), key=lambda each: each.call.start
+    )
+    weighed, survival = pauses[-_PAUSES_WEIGHED:], Survival(SHORTEST_S, _LONGEST_S, _LATE_HIT)
+    for pause in weighed:
+        survival.observe(pause.gap_s, pause.hit)
+    middle_s, low_s, high_s = survival.lifetime()
+    return Lifetime(
+        pauses=len(pauses),
+        implied_s=middle_s,
+        low_s=low_s,
+        high_s=high_s,
+        open_below=not any(pause.hit and pause.gap_s < high_s for pause in weighed),
+        open_above=not any(pause.gap_s > high_s / 1.05 and not pause.hit for pause in weighed),
+        fades=survival.fades,
+        stated_s=stated_s,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Strays:
+    """Misses inside the lifetime. No probe prevents them, and they would befall probes too."""
+
+    cold_share: float
+    """The share of uses that found next to nothing, as a probe might."""
+    lost_share: float
+    """The share of reusable tokens lost, which includes changes that the log does not show."""
+
+
+def strays_within(returns: Iterable[Request], lifetime_s: float) -> Strays:
+    timely = [each for each in returns if each.gap_s <= lifetime_s]
+    if not timely:
+        return Strays(0.0, 0.0)
+    cold = sum(each.lost > 0.9 * each.reusable for each in timely)
+    lost_share = sum(each.lost for each in timely) / sum(each.reusable for each in timely)
+    trust = len(timely) / (len(timely) + _DOUBTED_RETURNS)
+    return Strays(cold / len(timely) * trust, lost_share * trust)

@@ -1,0 +1,126 @@
+"""What one choice of settings would have netted.
+
+The real engine decides when to probe. A rescue is then worth only what that return's miss cost in
+the logs, so no trial can save what was never lost.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from keepwarm.engine.settings import Settings
+from keepwarm.money import Money
+from keepwarm.replay import Cache, Recording, Row, replay
+from keepwarm.replay.provider import Entry
+from keepwarm.whatif.cache import LoggedCache
+from keepwarm.whatif.history import Request, Stretch
+
+# The engine neither probes in so short a gap nor learns from it, unless `interval` is shorter.
+_BURST_GAP_S = 45.0
+
+
+@dataclass(slots=True)
+class Outcome:
+    probes: int = 0
+    spent: Money = 0
+    saved: Money = 0
+    spent_at_ends: Money = 0
+    """After a conversation's last response. Closing the agent would have spared it."""
+    plan_probe_tokens: int = 0
+    plan_saved_tokens: int = 0
+    plan_net: Money = 0
+    """The notional part of `net`."""
+
+    @property
+    def net(self) -> Money:
+        return self.saved - self.spent
+
+
+@dataclass(frozen=True, slots=True)
+class _Script:
+    """One stretch, as the replay takes it."""
+
+    cache: LoggedCache
+    recording: Recording
+    returns: list[Request]
+    """The request that began each row."""
+
+
+class Trials:
+    def __init__(self, caches: Sequence[LoggedCache], settings: Settings) -> None:
+        burst_gap_s = min(_BURST_GAP_S, settings.interval_s or _BURST_GAP_S)
+        self._scripts = [
+            _script(cache, stretch, f"{number}.{place}", burst_gap_s)
+            for number, cache in enumerate(caches)
+            for place, stretch in enumerate(cache.history.stretches)
+        ]
+
+    def run(self, settings: Settings, lifetime_s: Callable[[LoggedCache], float]) -> Outcome:
+        history = [
+            (script.recording, _simulated(script.cache, lifetime_s(script.cache)))
+            for script in self._scripts
+        ]
+        # Own prices and lifetimes are already part of each cache.
+        result = replay(history, replace(settings, routes={}, prices={}))
+        outcome = Outcome()
+        for script, entry in zip(self._scripts, result.entries, strict=True):
+            _add(outcome, script, entry)
+        return outcome
+
+
+def _simulated(cache: LoggedCache, lifetime_s: float) -> Cache:
+    assert cache.price
+    name = " ".join(map(str, cache.key))
+    return Cache(name, cache.price, lifetime_s, cache.lifetime.stated_s, cache.strays.cold_share)
+
+
+def _script(cache: LoggedCache, stretch: Stretch, name: str, burst_gap_s: float) -> _Script:
+    """Each burst of requests becomes one row, which makes a replay several times quicker.
+
+    Pauses keep their length, so a conversation's later rows come early by its bursts' length.
+    """
+    rows: list[Row] = []
+    returns: list[Request] = []
+    early_s = 0.0
+    for request in stretch.requests:
+        call = request.call
+        if rows and request.gap_s < burst_gap_s and call.prompt_tokens >= rows[-1].reusable_tokens:
+            early_s += request.gap_s
+            start_s, _, _, reusable, _, _ = rows.pop()
+        else:
+            start_s, reusable = call.start - early_s, request.reusable
+            returns.append(request)
+        tokens = call.prompt_tokens, reusable, call.output_tokens
+        rows.append(Row(start_s, call.duration, *tokens, call.ended_with))
+    if stretch.left_at is not None:  # An empty prompt releases the capture, as the move did.
+        rows.append(Row(stretch.left_at - early_s, 0.0, 0, 0, 0, "end_turn"))
+    return _Script(cache, Recording(name, rows, user="user", subagent=stretch.subagent), returns)
+
+
+def _add(outcome: Outcome, script: _Script, entry: Entry) -> None:
+    cache, rows, times_s = script.cache, script.recording.rows, entry.probe_times_s
+    if not times_s:
+        return
+    rescues = [(cache.rescuable(each), cache.premium(each)) for each in _rescued(script, entry)]
+    saved = sum(tokens * premium for tokens, premium in rescues)
+    ended_s = rows[-1].t_start_s + rows[-1].duration_s
+    outcome.probes += len(times_s)
+    outcome.spent += entry.spent
+    outcome.saved += saved
+    outcome.spent_at_ends += (len(times_s) - bisect_left(times_s, ended_s)) * entry.probe_price()
+    if cache.notional:
+        starts_s = [row.t_start_s for row in rows]
+        probed = (rows[max(0, bisect_left(starts_s, t_s) - 1)] for t_s in times_s)
+        outcome.plan_probe_tokens += sum(row.prompt_tokens for row in probed)
+        outcome.plan_saved_tokens += sum(tokens for tokens, _ in rescues)
+        outcome.plan_net += saved - entry.spent
+
+
+def _rescued(script: _Script, entry: Entry) -> Iterator[Request]:
+    """The returns that came too late by themselves, but soon enough after a probe."""
+    for row, request in zip(script.recording.rows, script.returns, strict=False):
+        earlier = bisect_left(entry.probe_times_s, row.t_start_s)
+        age_s = row.t_start_s - entry.probe_times_s[earlier - 1] if earlier else math.inf
+        if entry.alive(age_s) and not entry.alive(request.gap_s):
+            yield request

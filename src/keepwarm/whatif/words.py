@@ -1,0 +1,186 @@
+"""A study as lines for a terminal of 80 columns."""
+
+import shlex
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+from keepwarm.agents.logs import Conversation, Reading
+from keepwarm.durations import format_duration
+from keepwarm.money import Money, format_usd
+from keepwarm.text import counted, printable
+from keepwarm.whatif.advice import LONG_TIER_SWITCHES, Advice
+from keepwarm.whatif.cache import LoggedCache
+from keepwarm.whatif.lifetime import Lifetime
+from keepwarm.whatif.study import Study
+
+_WIDTH = 80
+_CACHES_SHOWN, _FILES_SHOWN = 8, 3
+_ROW = "  {:<24}{:>8}{:>12}{:>12}{:>13}{:>9}"
+_OBSTACLES = {
+    "no_cache_hits": "even quick returns miss, so it does not cache or does not say so.",
+    "login": "it looks like a Claude or ChatGPT login, which keepwarm only observes.",
+    "no_price": "its price is unknown. Give one in USD per million tokens:",
+    "no_discount": "a cached read costs no less than a miss.",
+}
+
+
+def lines(
+    conversations: Sequence[Conversation], reading: Reading, study: Study, advice: Advice
+) -> Iterator[str]:
+    yield from _sources(conversations, reading)
+    yield "\nWhat expiry has cost"
+    for cache in study.caches[:_CACHES_SHOWN]:
+        yield from _cache(cache)
+    if others := study.caches[_CACHES_SHOWN:]:
+        yield f"  And {counted(len(others), 'smaller cache')}, which --json lists."
+    if study.outcomes:
+        yield "\nWhat probes would have netted (simulated)"
+        yield from _table(study)
+        yield ""
+        yield from map(_wrapped, _remarks(study))
+    yield "\nRecommended"
+    yield _wrapped(advice.text)
+    yield from (f"    {command}" for command in advice.commands)
+
+
+def _wrapped(text: str, indent: int = 2) -> str:
+    margin = " " * indent
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
+    )
+
+
+def _sources(conversations: Sequence[Conversation], reading: Reading) -> Iterator[str]:
+    requests: Counter[str] = Counter()
+    for conversation in conversations:
+        requests[conversation.agent] += len(conversation.calls)
+    first = date.fromtimestamp(min(each.calls[0].start for each in conversations))
+    last = date.fromtimestamp(max(each.calls[-1].start for each in conversations))
+    agents = ", ".join(f"{agent} {count:,}" for agent, count in requests.most_common())
+    yield _wrapped(
+        f"Read {counted(requests.total(), 'request')} in"
+        f" {counted(len(conversations), 'conversation')}, from {first} to {last} ({agents}).",
+        indent=0,
+    )
+    yield from left_out(reading)
+
+
+def left_out(reading: Reading) -> Iterator[str]:
+    if reading.skipped:
+        yield f"Skipped {counted(reading.skipped, 'damaged or unknown line')}."
+    for path, why in list(reading.unreadable.items())[:_FILES_SHOWN]:
+        yield f"Could not read {printable(str(path), 500)}: {printable(why)}"
+    if (others := len(reading.unreadable) - _FILES_SHOWN) > 0:
+        yield f"Could not read {counted(others, 'other file')}."
+
+
+def _cache(cache: LoggedCache) -> Iterator[str]:
+    key, model = cache.key, printable(cache.key.model, 60) or "an unnamed model"
+    tier = f", {key.tier} tier" if key.tier else ""
+    requests = counted(sum(1 for _ in cache.history.requests()), "request")
+    agents = ", ".join(cache.history.agents)
+    yield _wrapped(f"{model} ({key.provider_name}{tier}): {requests} from {agents}")
+    if cache.obstacle != "no_cache_hits":
+        yield _wrapped(_expiry(cache), indent=4)
+        yield _wrapped(_lifetime(cache.lifetime), indent=4)
+    if cache.obstacle:
+        yield _wrapped(f"Left out below: {_OBSTACLES[cache.obstacle]}", indent=4)
+    if cache.obstacle == "no_price":
+        rates = (shlex.quote(f"price.{model}.{rate}=N") for rate in ("input", "read", "output"))
+        yield "      keepwarm set " + " \\\n        ".join(rates)
+
+
+def _expiry(cache: LoggedCache) -> str:
+    tokens = counted(sum(request.lost for request in cache.expired), "token")
+    losses = f"{tokens} in {counted(len(cache.expired), 'pause')}"
+    if not cache.bill:
+        return f"Expiry cost {losses}." if cache.expired else "Nothing expired."
+    bill = f"{'a notional' if cache.notional else 'an'} input bill of {format_usd(cache.bill)}"
+    if not cache.expired:
+        return f"Nothing expired, on {bill}."
+    return f"{format_usd(cache.expiry)}, or {cache.expiry / cache.bill:.0%} of {bill}: {losses}."
+
+
+def _lifetime(lifetime: Lifetime) -> str:
+    low, high, assumed = map(_roughly, (lifetime.low_s, lifetime.high_s, lifetime.assumed_s))
+    pauses = f"{counted(lifetime.pauses, 'pause')} of over a minute"
+    if not lifetime.pauses:
+        found = "the logs hold no pause of over a minute"
+    elif lifetime.open_below and lifetime.open_above:
+        found = f"little follows from {pauses}"
+    elif lifetime.open_above:
+        found = f"over {low}, from {pauses}"
+    elif lifetime.open_below:
+        found = f"under {high}, from {pauses}"
+    else:
+        found = f"{low} to {high} (90% sure), from {pauses}"
+    if lifetime.fades:
+        found += ". Entries fade one by one, so the figures below are rough"
+    stated = format_duration(lifetime.stated_s) if lifetime.stated_s else ""
+    if lifetime.basis == "stated":
+        return f"Lifetime: {found}. Taken as {stated}, as stated."
+    how = "Taken as" if lifetime.basis == "logs" else "Guessed at"
+    return f"Lifetime: {found}. {how} {assumed}{f', not the stated {stated}' if stated else ''}."
+
+
+def _roughly(seconds: float) -> str:
+    step_s = 5 if seconds < 600 else 60 if seconds < 3 * 3600 else 3600
+    return format_duration(round(seconds / step_s) * step_s)
+
+
+def _table(study: Study) -> Iterator[str]:
+    yield _ROW.format("", "probes", "spent", "saved", "net", "of bill")
+    for (mode, lifted), outcome in study.outcomes.items():
+        yield _ROW.format(
+            " ".join([mode, *(f"{limit}=0" for limit in lifted)]),
+            f"{outcome.probes:,}",
+            format_usd(outcome.spent),
+            format_usd(outcome.saved),
+            format_usd(outcome.net, signed=True),
+            f"{outcome.net / study.bill:z.1%}" if study.bill else "-",
+        )
+
+
+def _remarks(study: Study) -> Iterator[str]:
+    settings, best = study.settings, study.outcomes[study.best]
+    limits = {"cap": format_usd(settings.cap), "maxidle": format_duration(settings.maxidle_s)}
+    for limit, value in limits.items():
+        if (cost := study.cost_of(limit)) is not None:
+            yield f"{limit} ({value}) would have {_cost_or_saved(cost)}."
+    for (agent, provider), net in study.long_tier_nets.items():
+        unusable = "" if (agent, provider) in LONG_TIER_SWITCHES else ", if it could ask for it"
+        yield (
+            f"{provider}'s 1-hour tier, in place of probes, would have {_cost_or_saved(-net)}"
+            f" on {agent}{unusable}."
+        )
+    if not study.long_tier_nets:
+        yield "None of these models has a 1-hour tier to move to."
+    if best.spent_at_ends:
+        yield (
+            "Logs do not show exits, so every agent counts as left open. Closing each when done"
+            f" would have spared about {format_usd(best.spent_at_ends)} of probes."
+        )
+    if study.net_range and study.net_range[0] != study.net_range[1]:
+        least, most = (format_usd(net, signed=True) for net in study.net_range)
+        yield f"With a lifetime in doubt, the best net could be anything from {least} to {most}."
+    probed = [cache for cache in study.caches if not cache.obstacle]
+    if warmed := sum(each.kept_warm for cache in probed for each in cache.history.requests()):
+        yield (
+            f"A keepalive already ran in {counted(warmed, 'pause')}. The table is what keepwarm"
+            " would have netted in its place."
+        )
+    if any(cache.notional for cache in probed):
+        yield (
+            f"On Kimi Code's plan, dollars are notional ({format_usd(best.plan_net, signed=True)}"
+            f" of the best net): probes would have read {counted(best.plan_probe_tokens, 'token')}"
+            f" to spare {best.plan_saved_tokens:,} uncached ones. They may count against the"
+            " quota, and the plan's terms restrict automation."
+        )
+
+
+def _cost_or_saved(cost: Money) -> str:
+    if not cost:
+        return "cost nothing"
+    return f"cost {format_usd(cost)}" if cost > 0 else f"saved {format_usd(-cost)}"
