@@ -16,6 +16,11 @@ def check_route_name(name: str) -> str:
     return name
 
 
+def route_name_for(provider: str) -> str:
+    """With no dots, since Pi would take a host's name for that host even in the path."""
+    return "-".join(re.findall(r"[A-Za-z0-9][A-Za-z0-9_]*", provider))[:60] or "custom"
+
+
 def parse_base_url(text: str) -> str:
     """The URL without a closing slash. An error never repeats it, since it may hold a key."""
     url = text.strip().rstrip("/")

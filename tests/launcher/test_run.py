@@ -17,8 +17,8 @@ from keepwarm.simulator import Simulator
 KEEPWARM = str(Path(sys.executable).with_name("keepwarm"))
 CALL = """
 import json, os, sys, urllib.request
-def call():
-    body = {"model": "kimi-k3", "messages": [{"role": "user", "content": "word" * 4000}]}
+def call(model="kimi-k3"):
+    body = {"model": model, "messages": [{"role": "user", "content": "word" * 4000}]}
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
     print(urllib.request.urlopen(url, json.dumps(body).encode()).status, flush=True)
 """
@@ -79,6 +79,16 @@ def test_a_killed_proxy_is_restarted_on_its_port_and_the_summary_covers_both_liv
         output, errors = run.communicate("\n")
     assert output == "200\n"
     assert "restarted 1 time" in errors and "2 requests" in errors
+
+
+def test_the_summary_names_a_model_without_a_price_and_a_route_that_nothing_took():
+    with Simulator() as sim:
+        mistaken = f"--route=anthropic={sim.url}"
+        _, errors = start(CALL + "call('new')", mistaken, OPENAI_BASE_URL=sim.url).communicate()
+    totals, price, route = errors.splitlines()
+    assert totals.startswith("keepwarm: 1 request")
+    assert "keepwarm set price.new.input=" in price
+    assert "no request took a --route; they took openai" in route
 
 
 def test_the_proxy_ends_even_if_run_is_killed():

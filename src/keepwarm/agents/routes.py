@@ -1,6 +1,5 @@
 """Turning the base URLs in an agent's settings into named routes."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import count
 
@@ -10,7 +9,7 @@ from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.providers.catalog import BUILT_IN_ROUTES
 from keepwarm.store.settings import load_settings
-from keepwarm.urls import is_exposed, parse_base_url
+from keepwarm.urls import is_exposed, parse_base_url, route_name_for
 
 
 def route_to(url: str, *, otherwise_named: str, provider: str = "") -> Route:
@@ -22,8 +21,7 @@ def route_to(url: str, *, otherwise_named: str, provider: str = "") -> Route:
             f"the base URL of {otherwise_named} cannot be routed; {error}"
         ) from None
     built_in = (name for name, root in BUILT_IN_ROUTES.items() if f"{url}/".startswith(f"{root}/"))
-    spelled = "-".join(re.findall(r"[A-Za-z0-9]+", otherwise_named))[:60] or "custom"
-    return Route(next(built_in, spelled), url, provider)
+    return Route(next(built_in, route_name_for(otherwise_named)), url, provider)
 
 
 def named_apart(routes: Iterable[Route]) -> list[Route]:

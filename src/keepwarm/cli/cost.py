@@ -6,11 +6,11 @@ import click
 
 from keepwarm.cli.output import json_option, print_json, set_option, warn
 from keepwarm.errors import KeepwarmError, UsageError
-from keepwarm.lab.pricing import how_to_price, price_of
+from keepwarm.lab.pricing import price_of
 from keepwarm.lab.saved_usage import read_saved_usage
 from keepwarm.money import exact_usd, to_usd
 from keepwarm.providers.catalog import PROVIDERS, identify
-from keepwarm.providers.price import Price
+from keepwarm.providers.price import Price, how_to_price
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.text import printable

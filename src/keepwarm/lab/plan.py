@@ -13,7 +13,6 @@ from keepwarm.durations import format_duration
 from keepwarm.errors import UsageError
 from keepwarm.lab import prefix
 from keepwarm.lab.experiments import experiment_for
-from keepwarm.lab.pricing import how_to_price
 from keepwarm.lab.protocol import (
     FORMAT,
     PREFIX_SLOT,
@@ -30,6 +29,7 @@ from keepwarm.lab.record import Run
 from keepwarm.lab.redact import holds_secret
 from keepwarm.lab.target import Target
 from keepwarm.money import Money, format_usd, from_usd
+from keepwarm.providers.price import how_to_price
 from keepwarm.providers.probes import NoProbe, probe_for
 from keepwarm.wire.document import Json
 from keepwarm.wire.endpoints import DIALECTS

@@ -10,8 +10,3 @@ from keepwarm.providers.price import Price, with_own_rates
 
 def price_of(provider: Provider, model: str, settings: Settings) -> Price | None:
     return with_own_rates(list_price(provider, model, time.time()), settings.prices.get(model, {}))
-
-
-def how_to_price(model: str) -> str:
-    rates = " ".join(f"price.{model}.{rate}=USD" for rate in ("input", "read", "output"))
-    return f"{model} has no price; give one, per million tokens, with `keepwarm set {rates}`"

@@ -54,7 +54,8 @@ def launch(
     if supervisor.restarts:
         say(f"the proxy died and was restarted {counted(supervisor.restarts, 'time')}")
     settings.refresh()
-    say(summary(spec, agent, enabled=settings.current.enabled))
+    for line in summary(spec, agent, chosen, enabled=settings.current.enabled):
+        say(line)
     return returncode
 
 

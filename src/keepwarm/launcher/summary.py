@@ -1,33 +1,45 @@
 """What `run` says once the agent has ended."""
 
+from collections.abc import Iterator, Sequence
+
 from keepwarm.agents.base import Agent
-from keepwarm.control.spec import ProxySpec
+from keepwarm.control.spec import ProxySpec, Route
 from keepwarm.money import format_usd
+from keepwarm.providers.price import how_to_price
 from keepwarm.store.database import LedgerError
 from keepwarm.store.ledger import Ledger
-from keepwarm.store.rows import Row, Sums, sums_of
-from keepwarm.text import counted
+from keepwarm.store.rows import Row, added, sums_of
+from keepwarm.text import counted, printable
 
 
-def summary(spec: ProxySpec, agent: Agent, *, enabled: bool) -> str:
+def summary(
+    spec: ProxySpec, agent: Agent, chosen: Sequence[Route], *, enabled: bool
+) -> Iterator[str]:
     try:
         with Ledger() as ledger:
             rows = ledger.rows_of(spec.name, since=spec.given_at)
     except LedgerError as error:
-        return f"no summary, and no probes: {error}"
+        yield f"no summary, and no probes: {error}"
+        return
     if not rows:
-        return f"no request came through the proxy. {agent.why_no_requests}"
-    return _in_words(rows, enabled)
+        yield f"no request came through the proxy. {agent.why_no_requests}"
+        return
+    yield _totals(rows, enabled)
+    for model in sorted({row.model for row in rows if row.prompt_tokens and row.cost is None}):
+        yield how_to_price(printable(model))
+    used = sorted({row.route for row in rows})
+    if chosen and not any(route.name in used for route in chosen):
+        yield f"no request took a --route; they took {', '.join(used)}, so use such a name"
 
 
-def _in_words(rows: list[Row], enabled: bool) -> str:
-    total = Sums(*map(sum, zip(*map(sums_of, rows), strict=True)))
+def _totals(rows: list[Row], enabled: bool) -> str:
+    total = added(map(sums_of, rows))
     text = counted(total.requests, "request")
-    if total.prompt_tokens:
-        text += f", {total.cached_tokens / total.prompt_tokens:.0%} of prompt tokens cached"
+    if total.hit_rate is not None:
+        text += f", {total.hit_rate:.0%} of prompt tokens cached"
     if not total.probes:
         return f"{text}; no probes" + ("" if enabled else " (off; `keepwarm on` allows them)")
-    net = format_usd(total.saved - total.spent, signed=True)
+    net = format_usd(total.net, signed=True)
     text += f"; {counted(total.probes, 'probe')}, spent {format_usd(total.spent)}"
     text += f", saved {format_usd(total.saved)}, net {net}"
     if total.unverified:

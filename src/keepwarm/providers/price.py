@@ -74,3 +74,8 @@ def with_own_rates(listed: Price | None, own: Mapping[str, Decimal]) -> Price | 
     if rates.get("write") == 0:  # Price lists write 0 for "no premium".
         rates["write"] = rates.get("input", listed.input)
     return replace(listed, source=source, above=None, **rates)
+
+
+def how_to_price(model: str) -> str:
+    rates = " ".join(f"price.{model}.{rate}=USD" for rate in ("input", "read", "output"))
+    return f"{model} has no price; give one, per million tokens, with `keepwarm set {rates}`"

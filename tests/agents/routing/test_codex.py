@@ -47,8 +47,8 @@ def test_our_override_comes_last_but_before_a_literal_prompt(user):
 def test_a_provider_of_the_users_own_is_moved_and_no_more(user):
     user.write(".codex/config.toml", '[model_providers.my_team]\nbase_url = "https://team/v1"')
     typed = ["codex", "-c", "model_provider=my_team"]
-    assert user.upstreams(*typed) == {"my-team": "https://team/v1"}
-    assert user.started(*typed).command[-1] == f'model_providers.my_team.base_url="{PROXY}/my-team"'
+    assert user.upstreams(*typed) == {"my_team": "https://team/v1"}
+    assert user.started(*typed).command[-1] == f'model_providers.my_team.base_url="{PROXY}/my_team"'
 
 
 @pytest.mark.parametrize(

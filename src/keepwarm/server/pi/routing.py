@@ -1,6 +1,5 @@
 """Whether the model in use may go through the proxy, and by which route."""
 
-import re
 from urllib.request import getproxies
 
 from msgspec import Struct
@@ -8,7 +7,7 @@ from msgspec import Struct
 from keepwarm.control.spec import Route, check_route
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import UsageError
-from keepwarm.urls import is_local, parse_base_url
+from keepwarm.urls import is_local, parse_base_url, route_name_for
 
 _READABLE_APIS = ("openai-completions", "openai-responses", "anthropic-messages")
 _ROUTED_LOGINS = ("kimi-coding",)
@@ -62,18 +61,13 @@ def route_for(model: Model | None, settings: Settings) -> Route:
     if _is_shaped_by_its_url(model):
         raise Unrouted("Pi would send this provider different requests; use its built-in id")
     try:
-        route = Route(_route_name(model.provider), parse_base_url(model.url), model.provider)
+        route = Route(route_name_for(model.provider), parse_base_url(model.url), model.provider)
         check_route(route, settings)
     except UsageError as error:
         raise Unrouted(str(error)) from error
     if model.needs_http_proxy and not is_local(route.url) and "https" not in getproxies():
         raise Unrouted("keepwarm does not know Pi's httpProxy; set HTTPS_PROXY too")
     return route
-
-
-def _route_name(provider: str) -> str:
-    """With no dots, since Pi would take a host's name for that host even in the path."""
-    return "-".join(re.findall(r"[A-Za-z0-9][A-Za-z0-9_]*", provider))[:64] or "custom"
 
 
 def _is_shaped_by_its_url(model: Model) -> bool:
