@@ -75,6 +75,14 @@ async def test_orders_reach_the_session_that_they_name():
     assert len(ledger_rows("role = 'probe'")) == 1
 
 
+async def test_now_needs_no_name_beside_a_session_that_holds_nothing():
+    title = {"session-id": "title", "x-codex-turn-metadata": '{"thread_source": "thread_title"}'}
+    async with Simulator() as sim, running(sim.url) as proxy:
+        await proxy.post(chat(salt="title"), headers=title)
+        await proxy.post(chat(), headers={"session-id": "work"})
+        assert "work: probe hit" in (await beside("now")).output
+
+
 async def test_names_from_outside_cannot_steer_the_terminal():
     async with Simulator() as sim, running(sim.url) as proxy:
         await proxy.post(chat(model="\x1b[2J[red]m", prompt_cache_key="session_\x1b]0;x\x07"))
