@@ -30,7 +30,8 @@ fuzz: .venv/fuzz
 	$(BIN)/python -m fuzz
 
 bench: .venv/dev
-	$(BIN)/python -m bench.proxy
+	scripts/install-tools.sh system mitmproxy litellm
+	scripts/isolated.sh $(BIN)/python -m bench.proxy $(PARTS)
 
 # uv does the installing because it is several times quicker than pip.
 $(BIN)/uv:

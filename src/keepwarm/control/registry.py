@@ -1,8 +1,8 @@
 """The private file by which each running proxy is found, and the requests that it answers."""
 
-import http.client
 import json
 import os
+import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,23 +26,24 @@ class Address(NamedTuple):
 
     def ask(self, what: str, body: object = None, *, timeout_s: float = 5) -> Any:
         """GET `what` from the control API, or POST it if there is a body."""
-        connection = http.client.HTTPConnection(self.host, self.port, timeout=timeout_s)
+        # Importing http.client would take a quarter of a status line's time. An HTTP/1.0 answer
+        # needs no framing, since it ends with its connection.
+        method, content = ("GET", "") if body is None else ("POST", json.dumps(body))
+        request = (
+            f"{method} {CONTROL_PATH}/{what} HTTP/1.0\r\nHost: localhost\r\n"
+            f"Authorization: Bearer {self.token}\r\n"
+            f"Content-Length: {len(content)}\r\n\r\n{content}"
+        )
         try:
-            connection.request(
-                "GET" if body is None else "POST",
-                f"{CONTROL_PATH}/{what}",
-                body=None if body is None else json.dumps(body),
-                headers={"Authorization": f"Bearer {self.token}"},
-            )
-            response = connection.getresponse()
-            answer = json.load(response)
-        except (OSError, ValueError, http.client.HTTPException) as error:
+            with socket.create_connection((self.host, self.port), timeout_s) as connection:
+                connection.sendall(request.encode())
+                with connection.makefile("rb") as reply:
+                    head, _, answer = reply.read().partition(b"\r\n\r\n")
+            if (status := int(head.split()[1])) == 200:
+                return json.loads(answer)
+        except (OSError, ValueError, IndexError) as error:
             raise Unreachable(f"the proxy on port {self.port} does not answer") from error
-        finally:
-            connection.close()
-        if response.status != 200:
-            raise Unreachable(f"the proxy on port {self.port} answered {response.status}")
-        return answer
+        raise Unreachable(f"the proxy on port {self.port} answered {status}")
 
 
 def register(name: str, address: Address) -> None:

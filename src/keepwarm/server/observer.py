@@ -14,12 +14,14 @@ from keepwarm.server.exchange import Exchange
 from keepwarm.server.faults import contained
 from keepwarm.server.inspection import inspect_reply, inspect_request
 from keepwarm.server.keeper import Keeper
+from keepwarm.server.process import return_free_memory
 from keepwarm.wire.reply import Reply
 
 _T = TypeVar("_T")
 _HEAD_START_S = 0.1
 """How long a request has the processor to itself before it is inspected."""
 _LARGEST_BACKLOG = 512 * 2**20
+_BURST = 16 * 2**20
 
 
 class Watch:
@@ -48,7 +50,7 @@ class Observer:
         self._jobs: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
         self._thread = ThreadPoolExecutor(1, "keepwarm-inspect")
         self._captures = Captures()
-        self._backlog = 0
+        self._backlog = self._peak_backlog = 0
         self._worker = asyncio.create_task(self._work())
 
     def watch(self, exchange: Exchange) -> Watch:
@@ -76,6 +78,7 @@ class Observer:
         if skip:
             exchange.body, size = [], 0
         self._backlog += size
+        self._peak_backlog = max(self._peak_backlog, self._backlog)
         self._jobs.put_nowait(partial(self._read_request, id_, exchange, size, skip))
 
     def _finished(self, id_: int, exchange: Exchange) -> None:
@@ -106,6 +109,9 @@ class Observer:
             reply = await self._off_loop(partial(inspect_reply, exchange))
         self._keeper.tell(RequestFinished(id_, reply))
         await self._bound_memory()
+        if self._jobs.empty() and self._peak_backlog > _BURST:
+            self._peak_backlog = 0
+            await self._off_loop(return_free_memory)
 
     async def _bound_memory(self) -> None:
         limit = self._keeper.settings.current.memory_mb * 2**20

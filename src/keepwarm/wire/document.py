@@ -8,8 +8,9 @@ import msgspec
 
 Json: TypeAlias = dict[str, Any]
 
+# The literal start lets a search skip through megabytes.
 _SURROGATES = re.compile(
-    rb"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
+    rb"\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>d[89a-f][0-9a-f]{2}))"
 )
 _NAME = re.compile(rb'\s*+[{,](\s*+"(?:[^"\\]|\\.)*+"\s*+:\s*+)')
 _END = re.compile(rb"\s*+}\s*+")
@@ -129,7 +130,13 @@ def _without_lone_surrogates(body: bytes) -> bytes:
     A JavaScript agent that cuts a tool result through an emoji leaves half of it in the history.
     """
     mended = bytearray(body)
-    for match in _SURROGATES.finditer(body.replace(rb"\\", b"__")):
-        if match["lone"]:
-            mended[match.start() : match.end()] = rb"\ufffd"
+    match = _SURROGATES.search(body)
+    while match:
+        start = run = match.start()
+        while body[run - 1 : run] == b"\\":
+            run -= 1
+        is_escape = (start - run) % 2 == 0  # Or else its backslash is itself escaped.
+        if is_escape and match["lone"]:
+            mended[start : match.end()] = rb"\ufffd"
+        match = _SURROGATES.search(body, match.end() if is_escape else start + 1)
     return bytes(mended)

@@ -5,7 +5,7 @@ as a string. Neither changes the prompt, so both are evened out before a part is
 """
 
 import secrets
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -17,7 +17,9 @@ _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _REMEMBERED_PARTS = 40_000
 
 
-class Part(NamedTuple):
+class Part(msgspec.Struct, frozen=True, gc=False):
+    """Kept from the collector, whose walk over so many would stall real streams."""
+
     digest: int
     marker_ttl: str | None
     """None without a cache marker; empty for a marker that names no lifetime."""
