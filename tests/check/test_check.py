@@ -216,6 +216,7 @@ def test_how_a_file_was_saved_has_no_say(judged, encoding):
         (b'{"model": "m",\n}', "line 2"),
         (b'{"model": "caf\xe9"}', "UTF-8"),
         (b'{"model": "a", "model": "b"}', "'model' twice"),
+        (b'{"temperature": NaN}', "it has NaN"),
         (b"[" * 100_000, "nested too deeply"),
         ([chat()], "not an object"),
         ({"id": "a", "choices": []}, "no messages, only id, choices"),

@@ -20,7 +20,9 @@ def read_saved_request(data: bytes) -> Request:
     if len(data) > LARGEST_BODY:
         raise KeepwarmError(f"it is larger than the {LARGEST_BODY >> 20} MB that a request may be")
     try:
-        body = _checked(json.loads(data, object_pairs_hook=_without_repeats))
+        body = _checked(
+            json.loads(data, object_pairs_hook=_without_repeats, parse_constant=_refuse)
+        )
         compact = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
         return read_request(_dialect_of(body), compact.encode(errors="replace"))
     except UnicodeDecodeError as error:
@@ -39,6 +41,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise KeepwarmError(f"an object has the field '{printable(name, 40)}' twice")
     return members
+
+
+def _refuse(constant: str) -> None:
+    raise KeepwarmError(f"it has {constant}, which is not a number in JSON")
 
 
 def _checked(body: object) -> Json:

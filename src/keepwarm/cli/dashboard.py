@@ -33,7 +33,7 @@ def dashboard(port: int, as_json: bool) -> None:
 def serve_until_stopped(
     port: int, as_json: bool, simulation: AbstractAsyncContextManager[None] | None = None
 ) -> None:
-    from keepwarm.report.dashboard import serving  # Drawing is slow, and a plain demo has none.
+    from keepwarm.report.dashboard import serving  # A plain demo needs none of this.
 
     async def serve() -> None:
         with listen(port) as listener:

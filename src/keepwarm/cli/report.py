@@ -69,12 +69,12 @@ def report(by: By, since: float | None, as_json: bool, as_csv: bool, html: Path 
 
 
 def _write_page(path: Path, since: float | None) -> None:
-    from keepwarm.report.page import Sources, report_page  # Drawing is slow to import.
+    from keepwarm.report.page import report_page  # Only a page needs templates and charts.
 
     ledger = files.ledger_file()
     if path.exists() and ledger.exists() and path.samefile(ledger):
         raise UsageError(f"--html: {path} is the ledger itself")
-    page = report_page(Sources.of_user(), since)
+    page = report_page(since)
     with click.open_file(path, "w", encoding="utf-8") as file:
         file.write(page)
     if str(path) != "-":

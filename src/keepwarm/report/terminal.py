@@ -7,9 +7,17 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from keepwarm.money import DOLLAR, Money, format_usd
+from keepwarm.money import Money
 from keepwarm.report.figures import By, Report, Side, is_notional
-from keepwarm.report.words import ADVICE, ESTIMATES, caveats, percent, period_in_words
+from keepwarm.report.words import (
+    ADVICE,
+    ESTIMATES,
+    caveats,
+    decimals_for,
+    dollars,
+    percent,
+    period_in_words,
+)
 from keepwarm.store.period import Group, SessionTotal
 from keepwarm.text import counted, printable
 
@@ -26,24 +34,25 @@ def tables(
         yield f"No requests in the ledger ({period_in_words(report)})."
         yield "Start an agent with `keepwarm run -- AGENT`, or try `keepwarm demo`."
         return
+    decimals = decimals_for(report)
     yield _heading(f"{counted(report.sessions, 'session')}, {period_in_words(report)}", first=True)
-    yield _summary(report)
+    yield _summary(report, decimals)
     yield _heading(f"By {by}")
-    yield _lines(by, lines[:MOST_LINES])
+    yield _lines(by, lines[:MOST_LINES], decimals)
     if len(lines) > MOST_LINES:
         yield Text(f"Only {MOST_LINES} are shown; --csv and --json have all.", "dim")
     if causes := [cause for cause in report.causes if cause.sums.requests]:
         yield _heading("Misses, the costliest cause first")
-        yield _causes(causes)
+        yield _causes(causes, decimals)
     if report.gained.sessions or report.lost.sessions:
-        yield from _side("gained", report.gained)
-        yield from _side("lost money", report.lost)
+        yield from _side("gained", report.gained, decimals)
+        yield from _side("lost money", report.lost, decimals)
     yield ""
     yield from caveats(report)
     yield Text(ESTIMATES, "dim")
 
 
-def _summary(report: Report) -> Table:
+def _summary(report: Report, decimals: int) -> Table:
     total, star = report.total, "*" if any(report.notional) else ""
     grid = Table.grid(padding=(0, 2))
     grid.add_column()
@@ -51,15 +60,15 @@ def _summary(report: Report) -> Table:
     tokens = f"of {total.prompt_tokens:,} prompt tokens came from the cache"
     grid.add_row("Hit rate", percent(total.hit_rate), tokens)
     requests = f"for {counted(total.requests, 'request')}"
-    extra = f"; misses cost {format_usd(total.extra)} of that" if total.extra else ""
-    grid.add_row(f"Bill{star}", format_usd(total.bill), requests + extra)
-    grid.add_row("Spent", format_usd(total.spent), f"on {counted(total.probes, 'probe')}")
-    grid.add_row("Saved", format_usd(total.saved), f"by {counted(total.rescues, 'rescue')}")
-    grid.add_row(f"Net{star}", _net(total.net), "saved less spent")
+    extra = f"; misses cost {dollars(total.extra, decimals)} of that" if total.extra else ""
+    grid.add_row(f"Bill{star}", dollars(total.bill, decimals), requests + extra)
+    grid.add_row("Spent", dollars(total.spent, decimals), f"on {counted(total.probes, 'probe')}")
+    grid.add_row("Saved", dollars(total.saved, decimals), f"by {counted(total.rescues, 'rescue')}")
+    grid.add_row(f"Net{star}", _net(total.net, decimals), "saved less spent")
     return grid
 
 
-def _lines(by: By, lines: Sequence[Group | SessionTotal]) -> Table:
+def _lines(by: By, lines: Sequence[Group | SessionTotal], decimals: int) -> Table:
     table = _table()
     # The name alone gives way, and it folds: two names may differ only at their ends.
     table.add_column(by.capitalize(), overflow="fold")
@@ -68,31 +77,32 @@ def _lines(by: By, lines: Sequence[Group | SessionTotal]) -> Table:
     for line in lines:
         sums = line.sums
         name = printable(line.name, 18 if by == "session" else 60) or "(none)"
+        bill, spent, saved = (dollars(one, decimals) for one in (sums.bill, sums.spent, sums.saved))
         table.add_row(
             Text(name + "*" * is_notional(line)), f"{sums.requests:,}", percent(sums.hit_rate),
-            _usd(sums.bill), f"{sums.probes:,}", _usd(sums.spent), _usd(sums.saved), _net(sums.net),
+            bill, f"{sums.probes:,}", spent, saved, _net(sums.net, decimals),
         )  # fmt: skip
     return table
 
 
-def _causes(causes: list[Group]) -> Table:
+def _causes(causes: list[Group], decimals: int) -> Table:
     table = _table()
     table.add_column("Cause", no_wrap=True)
     table.add_column("Misses", justify="right", no_wrap=True)
     table.add_column("Extra", justify="right", no_wrap=True)
     table.add_column("")
     for cause in causes:
-        count, extra = f"{cause.sums.requests:,}", _usd(cause.sums.extra)
+        count, extra = f"{cause.sums.requests:,}", dollars(cause.sums.extra, decimals)
         table.add_row(cause.name, count, extra, ADVICE[cause.name])
     return table
 
 
-def _side(verb: str, side: Side) -> Iterator[RenderableType]:
-    in_all = f", {format_usd(side.net, signed=True)} in all" if side.sessions else ""
+def _side(verb: str, side: Side, decimals: int) -> Iterator[RenderableType]:
+    in_all = f", {dollars(side.net, decimals, signed=True)} in all" if side.sessions else ""
     shown = f"; the largest {len(side.largest)}" if side.sessions > len(side.largest) else ""
     yield _heading(f"{counted(side.sessions, 'session')} {verb}{in_all}{shown}")
     if side.largest:
-        yield _lines("session", side.largest)
+        yield _lines("session", side.largest, decimals)
 
 
 def _table() -> Table:
@@ -105,12 +115,6 @@ def _heading(text: str, *, first: bool = False) -> Text:
     return Text(text if first else f"\n{text}", "bold")
 
 
-def _usd(amount: Money, *, signed: bool = False) -> str:
-    """Cents give way from $1,000 on, so that a team's figures fit too."""
-    if abs(amount) < 1000 * DOLLAR:
-        return format_usd(amount, signed=signed)
-    return format_usd(round(amount, -12), signed=signed).removesuffix(".00")
-
-
-def _net(amount: Money) -> Text:
-    return Text(_usd(amount, signed=True), "red" if amount < 0 else "green" if amount else "")
+def _net(amount: Money, decimals: int) -> Text:
+    tone = "red" if amount < 0 else "green" if amount else ""
+    return Text(dollars(amount, decimals, signed=True), tone)

@@ -14,7 +14,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
+import msgspec
+
 from keepwarm.engine.calls import Role
+from keepwarm.engine.lessons import CacheId, Lesson
 from keepwarm.money import Money
 from keepwarm.store.database import Database
 from keepwarm.store.rows import Row, Sums, added, day_of, sums_of
@@ -27,6 +30,7 @@ _SUMMED = ",".join(f"sum({name})" for name in Sums._fields)
 _CALLS = f"SELECT {','.join(Row._fields)} FROM calls"
 _SESSIONS = f"SELECT session, agent, model, notional, last_at, {','.join(Sums._fields)}"
 _LONGEST_DAY_S = 26 * 3600
+_LESSONS: msgspec.json.Decoder[Lesson] = msgspec.json.Decoder(Lesson)
 
 
 class Group(NamedTuple):
@@ -102,17 +106,35 @@ class Period:
     def latest_calls(self, most: int) -> list[Row]:
         return self._newest_calls("1", most)
 
-    def calls_of(self, conversation: str, most: int) -> list[Row]:
-        """Its latest calls, oldest first."""
-        query = f"{_CALLS} WHERE conversation = ? ORDER BY id DESC LIMIT ?"
-        return sorted(map(Row._make, self._db.execute(query, (conversation, most))), key=_start)
+    def conversation_of(self, session: str, most: int) -> list[Row]:
+        """The latest calls of the session's last main conversation, oldest first."""
+        query = f"""{_CALLS} WHERE conversation = (
+            SELECT conversation FROM calls, (SELECT last_at FROM sessions WHERE session = :session)
+            WHERE at BETWEEN last_at - {_LONGEST_DAY_S} AND last_at
+                AND session = :session AND role = :main ORDER BY at DESC LIMIT 1
+        ) ORDER BY id DESC LIMIT :most"""
+        values = {"session": session, "main": Role.MAIN, "most": most}
+        return sorted(map(Row._make, self._db.execute(query, values)), key=_start)
 
-    def route_to(self, upstream: str, model: str, among: int) -> str:
-        """The name of the route that last reached this model, within so many of the last calls."""
-        query = """SELECT route FROM calls WHERE id > (SELECT max(id) FROM calls) - ?
-            AND upstream = ? AND model = ? AND role <> ? ORDER BY id DESC LIMIT 1"""
-        found = self._db.execute(query, (among, upstream, model, Role.PROBE)).fetchone()
-        return str(found[0]) if found else ""
+    def recent_caches(self, among: int) -> dict[CacheId, str]:
+        """Those that so many of the last calls used, the newest first, each with its route."""
+        query = """SELECT upstream, model, tier, route, max(id) FROM calls
+            WHERE id > (SELECT max(id) FROM calls) - ? AND role = ?
+            GROUP BY 1, 2, 3 ORDER BY 5 DESC"""
+        found = self._db.execute(query, (among, Role.MAIN))
+        return {CacheId(*cache): route for *cache, route, _ in found}
+
+    def latest_lessons(self, kind: str, cache: CacheId, most: int) -> list[Lesson]:
+        """Oldest first. `kind` is the tag under which they are stored."""
+        query = "SELECT lesson FROM lessons WHERE topic = ? ORDER BY id DESC LIMIT ?"
+        found = self._db.execute(query, (" ".join((kind, *cache)), most)).fetchall()
+        return [_LESSONS.decode(text) for (text,) in reversed(found)]
+
+    def revision(self) -> str:
+        """It differs once a call has been recorded, settled or pruned."""
+        query = """SELECT (SELECT min(id) FROM calls), (SELECT max(id) FROM calls),
+            (SELECT sum(spent_estimated) FROM totals)"""
+        return "-".join(map(str, self._db.execute(query).fetchone()))
 
     def _newest_calls(self, condition: str, most: int) -> list[Row]:
         query = f"{_CALLS} WHERE at >= ? AND {condition} ORDER BY at DESC LIMIT ?"

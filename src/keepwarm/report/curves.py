@@ -1,0 +1,46 @@
+"""What has been learned of each cache's lifetime, worked out as a proxy works it out."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from keepwarm.engine.belief import Belief
+from keepwarm.engine.events import Target
+from keepwarm.engine.knowledge import Knowledge
+from keepwarm.engine.lessons import CacheId
+from keepwarm.engine.settings import Settings
+from keepwarm.providers.catalog import identify
+from keepwarm.store.period import Period
+
+MOST_CURVES = 6
+MOST_USES = 400
+"""A belief has all but forgotten the uses before these, and each takes time to weigh."""
+_AMONG_CALLS = 20_000
+
+
+class Curve(NamedTuple):
+    route: str
+    cache: CacheId
+    belief: Belief
+    uses: int
+    """How many hits and misses it rests on."""
+
+
+def learned_curves(period: Period, settings: Settings) -> list[Curve]:
+    """Of the caches that were last used. What was learned before the period counts too."""
+    return sorted(islice(_curves(period, settings), MOST_CURVES), key=lambda curve: curve[:2])
+
+
+def _curves(period: Period, settings: Settings) -> Iterator[Curve]:
+    for cache, route in period.recent_caches(_AMONG_CALLS).items():
+        knowledge, uses = Knowledge(), period.latest_lessons("survival", cache, MOST_USES)
+        for lesson in (*period.latest_lessons("lifetime", cache, 1), *uses):
+            knowledge.learn(lesson)
+        named = settings.route(route).provider
+        rules = identify(provider_id=named, url=cache.upstream, model=cache.model).rules_for(
+            cache.model
+        )
+        target = Target(route, cache, rules, list_price=None, estimate_s=rules.estimate_s)
+        terms = knowledge.terms(target, settings)
+        if uses or terms.stated_s:
+            yield Curve(route, cache, terms.belief, len(uses))
