@@ -45,11 +45,10 @@ def check(body: bytes) -> None:
         try:
             request = read_request(dialect, body)
             read_sender({"user-agent": "claude-cli/1"}, request.document)
-            recipes = [probe_for(request, rules, 16) for rules in _RULES]
         except Unreadable:
             continue
-        for recipe in recipes:
-            if isinstance(recipe, Recipe):
+        for rules in _RULES:
+            if isinstance(recipe := probe_for(request, rules, 16), Recipe):
                 _check_probe(request, recipe)
 
 

@@ -94,3 +94,9 @@ def test_a_probe_changes_only_the_cap_and_the_transport(dialect, model, fields, 
 )
 def test_where_no_probe_is_safe_there_is_none(dialect, model, fields, why):
     assert why in changes(dialect, model, **fields)
+
+
+@pytest.mark.parametrize("option", [b'"max_tokens":1e999', b'"n":"\xff"'])
+def test_an_option_that_cannot_be_decoded_means_no_probe(option):
+    request = read_request(DIALECTS["chat"], b'{"messages":[{}],%s}' % option)
+    assert "options" in probe_for(request, identify().rules, maxoutput=16).why

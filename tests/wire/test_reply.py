@@ -187,3 +187,9 @@ def test_a_failure_is_told_by_its_words_before_its_status(dialect, status, body,
 )
 def test_retry_after_is_seconds_or_a_date(value, seconds):
     assert reply("chat", b"", 429, retry_after=value).failure.retry_after_s == seconds
+
+
+@pytest.mark.parametrize("cut", range(4))
+def test_a_byte_order_mark_does_not_hide_the_first_event(cut):
+    data, reader = "\ufeffdata: 1\n\n".encode(), EventReader()
+    assert reader.feed(data[:cut]) + reader.feed(data[cut:]) == [(b"", b"1")]

@@ -7,7 +7,7 @@ the rest are part of the cache's key: a probe without them would keep a differen
 from dataclasses import dataclass
 
 from keepwarm.providers.catalog import Rules
-from keepwarm.wire.document import as_object
+from keepwarm.wire.document import Unreadable, as_object
 from keepwarm.wire.request import Request
 
 _TRANSPORT = ("stream", "stream_options")
@@ -31,6 +31,13 @@ class NoProbe:
 
 
 def probe_for(request: Request, rules: Rules, maxoutput: int) -> Recipe | NoProbe:
+    try:
+        return _probe_for(request, rules, maxoutput)
+    except Unreadable as error:  # Fields outside the prompt are first decoded here.
+        return NoProbe(f"one of the request's options is {error}")
+
+
+def _probe_for(request: Request, rules: Rules, maxoutput: int) -> Recipe | NoProbe:
     document, dialect = request.document, request.dialect
     if dialect.is_stateful(document):
         return NoProbe("a probe would add to a thread or conversation that the provider stores")

@@ -8,6 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from keepwarm.errors import UsageError
+from keepwarm.server.breaks import break_off
 from keepwarm.server.clock import Clock
 from keepwarm.server.exchange import Exchange
 from keepwarm.server.gate import Gate, Refusal
@@ -20,10 +21,13 @@ from keepwarm.wire.endpoints import DIALECTS, counts_tokens, dialect_at
 
 _ROUTE_AND_REST = re.compile(r"/?([^/?]*)(.*)", re.DOTALL)
 _ADDED_BY_AIOHTTP = ("Server", "Date", "Content-Type")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class _Relayed(web.StreamResponse):
     def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        if _CONTROL_CHARACTER.search("".join((reply.reason or "", *reply.headers.values()))):
+            raise aiohttp.http.HttpProcessingError  # aiohttp reads such a head, but won't send it.
         super().__init__(
             status=reply.status, reason=reply.reason, headers=end_to_end(reply.headers)
         )
@@ -92,8 +96,7 @@ class Forwarder:
             if response is None:
                 host = urlsplit(exchange.route.url).netloc
                 raise Refusal(502, f"no answer from {host}: {describe_fault(fault)}") from fault
-            if request.transport:  # Merely returning would end a broken stream as if it were whole.
-                request.transport.close()
+            break_off(request)
         finally:
             if watch:
                 watch.finish()

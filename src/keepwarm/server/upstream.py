@@ -14,6 +14,7 @@ from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
+from keepwarm.server.breaks import noticing_breaks
 from keepwarm.urls import is_loopback
 
 LARGEST_HEADER = 2**18
@@ -35,8 +36,9 @@ class Upstream:
     """Create it inside the event loop, and close it there."""
 
     def __init__(self) -> None:
+        connector = aiohttp.TCPConnector(limit=0, ssl=_trusting_the_users_authorities())
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=_trusting_the_users_authorities()),
+            connector=noticing_breaks(connector),
             timeout=aiohttp.ClientTimeout(None, sock_connect=_CONNECT_S, sock_read=_SILENCE_S),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
