@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -79,8 +80,11 @@ def litellm(upstream: Server):
     def command(port: int, home: Path) -> list:
         path = "/chat/completions"
         route = {"path": f"/up{path}", "target": upstream.url + path, "forward_headers": True}
-        config = {"general_settings": {"pass_through_endpoints": [route | {"auth": False}]}}
-        (home / "config.yaml").write_text(json.dumps(config))
+        settings = {
+            "master_key": f"sk-{secrets.token_hex(32)}",
+            "pass_through_endpoints": [route | {"auth": False}],
+        }
+        (home / "config.yaml").write_text(json.dumps({"general_settings": settings}))
         options = ["--host=127.0.0.1", f"--port={port}", "--keepalive_timeout=3600"]
         return [_TOOLS / "litellm", "--config", home / "config.yaml", *options]
 
@@ -99,7 +103,8 @@ def _started(command: Callable[[int, Path], list], path: str) -> Iterator[Server
             try:
                 while not _listens(port):
                     if process.poll() is not None:
-                        sys.exit(f"{arguments[0]} did not start:\n{Path(log.name).read_text()}")
+                        last_words = Path(log.name).read_text()[-2000:]
+                        sys.exit(f"{arguments[0]} did not start:\n{last_words}")
                     time.sleep(0.05)
                 yield Server(port, f"http://127.0.0.1:{port}{path}", psutil.Process(process.pid))
             finally:
