@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests start a process, which takes several times longer without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test demo lint docs test-real test-install fuzz bench
 

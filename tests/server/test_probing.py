@@ -2,11 +2,13 @@
 
 import base64
 import json
+import threading
 import time
 
 import pytest
 
 from keepwarm.control.choices import choose
+from keepwarm.providers.listing import list_price
 from keepwarm.simulator import Fault, Simulator
 from keepwarm.wire.compression import compress, decompress
 from tests.support.proxy import TOOLS, chat, ledger_rows, running
@@ -188,3 +190,21 @@ async def test_a_miss_is_stored_by_position_and_offset_alone(sim):
             await proxy.post(chat(salt=f"It is {clock}. "), headers=SESSION)
     last = ledger_rows()[-1]
     assert (last["cause"], last["detail"]) == ("history_changed", "message 2 changed, at offset 10")
+
+
+async def test_a_hook_is_answered_at_once_and_heeded_however_slow_inspection_is(monkeypatch):
+    go_on = threading.Event()
+    monkeypatch.setattr(
+        "keepwarm.server.inspection.list_price", lambda *asked: go_on.wait() and list_price(*asked)
+    )
+    async with Simulator() as sim, running(sim.url) as proxy:
+        url, session = f"{proxy.url}/chat/completions", {"x-session-id": "s"}
+        await (await proxy.client.post(url, json=chat(), headers=session)).read()
+        hook = await proxy.client.post(
+            f"{proxy.proxy.url}/_keepwarm/signal/turn_started",
+            json={"session_id": "s"},
+            headers={"Authorization": f"Bearer {proxy.spec.control_token}"},
+        )
+        go_on.set()
+        assert await hook.json() == {}
+        assert [c["reason"] for c in await proxy.conversations()] == ["turn_running"]

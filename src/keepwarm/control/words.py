@@ -69,8 +69,9 @@ def _conversation_lines(conversation: Status, notional: bool) -> Iterator[str]:
     yield f"  {c['role']}: {c['model']} on {c['route']}, {c['prompt_tokens']:,} tokens"
     plan = "" if c["reason"] else f"next probe in {_countdown(c)}; "
     lines = [f"{c['state']}: {plan}{c['explanation']}", *_account_lines(c, notional)]
-    if c["last_miss"]:
-        lines.append(f"last miss: {c['last_miss']}")
+    if c["last_miss"] not in (None, "first_request"):
+        cause, colon, where = c["last_miss"].partition(":")
+        lines.append(f"last miss: {cause.replace('_', ' ')}{colon}{where}")
     yield from (f"    {printable(line, 600)}" for line in lines)
 
 

@@ -43,7 +43,8 @@ class Stage:
         for step in sorted(steps, key=lambda step: step.at):
             await self.skip_to(step.at)
             if step.body is None:
-                await control.signal(step.session, Signal.EXITED)
+                control.signal(step.session, Signal.EXITED)
+                await control.status()
             else:
                 await self._send(step)
                 await control.status(step.session)  # The engine has then heard of the request.

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -60,6 +61,8 @@ class Control:
         keeper, engine = self.keeper, self.keeper.engine
         sessions = [s for s in engine.tracker.sessions.values() if ended or not s.ended]
         sessions = [s for s in sessions if session in (None, s.name)]
+        # Codex asks for its title in a session of its own, which holds nothing.
+        sessions = [s for s in sessions if s.conversations or s.tally.probes] or sessions
         if newest and sessions:
             sessions = [max(sessions, key=_last_used)]
         shown = []
@@ -76,9 +79,10 @@ class Control:
             "sessions": shown,
         }
 
-    async def signal(self, session: str, signal: events.Signal, subagent: str = "") -> None:
-        await self._observer.catch_up()  # A signal speaks of the requests that came before it.
-        self.keeper.tell(events.Signalled(session, signal, subagent))
+    def signal(self, session: str, signal: events.Signal, subagent: str = "") -> None:
+        """A signal speaks of the requests before it, so it waits its turn. The agent does not."""
+        event = events.Signalled(session, signal, subagent)
+        self._observer.afterwards(partial(self.keeper.tell, event))
 
     async def order(self, what: str, session: str) -> dict[str, Any]:
         """Carry out `now`, `resume` or `reset`, and say how it went."""
@@ -119,7 +123,7 @@ class Control:
         hook = await read_object(request)
         if session := name_in(hook, "session_id"):
             signal = events.Signal(request.match_info["signal"])
-            await self.signal(session, signal, name_in(hook, "agent_id"))
+            self.signal(session, signal, name_in(hook, "agent_id"))
         return web.json_response({})
 
 

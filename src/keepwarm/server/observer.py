@@ -57,14 +57,17 @@ class Observer:
         id_ = next(self._ids)
         return Watch(partial(self._started, id_, exchange), partial(self._finished, id_, exchange))
 
+    def afterwards(self, act: Callable[[], object]) -> None:
+        """Do this once the engine knows of every exchange that has ended so far."""
+
+        async def job() -> None:
+            act()
+
+        self._jobs.put_nowait(job)
+
     async def catch_up(self) -> None:
-        """Wait until the engine knows of every exchange that has ended so far."""
         done = asyncio.Event()
-
-        async def mark() -> None:
-            done.set()
-
-        self._jobs.put_nowait(mark)
+        self.afterwards(done.set)
         await done.wait()
 
     async def close(self) -> None:

@@ -1,7 +1,6 @@
 """What the extension asks, and the answers. Each call carries all that it needs, so a proxy
 that has just been restarted answers as well as the one before it."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -56,7 +55,6 @@ class Bridge:
         self._control, self._keeper = control, control.keeper
         self._command = KeepaliveCommand(control)
         self._tokens = Tokens()
-        self._signals: set[asyncio.Task[None]] = set()
 
     def routes(self) -> list[web.RouteDef]:
         answerers = {
@@ -97,10 +95,8 @@ class Bridge:
         return {"route": route.name}
 
     async def _signal(self, message: Message) -> Answer:
-        if message.signal:  # It takes its turn behind the requests that are still being inspected.
-            task = asyncio.create_task(self._control.signal(message.session, message.signal))
-            self._signals.add(task)
-            task.add_done_callback(self._signals.discard)
+        if message.signal:
+            self._control.signal(message.session, message.signal)
         return {}
 
     async def _poll(self, message: Message) -> Answer:
