@@ -7,6 +7,8 @@ from keepwarm.engine.lessons import Survival
 from keepwarm.engine.state import Hold
 
 _GATEWAY_TIMEOUT = 504
+_LONGEST_ROUND_TRIP_S = 90.0
+"""A probe times out well before this, so one that seems slower was in flight during sleep."""
 
 
 def settle(call: Call, event: ProbeFinished, hold: Hold, terms: Terms) -> Survival | None:
@@ -41,5 +43,6 @@ def settle(call: Call, event: ProbeFinished, hold: Hold, terms: Terms) -> Surviv
     hold.errors, hold.failed_at = 0, None
     if hit:
         hold.misses = 0
+    if hit and duration_s < _LONGEST_ROUND_TRIP_S:
         terms.known.round_trip_s = max(duration_s, terms.known.round_trip_s / 2)
     return survival if was_sure else None

@@ -59,6 +59,9 @@ class Books:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
 
     def _attempt(self, work: Callable[[Ledger], _T]) -> _T | None:
+        if self._ledger and self._ledger.database.is_gone():
+            self._close_ledger()
+            self._bookmark = 0
         try:
             if self._ledger is None:
                 self._ledger = Ledger(self._path)

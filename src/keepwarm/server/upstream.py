@@ -29,6 +29,7 @@ NEVER_CONNECTED = (
     aiohttp.ClientConnectorError,
     aiohttp.ClientHttpProxyError,
     aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
 )
 
 
@@ -93,6 +94,10 @@ def describe_fault(error: BaseException) -> str:
         return f"its certificate is not trusted ({error.certificate_error}); see SSL_CERT_FILE"
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the HTTP proxy answered {error.status}"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return "the HTTP proxy cannot be reached; see HTTPS_PROXY"
+    if isinstance(error, aiohttp.InvalidURL):  # A route's own URL has been checked.
+        return "the HTTP proxy's URL cannot be read; see HTTPS_PROXY"
     if isinstance(error, TimeoutError):
         return "it timed out"
     if isinstance(error, aiohttp.ClientConnectorError) and (error.errno or 0) <= 1:

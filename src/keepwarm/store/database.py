@@ -28,6 +28,7 @@ class Database:
             if not path.exists():
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
             self._connection = sqlite3.connect(path, timeout=_LOCK_WAIT_S, isolation_level=None)
+            self._opened = path.stat()
         try:
             self._migrate()
         except LedgerError:
@@ -36,6 +37,13 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+    def is_gone(self) -> bool:
+        """Whether the file was deleted or replaced. SQLite would go on writing to it, unseen."""
+        try:
+            return not os.path.samestat(self._opened, self.path.stat())
+        except OSError:
+            return True
 
     @contextmanager
     def explained(self) -> Iterator[None]:

@@ -22,7 +22,10 @@ from keepwarm.store.totals import add_to_totals
 _INSERT_CALL = (
     f"INSERT INTO calls ({','.join(Row._fields)}) VALUES ({','.join('?' * len(Row._fields))})"
 )
-_UPDATE_CALL = f"UPDATE calls SET {','.join(f'{name}=?' for name in Row._fields)} WHERE id=?"
+_INSERT_CALL_AS = (
+    f"INSERT INTO calls (id,{','.join(Row._fields)}) VALUES (?{',?' * len(Row._fields)})"
+)
+_DELETE_RESERVATION = "DELETE FROM calls WHERE id = ? AND at = ?"
 _ADD_TO_BUDGET = """INSERT INTO budgets VALUES (:scope, max(0, :amount))
     ON CONFLICT DO UPDATE SET spent = max(0, spent + :amount)"""
 _TRIM_LESSONS = """DELETE FROM lessons WHERE topic = :topic AND id <=
@@ -64,13 +67,14 @@ class Ledger:
     def settle(self, row_id: int, reserved: Row, settled: Row | None) -> None:
         """Replace a reservation with the probe's true cost, or with nothing if it never left."""
         with self.database.writing() as db:
-            _charge(db, reserved, sign=-1)
+            # The reservation is missing if the file was replaced while the probe was under way.
+            found = db.execute(_DELETE_RESERVATION, (row_id, reserved.at)).rowcount
+            if found:
+                _charge(db, reserved, sign=-1)
             if settled:
                 settled = settled._replace(at=reserved.at, day=reserved.day)
-                db.execute(_UPDATE_CALL, (*settled, row_id))
+                db.execute(_INSERT_CALL_AS, (row_id if found else None, *settled))
                 _charge(db, settled)
-            else:
-                db.execute("DELETE FROM calls WHERE id = ?", (row_id,))
 
     def rows_of(self, process: str, since: float) -> list[Row]:
         query = f"SELECT {','.join(Row._fields)} FROM calls WHERE at >= ? AND process = ?"

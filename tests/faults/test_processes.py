@@ -1,0 +1,132 @@
+"""Real `keepwarm serve` processes, which are killed and whose disk fills."""
+
+import asyncio
+import json
+import os
+import resource
+import sys
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from random import Random
+from subprocess import PIPE
+
+import aiohttp
+import pytest
+
+from keepwarm.control import registry
+from keepwarm.store import files
+from tests.support.audit import assert_ledger_is_whole, assert_nothing_private
+from tests.support.proxy import KEY, chat, ledger_rows, until
+from tests.support.upstream import HIT, PROBE_COST, probes_among, stall, whole
+
+PROBES = "role = 'probe'"
+
+
+@asynccontextmanager
+async def served(upstream, home, **settings):
+    settings = {"enabled": "true", "mode": "fixed", "interval": "0.05s", "cap": 0, **settings}
+    options = [f"--route=up={upstream.url}", *(f"--set={k}={v}" for k, v in settings.items())]
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "keepwarm", "serve", "--port=0", "--json", *options,
+        stdout=PIPE, stderr=PIPE,
+    )  # fmt: skip
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        said = b"".join(await process.communicate()).decode()
+    assert "Traceback" not in said and " failed: " not in said
+    assert_nothing_private(home, said)
+
+
+async def url_of(process):
+    return json.loads(await process.stdout.readline())["url"] + "/up/chat/completions"
+
+
+async def post(url, body):
+    async with aiohttp.request(
+        "POST", url, json=body, headers={"Authorization": f"Bearer {KEY}"}
+    ) as response:
+        assert await response.read() == HIT
+
+
+async def until_all_show(reason):
+    async with asyncio.timeout(60):
+        while True:
+            statuses = [proxy.ask("status", timeout_s=60) for proxy in registry.running_proxies()]
+            sessions = [session for status in statuses for session in status["sessions"]]
+            if {c["reason"] for s in sessions for c in s["conversations"]} == {reason}:
+                return len(statuses)
+            await asyncio.sleep(0.05)
+
+
+async def test_eight_processes_share_the_daily_cap_while_four_are_killed(upstream, home):
+    """Two die with a probe under way, and two at whatever they are doing when another's comes."""
+    random, most_probes = Random(1), 200
+    fates = dict(zip(sorted(random.sample(range(20, 150), 4)), ["own", "other"] * 2, strict=True))
+    all_hold_one, alive, unknown = asyncio.Event(), {}, []
+
+    def answer():
+        arrived, request = len(probes_among(upstream.received)), upstream.received[-1]
+        if not probes_among([request]):
+            return [whole()]
+        if arrived > len(ledger_rows(PROBES)):
+            unknown.append(arrived)
+        sender, fate = json.loads(request.body)["user"], fates.get(arrived)
+        if fate:
+            is_own = fate == "own" and sender in alive
+            alive.pop(sender if is_own else random.choice(sorted(alive.keys() - {sender}))).kill()
+        return [stall] if sender not in alive else [all_hold_one, whole()]
+
+    upstream.otherwise = answer
+    async with AsyncExitStack() as stack:
+        dailycap = f"{(most_probes + 0.5) * PROBE_COST / 10**12:.6f}"
+        for name in "abcdefgh":
+            alive[name] = await stack.enter_async_context(served(upstream, home, dailycap=dailycap))
+        urls = {name: await url_of(process) for name, process in alive.items()}
+        requests = [(name, {"user": name, **chat(salt=salt)}) for name in urls for salt in "xy"]
+        await asyncio.gather(*(post(urls[name], request) for name, request in requests))
+        await until(lambda: len(probes_among(upstream.received)) == len(requests))
+        all_hold_one.set()
+        await until(lambda: len(alive) == 4, timeout_s=60)
+        await until(lambda: len(registry.running_proxies()) == 4)
+        assert await until_all_show("dailycap") == 4
+        for name in alive:
+            await post(urls[name], chat(salt="afterwards"))
+
+    rows = ledger_rows(PROBES)
+    assert unknown == []
+    assert [row["cost"] for row in rows] == [PROBE_COST] * most_probes
+    # Each conversation of a killed process may have reserved one probe that never left.
+    assert most_probes - 8 <= len(probes_among(upstream.received)) <= most_probes
+    assert sum(row["estimated"] for row in rows) >= 2
+    assert len({row["process"] for row in rows}) == 8
+    assert_ledger_is_whole()
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+async def test_a_full_disk_stops_probes_and_loses_no_row(upstream, home):
+    """A limit on the size of the process's files fails its writes, as a full disk would."""
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    async with served(upstream, home) as process:
+        url = await url_of(process)
+        await post(url, chat())
+        await until(lambda: probes_among(upstream.received))
+        # Part-way through a write, and then with no room at all.
+        for room in (os.path.getsize(f"{files.ledger_file()}-wal") + 100_000, 0):  # noqa: PTH202
+            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, unlimited[1]))
+            await until_all_show("ledger")
+        await asyncio.sleep(0.1)  # A probe that was reserved before may still be on its way.
+        sent = len(probes_among(upstream.received))
+        for turn in range(2, 7):
+            await post(url, chat(turn))
+            await asyncio.sleep(0.06)
+        assert len(probes_among(upstream.received)) == sent
+
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, unlimited)
+        await until(lambda: len(probes_among(upstream.received)) > sent)
+        process.terminate()
+        assert await process.wait() == 0
+    assert len(ledger_rows("role = 'main'")) == 6
+    assert len(ledger_rows(PROBES)) >= len(probes_among(upstream.received))
+    assert_ledger_is_whole()
