@@ -119,10 +119,12 @@ def test_a_time_or_an_id_is_found_early_in_the_prompt_and_only_there(judged, val
     assert kinds(judged(chat("Hi", f"Now: {value}", RULES))) == []
 
 
-def test_ordinary_numbers_and_images_are_no_ids_and_no_text(judged):
+def test_ordinary_numbers_metadata_and_images_draw_no_finding(judged):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "0a/" * 90_000}}
     system = "Python 3.11.7, port 8080, a 16:9 screen, user_settings, 1,000,000 rows. " + RULES
-    verdict = judged(chat([image], system=system))
+    body = chat([image], system=system)
+    body["messages"][0]["id"] = "msg_6302601e-39c0-461a-8e1b-5775af36ae7f"
+    verdict = judged(body)
     assert kinds(verdict) == []
     assert verdict["estimated_tokens"] < 12_200
 

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from keepwarm.check.prompt import Prompt, tokens_in
+import msgspec
+
+from keepwarm.check.prompt import Piece, Prompt, tokens_in
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
 from keepwarm.providers.catalog import HIT_SHARE
 from keepwarm.providers.probes import NoProbe, probe_for
+from keepwarm.wire.document import as_object, loads
 from keepwarm.wire.outline import Section
 
 _MOST_VOLATILE = 5
@@ -91,8 +94,7 @@ def _volatile(prompt: Prompt) -> Iterator[Finding]:
     for piece in prompt.pieces:
         if piece.section is Section.HISTORY and piece.number > 0:
             return
-        text = piece.json.replace(rb"\n", b"  ").replace(rb"\t", b"  ")
-        for match in _VOLATILE.finditer(text):
+        for match in _VOLATILE.finditer(_content_of(piece)):
             value, after = match[0].decode(), tokens_in(end - piece.start - match.start())
             is_tail = piece is prompt.pieces[-1] and after <= (1 - HIT_SHARE) * prompt.tokens
             if after > 0 and not is_tail and value not in seen:
@@ -103,3 +105,10 @@ def _volatile(prompt: Prompt) -> Iterator[Finding]:
                     f"There is {noun} in {piece.name}: {value}. Whenever it changes, about "
                     f"{after:,} tokens after it miss. Put it at the end of the newest message.",
                 )
+
+
+def _content_of(piece: Piece) -> bytes:
+    """A message's own id and metadata never reach the model."""
+    content = as_object(loads(piece.json)).get("content")
+    json = msgspec.json.encode(content) if content else piece.json
+    return json.replace(rb"\n", b"  ").replace(rb"\t", b"  ")

@@ -18,7 +18,7 @@ from keepwarm.wire.request import BYTES_PER_TOKEN, Request
 from keepwarm.wire.usage import Usage
 
 # An image's tokens have nothing to do with the length of its base64.
-_MEDIA = re.compile(rb'(?:;base64,|"data":")[\w+/=]{200,}+')
+_MEDIA = re.compile(rb'(?:(?<=;base64,)|(?<="data":"))[\w+/=]{200,}+')
 
 
 class Piece(NamedTuple):

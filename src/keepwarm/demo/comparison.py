@@ -9,13 +9,14 @@ from keepwarm.demo.script import Seller, Visit
 from keepwarm.demo.stage import scratch_home, staged
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Role
-from keepwarm.money import Money, format_usd, to_usd
+from keepwarm.money import Money, to_usd
+from keepwarm.report.words import dollars
 from keepwarm.store import files
 from keepwarm.store.period import period_of
 from keepwarm.store.rows import Row, Sums, added, sums_of
 
 SELLER = Seller("kimi", "kimi-k3", lifetime_s=300)
-# The last outlasts `maxidle`, so that the demo also shows probes that bought nothing.
+# The last is too long to bridge, so that the demo also shows probes that bought nothing.
 PAUSES_S = (45, 7 * 60, 12 * 60, 2 * 60, 9 * 60, 16 * 60, 70 * 60)
 _FIRST_TOKENS = 80_000
 _MOST_CALLS = 1000
@@ -74,18 +75,19 @@ def in_words(without: Run, probed: Run) -> Iterator[str]:
     for pause_s, cold, warm in zip((0, *PAUSES_S), without.turns, probed.turns, strict=True):
         yield _columns(
             format_duration(pause_s) if pause_s else "-", f"{cold.request.prompt_tokens:,}",
-            _fate(cold.request), format_usd(cold.cost),
-            str(warm.probes or "-"), _fate(warm.request), format_usd(warm.cost),
+            _fate(cold.request), dollars(cold.cost, 4),
+            str(warm.probes or "-"), _fate(warm.request), dollars(warm.cost, 4),
         )  # fmt: skip
     yield ""
-    yield f"Simulated bill without probes: {format_usd(without.paid)}"
+    yield f"Simulated bill without probes: {dollars(without.paid, 2)}"
     sums, difference = probed.sums, without.paid - probed.paid
     verdict = f"{abs(difference) / without.paid:.0%} {'less' if difference >= 0 else 'more'}"
-    yield f"Simulated bill with probes:    {format_usd(probed.paid)}, which is {verdict}"
-    spent, saved = format_usd(sums.spent), format_usd(sums.saved)
-    net = format_usd(sums.net, signed=True)
-    yield f"The ledger, which sees only the second: spent {spent}, saved {saved}, net {net}."
+    yield f"Simulated bill with probes:    {dollars(probed.paid, 2)}, which is {verdict}"
+    spent, saved = dollars(sums.spent, 2), dollars(sums.saved, 2)
+    net = dollars(sums.net, 2, signed=True)
+    yield f"The second run's ledger: spent {spent} on probes, saved {saved}, net {net}."
     yield ""
+    yield "Probes stop once a return is too unlikely to pay, so some pauses still expire."
     yield "Your own pauses decide what you gain or lose: `keepwarm whatif` reads them."
 
 

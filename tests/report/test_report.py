@@ -1,0 +1,167 @@
+import csv
+import io
+import time
+from datetime import datetime
+
+import pytest
+
+from keepwarm.money import from_usd
+from keepwarm.report.moments import parse_moment
+from keepwarm.report.words import dollars, percent
+from keepwarm.store.files import ledger_file
+from tests.support.ledger import HOSTILE, call, keepwarm, miss, probe, record, reported
+
+DAY = 86400
+NOON = datetime(2026, 3, 10, 12).timestamp()
+
+
+@pytest.fixture
+def two_sessions():
+    loser = {"session": "loser", "agent": "claude", "model": "claude-sonnet-5"}
+    record(
+        miss(NOON, session="winner"),
+        probe(NOON + 280, session="winner"),
+        call(NOON + 400, session="winner", saved="0.27"),
+        miss(NOON + DAY, **loser),
+        probe(NOON + DAY + 280, **loser),
+        probe(NOON + DAY + 560, **loser),
+        miss(NOON + DAY + 600, "tools_changed", detail="tool 2 was added", extra="0.27", **loser),
+    )
+
+
+def test_the_totals_the_causes_and_both_sides(two_sessions):
+    report = reported()
+    expected = {
+        "sessions": 2, "requests": 4, "probes": 3, "rescues": 1, "hit_rate": 0.25,
+        "bill_usd": 0.93, "spent_usd": 0.09, "saved_usd": 0.27, "net_usd": 0.18, "notional": None,
+    }  # fmt: skip
+    assert {name: report[name] for name in expected} == expected
+    assert {cause: n for cause, n in report["misses"].items() if n} == {
+        "first_request": 2,
+        "tools_changed": 1,
+    }
+    assert report["misses_usd"]["tools_changed"] == report["extra_usd"] == 0.27
+    assert (report["gained"]["net_usd"], report["lost"]["net_usd"]) == (0.24, -0.06)
+
+
+@pytest.mark.parametrize(
+    ("by", "names"),
+    [
+        ("day", ["2026-03-11", "2026-03-10"]),
+        ("session", ["loser", "winner"]),
+        ("agent", ["claude", "pi"]),
+        ("model", ["claude-sonnet-5", "kimi-k3"]),
+    ],
+)
+def test_json_and_csv_have_the_same_rows(two_sessions, by, names):
+    rows = reported("--by", by)["rows"]
+    table = list(csv.DictReader(io.StringIO(keepwarm("report", "--by", by, "--csv").stdout)))
+    assert [row[by] for row in rows] == [row[by] for row in table] == names
+    assert [row["net_usd"] for row in rows] == [-0.06, 0.24]
+    assert [row["net_usd"] for row in table] == ["-0.06", "0.24"]
+    assert list(rows[0]) == list(table[0])
+
+
+def test_the_terminal_shows_a_loss_as_plainly_as_a_gain(two_sessions):
+    text = keepwarm("report").stdout
+    assert "1 session gained, +$0.2400 in all" in text
+    assert "1 session lost money, -$0.0600 in all" in text
+    assert text.index("tools_changed") < text.index("first_request")
+    assert "estimates from dated prices, not an invoice" in text
+
+
+def test_what_is_not_sure_or_not_real_is_set_apart():
+    record(
+        call(unverified="0.27"),
+        call(cost=None),
+        call(cost=None, role="not inspected", prompt_tokens=None, cached_tokens=None),
+        probe(estimated=True),
+        call(session="plan", notional=True, cost="2", saved="1"),
+    )
+    report = reported()
+    assert (report["net_usd"], report["unverified_usd"], report["hit_rate"]) == (0.97, 0.27, 1)
+    assert (report["notional"]["bill_usd"], report["notional"]["net_usd"]) == (2, 1)
+    text = " ".join(keepwarm("report").stdout.split())
+    for caveat in (
+        "Unverified, and not in net: $0.27",
+        "on a subscription: $2.00 of the bill",
+        "$0.03 of what was spent",
+        "for want of a price: 1 request",
+        "not inspected: 1 request",
+    ):
+        assert caveat in text
+
+
+@pytest.mark.parametrize("by", ["session", "model"])
+def test_a_teams_figures_and_long_names_fit_80_columns(by):
+    names = {"session": "6302601e-39c0-461a-8e1b-5775af36ae7f", "model": "模型" * 50}
+    record(call(cost="654321", saved="98765", **names), probe(cost="123456", **names))
+    lines = keepwarm("report", "--by", by).stdout.splitlines()
+    assert max(len(line) + line.count("模") + line.count("型") for line in lines) <= 80
+    assert lines[10].split()[-5:] == ["$654,321", "1", "$123,456", "$98,765", "-$24,691"]
+
+
+def test_names_stay_text():
+    record(call(session=HOSTILE, agent=HOSTILE, model=HOSTILE))
+    text = keepwarm("report", "--by", "model").stdout
+    assert "\x1b" not in text
+    assert "[red]" in "".join(line[:40].split(" ")[0] for line in text.splitlines())
+
+    [row] = csv.DictReader(io.StringIO(keepwarm("report", "--by", "session", "--csv").stdout))
+    quoted = "'" + HOSTILE.replace("\x1b", r"\x1b").replace("\n", r"\n")
+    assert row["session"] == row["agent"] == row["model"] == quoted
+    assert reported("--by", "agent")["rows"][0]["agent"] == HOSTILE
+
+
+def test_no_ledger_reads_as_an_empty_one_and_is_not_created():
+    assert "No requests" in keepwarm("report").stdout
+    assert (reported()["requests"], reported("--since", "2h")["hit_rate"]) == (0, None)
+    assert keepwarm("report", "--csv").stdout.startswith("day,notional,requests,")
+    assert "Deleted 0 calls" in keepwarm("prune").stdout
+    assert not ledger_file().exists()
+
+
+@pytest.mark.parametrize("command", ["report", "report --html -", "prune"])
+def test_a_damaged_ledger_is_named_and_left_alone(home, command):
+    home.mkdir()
+    ledger_file().write_text("not a database, but precious")
+    result = keepwarm(*command.split())
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "ledger.db cannot be used" in result.stderr
+    assert ledger_file().read_text() == "not a database, but precious"
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--since", "01/02/2026"], "year first"),
+        (["--since", "7"], "such as 7d"),
+        (["--since", "2999-01-01"], "in the future"),
+        (["--json", "--csv"], "only one of"),
+    ],
+)
+def test_wrong_usage_says_what_is_accepted(flags, named):
+    result = keepwarm("report", *flags)
+    assert result.exit_code == 2
+    assert named in result.stderr
+
+
+def test_since_counts_from_the_very_moment():
+    now = time.time()
+    record(call(now - 3 * DAY), call(now - 7300), call(now - 7100))
+    assert [reported("--since", since)["requests"] for since in ("2h", "2d", "1w")] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "hours_ago"),
+    [("90 min", 1.5), (" Today", 12), ("yesterday", 36), ("2026-03-10 09:30", 2.5)],
+)
+def test_moments_as_people_type_them(text, hours_ago):
+    assert parse_moment(text, NOON) == NOON - hours_ago * 3600
+
+
+def test_rounding_hides_no_miss_and_no_money():
+    assert [percent(share) for share in (None, 0.994, 0.999, 1)] == ["-", "99%", ">99%", "100%"]
+    amounts = ("0", "0.456", "-0.0004", "1234.56")
+    shown = [dollars(from_usd(amount), 2, signed=True) for amount in amounts]
+    assert shown == ["$0.00", "+$0.46", "-$0.0004", "+$1,235"]
