@@ -234,3 +234,12 @@ async def test_no_bundle_is_written_if_a_key_slipped_through(tmp_path):
     with pytest.raises(KeepwarmError, match=r"run\.json holds what looks like a key"):
         bundle.write(result, tmp_path / "b.zip", KEY)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_entry_without_a_name_is_refused(files, tmp_path):
+    path = packed(tmp_path / "b.zip", files)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("#", b"")
+    start, _, end = path.read_bytes().rpartition(b"#")
+    path.write_bytes(start + b"\0" + end)  # zipfile ends a name at its first zero byte.
+    assert "not a plain relative name" in verify(path).problems[0]

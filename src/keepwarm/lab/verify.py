@@ -77,7 +77,7 @@ def _read(path: Path) -> dict[str, bytes]:
         raise Flaw(name, f"larger than the {LARGEST_ARCHIVE >> 20} MB that a bundle may have")
     try:
         with zipfile.ZipFile(path) as archive:
-            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+            entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
             _check_listing(name, entries)
             bundle = {}
             for entry in entries:
