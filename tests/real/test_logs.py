@@ -1,9 +1,17 @@
-"""What the readers find in a real agent's logs is what the provider saw."""
+"""What the readers find in a real agent's logs is what the provider saw, and `whatif` prices it."""
+
+import json
 
 import pytest
+from click.testing import CliRunner
 
 from keepwarm.agents.logs import Reading, find_logs
+from keepwarm.cli import main
+from keepwarm.money import to_usd
+from keepwarm.providers.catalog import identify
+from keepwarm.providers.listing import list_price
 from keepwarm.simulator import Simulator
+from keepwarm.wire.usage import Usage
 from tests.support import real_agents
 
 # How each is set up, whom it calls, and its command lines for a first and a further prompt.
@@ -19,6 +27,12 @@ AGENTS = {
     ),
     "opencode": (real_agents.set_up_opencode, "kimi", "run --title given", "run -c"),
 }
+
+
+def input_cost_usd(call):
+    model = call.json["model"]
+    usage = Usage(call.prompt_tokens, call.cached_tokens, written=call.written_tokens)
+    return to_usd(list_price(identify(model=model), model).bill(usage).total)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -43,3 +57,11 @@ def test_the_log_gives_the_providers_own_counts_and_times(agent, sandbox, monkey
         for count in ("prompt_tokens", "cached_tokens", "output_tokens"):
             assert getattr(logged, count) == getattr(seen, count)
         assert logged.start - 0.5 < seen.time < logged.start + logged.duration + 0.5
+
+    found = json.loads(CliRunner().invoke(main, ["whatif", "--json"]).stdout)
+    [cache] = found["caches"]
+    assert (cache["agents"], cache["provider"], cache["requests"]) == ([agent], style, 3)
+    assert (cache["not_probed"], cache["expiries"]) == (None, 0)
+    assert found["input_bill_usd"] == pytest.approx(sum(map(input_cost_usd, answered)))
+    assert found["modes"]["fixed"]["probes"] > 0
+    assert found["recommendation"]["choice"] == "off"

@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, Literal, Protocol, TypeVar, cast
+from typing import Annotated, BinaryIO, Literal, Protocol, TypeVar, cast
 
 import msgspec
 
@@ -99,6 +99,20 @@ def _reader(agent: str) -> Reader:
     return cast(Reader, importlib.import_module(f"{__package__}.{agent}.logs"))
 
 
+class _Tagged(msgspec.Struct):
+    type: str | None = None
+    role: str | None = None
+
+
+def _decode(text: bytes, shape_of: Callable[[str], type[Shape] | None]) -> Shape | None:
+    """Nearly all of a log is text, which a typed decoder passes over without building it."""
+    tagged = msgspec.json.decode(text, type=_Tagged)
+    if (tag := tagged.type or tagged.role) is None:
+        raise ValueError("the record does not say what it is")
+    shape = shape_of(tag)
+    return msgspec.json.decode(text, type=shape) if shape else None
+
+
 @dataclass
 class Reading:
     """One pass over some logs, and what it had to leave out."""
@@ -125,15 +139,17 @@ class Reading:
                 if (record := self.decode(line, shape_of)) is not None:
                     yield record
 
-    def decode(
-        self, text: bytes, shape_of: Callable[[str], type[Shape] | None], tag: str = "type"
-    ) -> Shape | None:
+    def decode(self, text: bytes, shape_of: Callable[[str], type[Shape] | None]) -> Shape | None:
         try:
-            # msgspec's own parser refuses the lone surrogates that JavaScript agents write.
-            record: Any = json.loads(text)
-            shape = shape_of(msgspec.convert(record[tag], str))
-            return msgspec.convert(record, shape) if shape else None
-        except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
+            try:
+                return _decode(text, shape_of)
+            except msgspec.ValidationError:
+                raise
+            except msgspec.DecodeError:
+                # msgspec refuses the lone surrogates that JavaScript agents write.
+                plain = json.dumps(json.loads(text), ensure_ascii=False)
+                return _decode(plain.encode(errors="replace"), shape_of)
+        except (ValueError, RecursionError, msgspec.DecodeError):
             self.skipped += 1
             return None
 

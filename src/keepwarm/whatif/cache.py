@@ -73,8 +73,12 @@ class LoggedCache:
         return sum(map(self.input_cost, self.history.requests()))
 
     @property
+    def expired_tokens(self) -> int:
+        return sum(map(self.rescuable, self.expired))
+
+    @property
     def expiry(self) -> Money:
-        return sum(self.premium(each) * each.lost for each in self.expired)
+        return sum(self.premium(each) * self.rescuable(each) for each in self.expired)
 
     def input_cost(self, request: Request) -> Money:
         if self.price is None:
@@ -96,7 +100,7 @@ class LoggedCache:
         return max(0, price.write - price.read)
 
     def rescuable(self, request: Request) -> int:
-        """The tokens that a live entry would have spared a late return."""
+        """The tokens that a live entry would have spared a late return, strays apart."""
         # Where a keepalive ran, the question is what keepwarm would have done in its place.
         tokens = request.reusable if request.kept_warm and request.hit else request.lost
         return round(tokens * (1 - self.strays.lost_share))

@@ -64,7 +64,7 @@ def _cache(cache: LoggedCache) -> dict[str, Any]:
         "input_bill_usd": _usd(cache.bill if cache.price else None),
         "expiry_usd": _usd(cache.expiry if cache.price else None),
         "expiries": len(cache.expired),
-        "expired_tokens": sum(request.lost for request in cache.expired),
+        "expired_tokens": cache.expired_tokens,
         "lifetime": None if cache.obstacle == "no_cache_hits" else _lifetime(cache.lifetime),
     }
 

@@ -77,7 +77,8 @@ class Strays:
 
 
 def strays_within(returns: Iterable[Request], lifetime_s: float) -> Strays:
-    timely = [each for each in returns if each.gap_s <= lifetime_s]
+    # Prompts change more often across a pause than within a burst, so only pauses count.
+    timely = [each for each in returns if SHORTEST_S < each.gap_s <= lifetime_s]
     if not timely:
         return Strays(0.0, 0.0)
     cold = sum(each.lost > 0.9 * each.reusable for each in timely)

@@ -9,7 +9,8 @@ from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
 from keepwarm.whatif.cache import LoggedCache
 from keepwarm.whatif.history import History
-from keepwarm.whatif.trial import Outcome, Trials
+from keepwarm.whatif.trial import Outcome, Trial, Trials
+from keepwarm.whatif.workers import side_by_side
 
 MODES = ("auto", "smart", "fixed")
 MOST_TRIALS = len(MODES) + 3 + 2  # The modes, the lifted limits, and both ends of a doubt.
@@ -66,20 +67,24 @@ def study(
         return Study(settings, caches, {}, SetUp("auto"), None, {})
     trials, margin = Trials(probed, settings), WORTH_A_CHANGE * sum(cache.bill for cache in probed)
 
-    def run(set_up: SetUp, lifetime_s: Callable[[LoggedCache], float] = _assumed_s) -> Outcome:
-        outcome = trials.run(set_up.applied_to(settings), lifetime_s)
-        on_trial()
-        return outcome
+    with side_by_side(trials, on_trial) as run:
 
-    outcomes = {SetUp(mode): run(SetUp(mode)) for mode in MODES}
-    mode = _simplest_good(outcomes, margin).mode
-    outcomes |= {set_up: run(set_up) for set_up in _lifted(mode, settings)}
-    best = _simplest_good({key: each for key, each in outcomes.items() if key.mode == mode}, margin)
+        def outcomes_of(set_ups: list[SetUp]) -> dict[SetUp, Outcome]:
+            found = run([Trial(set_up.applied_to(settings)) for set_up in set_ups])
+            return dict(zip(set_ups, found, strict=True))
 
-    net_range = None
-    if any(cache.lifetime.basis == "guess" for cache in probed):
-        nets = outcomes[best].net, run(best, _shortest_s).net, run(best, _longest_s).net
-        net_range = min(nets), max(nets)
+        outcomes = outcomes_of([SetUp(mode) for mode in MODES])
+        plain = _simplest_good(outcomes, margin)
+        lifted = outcomes_of(_lifted(plain.mode, settings))
+        best = _simplest_good({plain: outcomes[plain], **lifted}, margin)
+        outcomes |= lifted
+
+        net_range = None
+        if any(cache.lifetime.basis == "guess" for cache in probed):
+            chosen = best.applied_to(settings)
+            ends = run([Trial(chosen, "low"), Trial(chosen, "high")])
+            nets = [outcome.net for outcome in (outcomes[best], *ends)]
+            net_range = min(nets), max(nets)
     return Study(settings, caches, outcomes, best, net_range, _long_tier_nets(probed))
 
 
@@ -93,18 +98,6 @@ def _simplest_good(outcomes: dict[SetUp, Outcome], margin: float) -> SetUp:
     """The first whose net is within the margin of the greatest."""
     greatest = max(outcome.net for outcome in outcomes.values())
     return next(set_up for set_up, outcome in outcomes.items() if outcome.net >= greatest - margin)
-
-
-def _assumed_s(cache: LoggedCache) -> float:
-    return cache.lifetime.assumed_s
-
-
-def _shortest_s(cache: LoggedCache) -> float:
-    return cache.lifetime.low_s if cache.lifetime.basis == "guess" else _assumed_s(cache)
-
-
-def _longest_s(cache: LoggedCache) -> float:
-    return cache.lifetime.high_s if cache.lifetime.basis == "guess" else _assumed_s(cache)
 
 
 def _long_tier_nets(caches: Sequence[LoggedCache]) -> dict[tuple[str, str], Money]:

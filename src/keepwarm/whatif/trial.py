@@ -6,8 +6,9 @@ the logs, so no trial can save what was never lost.
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
@@ -18,6 +19,15 @@ from keepwarm.whatif.history import Request, Stretch
 
 # The engine neither probes in so short a gap nor learns from it, unless `interval` is shorter.
 _BURST_GAP_S = 45.0
+
+
+Guess = Literal["low", "middle", "high"]
+
+
+class Trial(NamedTuple):
+    settings: Settings
+    guess: Guess = "middle"
+    """Where in its interval to put each lifetime that is in doubt."""
 
 
 @dataclass(slots=True)
@@ -37,46 +47,63 @@ class Outcome:
         return self.saved - self.spent
 
 
-@dataclass(frozen=True, slots=True)
-class _Script:
-    """One stretch, as the replay takes it."""
+class _Stake(NamedTuple):
+    """What a live entry was worth to the request that began a row."""
 
-    cache: LoggedCache
+    gap_s: float
+    tokens: int
+    premium: Money
+
+
+class _Script(NamedTuple):
+    """One stretch, as the replay takes it. It is kept small, since workers get a copy."""
+
+    caches: dict[Guess, Cache]
+    notional: bool
     recording: Recording
-    returns: list[Request]
-    """The request that began each row."""
+    stakes: list[_Stake]
 
 
 class Trials:
     def __init__(self, caches: Sequence[LoggedCache], settings: Settings) -> None:
         burst_gap_s = min(_BURST_GAP_S, settings.interval_s or _BURST_GAP_S)
-        self._scripts = [
-            _script(cache, stretch, f"{number}.{place}", burst_gap_s)
-            for number, cache in enumerate(caches)
-            for place, stretch in enumerate(cache.history.stretches)
-        ]
+        self._scripts: list[_Script] = []
+        for cache in caches:
+            simulated = _simulated(cache)
+            for stretch in cache.history.stretches:
+                rows, returns = _folded(stretch, burst_gap_s)
+                recording = Recording(str(len(self._scripts)), rows, "user", "", stretch.subagent)
+                stakes = [_Stake(r.gap_s, cache.rescuable(r), cache.premium(r)) for r in returns]
+                self._scripts.append(_Script(simulated, cache.notional, recording, stakes))
 
-    def run(self, settings: Settings, lifetime_s: Callable[[LoggedCache], float]) -> Outcome:
-        history = [
-            (script.recording, _simulated(script.cache, lifetime_s(script.cache)))
-            for script in self._scripts
-        ]
+    @property
+    def rows(self) -> int:
+        return sum(len(script.recording.rows) for script in self._scripts)
+
+    def run(self, trial: Trial) -> Outcome:
+        history = [(script.recording, script.caches[trial.guess]) for script in self._scripts]
         # Own prices and lifetimes are already part of each cache.
-        result = replay(history, replace(settings, routes={}, prices={}))
+        result = replay(history, replace(trial.settings, routes={}, prices={}))
         outcome = Outcome()
         for script, entry in zip(self._scripts, result.entries, strict=True):
             _add(outcome, script, entry)
         return outcome
 
 
-def _simulated(cache: LoggedCache, lifetime_s: float) -> Cache:
+def _simulated(cache: LoggedCache) -> dict[Guess, Cache]:
     assert cache.price
-    name = " ".join(map(str, cache.key))
-    return Cache(name, cache.price, lifetime_s, cache.lifetime.stated_s, cache.strays.cold_share)
+    name, lifetime = " ".join(map(str, cache.key)), cache.lifetime
+    middle = Cache(
+        name, cache.price, lifetime.assumed_s, lifetime.stated_s, cache.strays.cold_share
+    )
+    if lifetime.basis != "guess":
+        return {"low": middle, "middle": middle, "high": middle}
+    low, high = (replace(middle, lifetime_s=end_s) for end_s in (lifetime.low_s, lifetime.high_s))
+    return {"low": low, "middle": middle, "high": high}
 
 
-def _script(cache: LoggedCache, stretch: Stretch, name: str, burst_gap_s: float) -> _Script:
-    """Each burst of requests becomes one row, which makes a replay several times quicker.
+def _folded(stretch: Stretch, burst_gap_s: float) -> tuple[list[Row], list[Request]]:
+    """One row for each burst of requests, which is far quicker to replay, and who began it.
 
     Pauses keep their length, so a conversation's later rows come early by its bursts' length.
     """
@@ -95,32 +122,32 @@ def _script(cache: LoggedCache, stretch: Stretch, name: str, burst_gap_s: float)
         rows.append(Row(start_s, call.duration, *tokens, call.ended_with))
     if stretch.left_at is not None:  # An empty prompt releases the capture, as the move did.
         rows.append(Row(stretch.left_at - early_s, 0.0, 0, 0, 0, "end_turn"))
-    return _Script(cache, Recording(name, rows, user="user", subagent=stretch.subagent), returns)
+    return rows, returns
 
 
 def _add(outcome: Outcome, script: _Script, entry: Entry) -> None:
-    cache, rows, times_s = script.cache, script.recording.rows, entry.probe_times_s
+    rows, times_s = script.recording.rows, entry.probe_times_s
     if not times_s:
         return
-    rescues = [(cache.rescuable(each), cache.premium(each)) for each in _rescued(script, entry)]
-    saved = sum(tokens * premium for tokens, premium in rescues)
+    rescues = list(_rescued(script, entry))
+    saved = sum(stake.tokens * stake.premium for stake in rescues)
     ended_s = rows[-1].t_start_s + rows[-1].duration_s
     outcome.probes += len(times_s)
     outcome.spent += entry.spent
     outcome.saved += saved
     outcome.spent_at_ends += (len(times_s) - bisect_left(times_s, ended_s)) * entry.probe_price()
-    if cache.notional:
+    if script.notional:
         starts_s = [row.t_start_s for row in rows]
         probed = (rows[max(0, bisect_left(starts_s, t_s) - 1)] for t_s in times_s)
         outcome.plan_probe_tokens += sum(row.prompt_tokens for row in probed)
-        outcome.plan_saved_tokens += sum(tokens for tokens, _ in rescues)
+        outcome.plan_saved_tokens += sum(stake.tokens for stake in rescues)
         outcome.plan_net += saved - entry.spent
 
 
-def _rescued(script: _Script, entry: Entry) -> Iterator[Request]:
+def _rescued(script: _Script, entry: Entry) -> Iterator[_Stake]:
     """The returns that came too late by themselves, but soon enough after a probe."""
-    for row, request in zip(script.recording.rows, script.returns, strict=False):
+    for row, stake in zip(script.recording.rows, script.stakes, strict=False):
         earlier = bisect_left(entry.probe_times_s, row.t_start_s)
         age_s = row.t_start_s - entry.probe_times_s[earlier - 1] if earlier else math.inf
-        if entry.alive(age_s) and not entry.alive(request.gap_s):
-            yield request
+        if entry.alive(age_s) and not entry.alive(stake.gap_s):
+            yield stake

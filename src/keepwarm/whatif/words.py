@@ -17,9 +17,10 @@ from keepwarm.whatif.study import Study
 
 _WIDTH = 80
 _CACHES_SHOWN, _FILES_SHOWN = 8, 3
+_LONGEST_NAME = 45
 _ROW = "  {:<24}{:>8}{:>12}{:>12}{:>13}{:>9}"
 _OBSTACLES = {
-    "no_cache_hits": "even quick returns miss, so it does not cache or does not say so.",
+    "no_cache_hits": "even quick returns mostly miss, so expiry is not the trouble.",
     "login": "it looks like a Claude or ChatGPT login, which keepwarm only observes.",
     "no_price": "its price is unknown. Give one in USD per million tokens:",
     "no_discount": "a cached read costs no less than a miss.",
@@ -77,7 +78,7 @@ def left_out(reading: Reading) -> Iterator[str]:
 
 
 def _cache(cache: LoggedCache) -> Iterator[str]:
-    key, model = cache.key, printable(cache.key.model, 60) or "an unnamed model"
+    key, model = cache.key, printable(cache.key.model, _LONGEST_NAME) or "an unnamed model"
     tier = f", {key.tier} tier" if key.tier else ""
     requests = counted(sum(1 for _ in cache.history.requests()), "request")
     agents = ", ".join(cache.history.agents)
@@ -88,12 +89,13 @@ def _cache(cache: LoggedCache) -> Iterator[str]:
     if cache.obstacle:
         yield _wrapped(f"Left out below: {_OBSTACLES[cache.obstacle]}", indent=4)
     if cache.obstacle == "no_price":
-        rates = (shlex.quote(f"price.{model}.{rate}=N") for rate in ("input", "read", "output"))
+        name = model if model == key.model else "MODEL"
+        rates = (shlex.quote(f"price.{name}.{rate}=N") for rate in ("input", "read", "output"))
         yield "      keepwarm set " + " \\\n        ".join(rates)
 
 
 def _expiry(cache: LoggedCache) -> str:
-    tokens = counted(sum(request.lost for request in cache.expired), "token")
+    tokens = counted(cache.expired_tokens, "token")
     losses = f"{tokens} in {counted(len(cache.expired), 'pause')}"
     if not cache.bill:
         return f"Expiry cost {losses}." if cache.expired else "Nothing expired."

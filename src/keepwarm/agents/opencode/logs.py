@@ -75,7 +75,7 @@ def read(path: Path, reading: Reading) -> Iterator[tuple[Kind, list[Call]]]:
 def _calls(rows: Iterable[tuple[bytes, float | None]], reading: Reading) -> Iterator[Call]:
     opening = None
     for text, last_tool_start in rows:
-        if not (answer := reading.decode(text, {"assistant": _Answer}.get, tag="role")):
+        if not (answer := reading.decode(text, {"assistant": _Answer}.get)):
             continue
         if answer.summary:  # A compaction, which has a prompt of its own.
             opening = None

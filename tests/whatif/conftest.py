@@ -1,0 +1,33 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from keepwarm.cli import main
+
+_FOLDERS = "CLAUDE_CONFIG_DIR CODEX_HOME KIMI_CODE_HOME OPENCODE_DB XDG_DATA_HOME"
+_PI_FOLDERS = "PI_CODING_AGENT_DIR PI_CODING_AGENT_SESSION_DIR"
+
+
+@pytest.fixture(autouse=True)
+def user(tmp_path, monkeypatch):
+    """An empty home folder."""
+    monkeypatch.setenv("HOME", str(user := tmp_path / "user"))
+    for variable in f"{_FOLDERS} {_PI_FOLDERS}".split():
+        monkeypatch.delenv(variable, raising=False)
+    return user
+
+
+@pytest.fixture
+def whatif():
+    return lambda *arguments: CliRunner().invoke(main, ["whatif", *arguments])
+
+
+@pytest.fixture
+def figures(whatif):
+    def run(*arguments):
+        result = whatif("--json", *arguments)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)
+
+    return run

@@ -1,0 +1,210 @@
+import json
+import random
+import shlex
+import shutil
+from itertools import accumulate
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from keepwarm.cli import main
+from keepwarm.engine.settings import Settings
+from keepwarm.money import to_usd
+from keepwarm.providers.catalog import identify
+from keepwarm.providers.listing import list_price
+from keepwarm.replay import Cache, Recording, Row, replay
+from keepwarm.whatif import workers
+from tests.support.logged import EPOCH_S, write_logs
+
+TOKENS = 100_000
+K3_PREMIUM_USD = TOKENS * 2.7e-6
+EVERY_4M = ("--set", "interval=4m")
+
+
+def talk(*gaps_s, day=0, ended_with="end_turn", subagent=False):
+    starts_s = accumulate(gaps_s, initial=day * 86400.0)
+    rows = [Row(t_s, 1, TOKENS, TOKENS * (n > 0), 9, ended_with) for n, t_s in enumerate(starts_s)]
+    return Recording(f"day-{day}", rows, user="one", subagent=subagent)
+
+
+def habit(days=8, longest_s=1500):
+    """Bursts of work, with pauses of every length between them."""
+    draw = random.Random(1)
+    pauses = ([draw.uniform(70, longest_s) for _ in range(8)] for _ in range(days))
+    return [
+        talk(*(gap for pause in each for gap in (5, 20, pause)), day=day)
+        for day, each in enumerate(pauses)
+    ]
+
+
+def log(user, talks, model="kimi-k3", lifetime_s=300, agent="pi", stated_s=None, **options):
+    price = list_price(identify(model="kimi-k3"), "kimi-k3")
+    history = [(each, Cache(model, price, lifetime_s, stated_s)) for each in talks]
+    write_logs(user, agent, history, **options)
+    return history
+
+
+def test_one_pause_is_priced_exactly(user, figures):
+    log(user, [talk(400)])
+    found = figures(*EVERY_4M)
+    assert (found["input_bill_usd"], found["expiry_usd"]) == (0.6, 0.27)
+    # One probe bridges the pause, and seven more run on until maxidle.
+    fixed = found["modes"]["fixed"]
+    assert (fixed["probes"], fixed["saved_usd"], fixed["spent_usd"]) == (8, 0.27, 0.24192)
+    assert fixed["spent_at_ends_usd"] == 0.21168
+    # The one write costs $0.30 more, and the second becomes a read.
+    assert [tier["net_usd"] for tier in found["1h_tier"]] == [-0.03]
+
+
+def test_a_rescue_is_worth_only_what_the_miss_cost(user, figures):
+    log(user, [talk(400)])
+    [path] = user.rglob("*.jsonl")
+    first, second = map(json.loads, path.read_text().splitlines())
+    second["message"]["usage"] |= {"input": 60_000, "cacheRead": 40_000}
+    path.write_text(f"{json.dumps(first)}\n{json.dumps(second)}\n")
+    found = figures(*EVERY_4M)
+    assert found["expiry_usd"] == found["modes"]["fixed"]["saved_usd"] == 0.162
+
+
+@pytest.mark.parametrize("lifetime_s", [300, 700])
+def test_the_lifetime_and_each_net_are_those_of_a_full_replay(user, figures, lifetime_s):
+    history = log(user, habit(), lifetime_s=lifetime_s, stated_s=300)
+    found = figures()
+    lifetime = found["caches"][0]["lifetime"]
+    assert lifetime["low_s"] <= lifetime_s <= lifetime["high_s"] < 1.5 * lifetime["low_s"]
+    assert lifetime["basis"] == ("stated" if lifetime_s == 300 else "logs")
+    for mode, outcome in found["modes"].items():
+        truth = replay(history, Settings(mode=mode))
+        assert found["expiry_usd"] == to_usd(truth.expiry)
+        assert outcome["net_usd"] == pytest.approx(to_usd(truth.net), abs=2 * K3_PREMIUM_USD)
+
+
+def test_workers_give_the_same_figures(user, figures, monkeypatch):
+    log(user, habit(days=2))
+    alone = figures()
+    monkeypatch.setattr(workers, "ROWS_WORTH_WORKERS", 0)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    assert figures() == alone
+
+
+def test_a_limit_that_costs_much_is_lifted_by_a_command_that_works(user, figures):
+    log(user, [talk(*[400] * 20, day=day) for day in range(3)])
+    found = figures("--set", "cap=0.10")
+    assert found["limits"]["cap_cost_usd"] > 10
+    [command] = found["recommendation"]["commands"]
+    assert "cap=0" in command.split()
+    assert CliRunner().invoke(main, shlex.split(command)[1:]).exit_code == 0
+    after = figures()
+    assert after["limits"]["cap_cost_usd"] is None
+    assert after["recommendation"]["net_usd"] == found["recommendation"]["net_usd"] > 10
+
+
+def test_a_cache_that_outlives_every_pause_is_left_off(user, figures, whatif):
+    log(user, habit(), lifetime_s=7200)
+    found = figures()
+    lifetime = found["caches"][0]["lifetime"]
+    assert (lifetime["implied_s"], lifetime["high_s"]) == (None, None)
+    assert lifetime["low_s"] > 1200
+    assert (found["expiry_usd"], found["recommendation"]["choice"]) == (0, "off")
+    assert "keepwarm off" in whatif("--set", "enabled=true").stdout
+
+
+def test_few_pauses_give_a_guess_and_a_range(user, figures):
+    log(user, [talk(100, 2400, 90, 3000)], model="kimi-k2.6", lifetime_s=600)
+    found = figures()
+    lifetime = found["caches"][0]["lifetime"]
+    assert (lifetime["basis"], lifetime["implied_s"]) == ("guess", None)
+    assert len(found["net_range_usd"]) == 2
+    assert found["recommendation"]["choice"] == "off"
+
+
+def test_the_long_tier_is_recommended_only_to_an_agent_that_can_ask_for_it(user, figures):
+    talks = [talk(*[3000] * 8, day=day) for day in range(2)]
+    log(user, talks)
+    assert figures()["1h_tier"][0]["net_usd"] > 1
+    assert figures()["recommendation"]["choice"] == "off"
+    log(user, talks, model="claude-opus-5", agent="claude")
+    assert figures()["recommendation"]["commands"] == ["export CLAUDE_CODE_PROMPT_CACHE_TTL=1h"]
+
+
+def test_a_claude_login_and_its_subagents_are_shown_but_not_probed(user, figures):
+    log(user, [talk(4000)], "claude-opus-5", 3600, "claude", tier="1h")
+    log(user, [talk(400, day=1, subagent=True)], "claude-opus-5", 300, "claude")
+    found = figures()
+    assert [(c["not_probed"], c["expiries"]) for c in found["caches"]] == [("login", 1)] * 2
+    assert (found["notional"], found["modes"]) == (True, {})
+
+
+def test_kimi_codes_plan_is_probed_in_notional_dollars(user, figures, whatif):
+    log(user, habit(), model="k3", provider="kimi-coding")
+    auto = figures()["modes"]["auto"]
+    assert auto["notional_net_usd"] == auto["net_usd"] != 0
+    assert "count against the quota" in " ".join(whatif().stdout.split())
+
+
+def test_a_model_with_no_price_shows_tokens_until_it_is_given_one(user, figures):
+    log(user, habit(), model="mine", provider="local")
+    [cache] = figures()["caches"]
+    assert (cache["not_probed"], cache["expiry_usd"]) == ("no_price", None)
+    priced = figures("--set", "price.mine.input=2", "--set", "price.mine.read=1")
+    assert priced["expiry_usd"] == cache["expired_tokens"] / 1e6 > 0
+
+
+def test_a_provider_that_never_hits_is_not_said_to_expire(user, figures):
+    log(user, habit(), lifetime_s=0)
+    [cache] = figures()["caches"]
+    assert (cache["not_probed"], cache["expiry_usd"], cache["lifetime"]) == (
+        "no_cache_hits",
+        0,
+        None,
+    )
+
+
+def test_probing_ends_when_a_conversation_moves_to_another_model(user, figures):
+    log(user, [talk(100)])
+    [path] = user.rglob("*.jsonl")
+    path.write_text("unpriced".join(path.read_text().rsplit("kimi-k3", 1)))
+    assert figures(*EVERY_4M)["modes"]["fixed"]["probes"] == 0
+
+
+def test_keepwarms_own_probes_do_not_pass_for_a_long_lifetime(user, figures, monkeypatch):
+    log(user, [talk(*[400] * 10)], lifetime_s=3600)
+    assert figures()["caches"][0]["lifetime"]["basis"] == "guess"
+    probes = {"kimi-k3": [EPOCH_S + 280 + 400 * n for n in range(10)]}
+    monkeypatch.setattr("keepwarm.cli.whatif.probe_times", lambda _: probes)
+    found = figures()
+    assert (found["expiry_usd"], found["caches"][0]["lifetime"]["assumed_s"]) == (0, 300)
+    assert found["recommendation"]["choice"] == "probes"
+
+
+def test_the_real_agents_logs_are_read_and_nothing_is_written(user, home, figures):
+    samples = Path(__file__).parents[1] / "agents/logs"
+    folders = {"claude": ".claude", "codex": ".codex", "kimi": ".kimi-code", "pi": ".pi/agent"}
+    for agent, folder in folders.items():
+        shutil.copytree(samples / agent, user / folder)
+    with next(user.glob(".pi/**/*.jsonl")).open("ab") as file:
+        file.write(b'\xff\x00\n{"type": "message", "id"')
+    before = {path: path.stat().st_mtime_ns for path in user.rglob("*")}
+    found = figures()
+    assert (found["requests"], found["skipped_lines"]) == (29, 2)
+    assert {agent for cache in found["caches"] for agent in cache["agents"]} == set(folders)
+    assert figures("--agent", "codex")["requests"] == 6
+    assert {path: path.stat().st_mtime_ns for path in user.rglob("*")} == before
+    assert not home.exists()
+
+
+def test_it_fits_80_columns_and_names_stay_text(user, whatif):
+    log(user, habit(days=2))
+    log(user, [talk(400, day=9)], model="\x1b[2J[red]$(x)" + "m" * 200)
+    printed = whatif().stdout
+    assert max(map(len, printed.splitlines())) <= 80
+    assert "\x1b" not in printed
+    assert r"\x1b[2J[red]$(x)" in printed
+
+
+def test_no_logs_and_no_requests_each_get_a_message(user, whatif):
+    result = whatif()
+    assert (result.exit_code, "found no logs" in result.stderr) == (1, True)
+    log(user, [talk(400)])
+    assert "no answered request in that period" in whatif("--since", "1s").stderr
