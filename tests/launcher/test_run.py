@@ -33,11 +33,20 @@ def start(program, *options, **environment):
         text=True,
         env=os.environ | environment,
         start_new_session=True,
+        # A suite that runs in the background inherits it as ignored, and `run` would respect that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
 def wait_until_no_proxy():
     while running_proxies():
+        time.sleep(0.02)
+
+
+def kill_the_proxy():
+    (proxy,) = running_proxies()
+    os.kill(proxy.pid, signal.SIGKILL)
+    while proxy in running_proxies():
         time.sleep(0.02)
 
 
@@ -58,10 +67,33 @@ def test_a_signal_reaches_the_agent_and_its_death_is_mirrored(number):
     assert run.returncode == -number
 
 
-def test_a_missing_agent_gets_one_line():
-    done = subprocess.run([KEEPWARM, "run", "--", "no-such-agent"], capture_output=True, text=True)
-    assert done.returncode != 0
-    assert done.stderr.count("\n") == 1 and "no-such-agent" in done.stderr
+@pytest.mark.parametrize(
+    ("agent", "cause"), [("no-such-agent", "not found"), (__file__, "not an executable")]
+)
+def test_an_agent_that_cannot_start_gets_one_line(agent, cause):
+    done = subprocess.run([KEEPWARM, "run", "--", agent], capture_output=True, text=True)
+    assert done.returncode == 1
+    (line,) = done.stderr.splitlines()
+    assert agent in line and cause in line
+
+
+def test_closed_standard_streams_stay_closed_for_the_agent():
+    script = '"$0" run -- sh -c "test -e /dev/fd/0 || exit 5" <&- >&- 2>&-'
+    assert subprocess.run(["sh", "-c", script, KEEPWARM]).returncode == 5
+
+
+def test_while_the_proxy_cannot_restart_a_request_fails_rather_than_hangs(home):
+    attempt = "\ntry: call()\nexcept OSError: print('failed', flush=True)\n"
+    with Simulator() as sim:
+        program = f"{CALL}print(flush=True); input(){attempt}input(){attempt}"
+        run = start(program, OPENAI_BASE_URL=sim.url)
+        run.stdout.readline()
+        (home / "settings.toml").write_text("maxidle = soon")
+        kill_the_proxy()
+        print(file=run.stdin, flush=True)
+        assert run.stdout.readline() == "failed\n"
+        (home / "settings.toml").unlink()
+        assert run.communicate("\n")[0] == "200\n"
 
 
 def test_a_killed_proxy_is_restarted_on_its_port_and_the_summary_covers_both_lives():
@@ -71,11 +103,8 @@ def test_a_killed_proxy_is_restarted_on_its_port_and_the_summary_covers_both_liv
             CALL + "call(); input(); call()", OPENAI_BASE_URL=sim.url, http_proxy=unreachable
         )
         assert run.stdout.readline() == "200\n"
-        (proxy,) = running_proxies()
-        proxy.ask("status")  # This also writes the first request to the ledger.
-        os.kill(proxy.pid, signal.SIGKILL)
-        while proxy.pid in [running.pid for running in running_proxies()]:
-            time.sleep(0.02)
+        running_proxies()[0].ask("status")  # This also writes the first request to the ledger.
+        kill_the_proxy()
         output, errors = run.communicate("\n")
     assert output == "200\n"
     assert "restarted 1 time" in errors and "2 requests" in errors

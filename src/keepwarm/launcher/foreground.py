@@ -1,6 +1,7 @@
 """Runs a program as if nothing stood between it and the shell."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -33,15 +34,27 @@ def run_in_foreground(invocation: Invocation) -> int:
     child = subprocess.Popen(invocation.command, env=invocation.environment, close_fds=False)
     for missed in early:
         os.kill(child.pid, missed)
-    while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
-        _suffer(os.WSTOPSIG(status))  # The shell watches this process, not the program.
-        os.kill(child.pid, signal.SIGCONT)
-    child.returncode = os.waitstatus_to_exitcode(status)
+    child.returncode = os.waitstatus_to_exitcode(_wait_stopping_in_step(child.pid))
     return child.returncode
+
+
+def _wait_stopping_in_step(pid: int) -> int:
+    """The shell watches this process, not the program, so it stops whenever the program does."""
+    _, status = os.waitpid(pid, os.WUNTRACED)
+    while os.WIFSTOPPED(status):
+        _suffer(os.WSTOPSIG(status))
+        # `fg` has woken the program too, which may since have stopped again or ended.
+        woke, status = os.waitpid(pid, os.WUNTRACED | os.WCONTINUED | os.WNOHANG)
+        if not woke:
+            os.kill(pid, signal.SIGCONT)
+        if not woke or os.WIFCONTINUED(status):
+            _, status = os.waitpid(pid, os.WUNTRACED)
+    return status
 
 
 def exit_like(returncode: int) -> NoReturn:
     if returncode < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core would overwrite the program's.
         _suffer(-returncode)
     sys.exit(returncode if returncode >= 0 else 128 - returncode)
 

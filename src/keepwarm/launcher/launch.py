@@ -30,6 +30,8 @@ def launch(
     """Returns the agent's exit status. `say` is only called while the agent is not running."""
     program = typed.command[0]
     if not shutil.which(program):
+        if os.sep in program and Path(program).exists():
+            raise KeepwarmError(f"{program} is not an executable file")
         raise KeepwarmError(f"{program}: command not found; install it, or check your PATH")
     agent = agent_for(program)
     if not agent.talks_to_a_model(typed):

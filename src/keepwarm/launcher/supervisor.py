@@ -1,6 +1,9 @@
 """Keeps a proxy running on one port."""
 
+import fcntl
 import json
+import os
+import selectors
 import socket
 import subprocess
 import sys
@@ -16,6 +19,7 @@ from keepwarm.errors import KeepwarmError
 # -P keeps the user's project, which is the working folder, off the import path.
 PROXY_COMMAND = (sys.executable, "-P", "-m", "keepwarm.server.child")
 _RESTART_PAUSE_S = 0.1
+_RETRY_PAUSE_S = 1
 _STOP_S = 10
 
 
@@ -30,12 +34,9 @@ class Supervisor:
 
     def __enter__(self) -> Self:
         self._proxy = self._start()
-        assert self._proxy.stdout is not None
-        greeting = json.loads(self._proxy.stdout.readline() or "{}")
-        if "url" not in greeting:
-            raise KeepwarmError(
-                greeting.get("error", "the proxy did not start; try `keepwarm doctor`")
-            )
+        if failure := _failure_of(self._proxy):
+            self.__exit__()
+            raise KeepwarmError(failure)
         threading.Thread(target=self._restart_when_dead, daemon=True).start()
         return self
 
@@ -50,7 +51,8 @@ class Supervisor:
             self._proxy.kill()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        descriptor = self._listener.fileno()
+        # Above the standard three, whose place the socket takes if the user has closed one.
+        descriptor = fcntl.fcntl(self._listener, fcntl.F_DUPFD_CLOEXEC, 3)
         proxy = subprocess.Popen(
             [*PROXY_COMMAND, str(descriptor)],
             stdin=subprocess.PIPE,
@@ -60,21 +62,44 @@ class Supervisor:
             pass_fds=[descriptor],
             start_new_session=True,  # Out of reach of Ctrl-C and Ctrl-Z.
         )
+        os.close(descriptor)
         assert proxy.stdin is not None
         with suppress(BrokenPipeError):
             proxy.stdin.write(msgspec.json.encode(self._spec) + b"\n")
         return proxy
 
     def _restart_when_dead(self) -> None:
+        pause_s = _RESTART_PAUSE_S
         while True:
             self._proxy.wait()
-            self._stopping.wait(_RESTART_PAUSE_S)
+            self._stopping.wait(pause_s)
             with self._lock:
                 if self._stopping.is_set():
                     return
                 _close_pipes(self._proxy)
                 self._proxy = self._start()
-                self.restarts += 1
+            with suppress(OSError, ValueError):  # The pipe and the socket close when we stop.
+                if _failure_of(self._proxy):
+                    pause_s = _RETRY_PAUSE_S
+                    self._turn_away_clients()
+                else:
+                    pause_s = _RESTART_PAUSE_S
+                    self.restarts += 1
+
+    def _turn_away_clients(self) -> None:
+        """An error is better for them than a wait with no end in sight."""
+        with selectors.DefaultSelector() as waiting:
+            waiting.register(self._listener, selectors.EVENT_READ)
+            while waiting.select(0):
+                self._listener.accept()[0].close()
+
+
+def _failure_of(proxy: subprocess.Popen[bytes]) -> str:
+    """Waits for a new proxy's one line. Empty if that says that it is serving."""
+    assert proxy.stdout is not None
+    greeting = json.loads(proxy.stdout.readline() or "{}")
+    unexplained = "the proxy did not start; try `keepwarm doctor`"
+    return "" if "url" in greeting else str(greeting.get("error", unexplained))
 
 
 def _close_pipes(proxy: subprocess.Popen[bytes]) -> None:
