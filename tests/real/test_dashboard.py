@@ -14,8 +14,9 @@ from tests.support.proxy import chat, running
 LOOKS = [(1200, "light"), (1200, "dark"), (360, "light")]
 # Whatever reaches past the window, or has to be scrolled to be read.
 TOO_WIDE = """[...document.querySelectorAll("main *")]
-    .filter(e => e.checkVisibility() && (e.getBoundingClientRect().right > innerWidth
-        || e.matches(".scroll") && e.scrollWidth > e.clientWidth))
+    .filter(e => e.checkVisibility() && getComputedStyle(e).display != "inline")
+    .filter(e => e.getBoundingClientRect().right > innerWidth
+        || e.matches("main > *, .scroll") && e.scrollWidth > e.clientWidth)
     .map(e => e.outerHTML.slice(0, 80))"""
 # The lowest contrast between the page and any text or mark on it, as WCAG defines it.
 CONTRAST = """(() => {

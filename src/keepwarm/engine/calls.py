@@ -2,10 +2,13 @@
 
 import enum
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from keepwarm.engine.events import Origin, Target
 from keepwarm.money import Money
-from keepwarm.wire.usage import Usage
+
+if TYPE_CHECKING:  # A report needs only the enums, and these would double its imports.
+    from keepwarm.engine.events import Origin, Target
+    from keepwarm.wire.usage import Usage
 
 
 class Role(enum.StrEnum):
@@ -42,12 +45,12 @@ class Call:
     started: float
     session: str
     conversation: str
-    origin: Origin
-    target: Target
+    origin: "Origin"
+    target: "Target"
     outcome: Outcome = Outcome.UNKNOWN
     duration_s: float | None = None
     status: int | None = None
-    usage: Usage | None = None
+    usage: "Usage | None" = None
     cost: Money | None = None
     estimated: bool = False
     """The provider gave no usage, so `cost` is what a hit would have cost."""

@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+import msgspec
+
 from keepwarm.engine.belief import Belief
 from keepwarm.engine.events import Target
 from keepwarm.engine.knowledge import Knowledge
-from keepwarm.engine.lessons import CacheId
+from keepwarm.engine.lessons import CacheId, MeasuredLifetime, Survival
 from keepwarm.engine.settings import Settings
 from keepwarm.providers.catalog import identify
 from keepwarm.store.period import Period
 
 MOST_CURVES = 6
 MOST_USES = 400
-"""A belief has all but forgotten the uses before these, and each takes time to weigh."""
+"""Each takes time to weigh, and the latest count the most."""
 _AMONG_CALLS = 20_000
+_LESSONS = msgspec.json.Decoder(MeasuredLifetime | Survival)
 
 
 class Curve(NamedTuple):
@@ -32,14 +35,14 @@ def learned_curves(period: Period, settings: Settings) -> list[Curve]:
 
 
 def _curves(period: Period, settings: Settings) -> Iterator[Curve]:
-    for cache, route in period.recent_caches(_AMONG_CALLS).items():
-        knowledge, uses = Knowledge(), period.latest_lessons("survival", cache, MOST_USES)
-        for lesson in (*period.latest_lessons("lifetime", cache, 1), *uses):
-            knowledge.learn(lesson)
+    for route, *names in period.recent_caches(_AMONG_CALLS):
+        cache, knowledge = CacheId(*names), Knowledge()
+        uses = period.latest_lessons("survival", cache, MOST_USES)
+        for text in (*period.latest_lessons("lifetime", cache, 1), *uses):
+            knowledge.learn(_LESSONS.decode(text))
         named = settings.route(route).provider
-        rules = identify(provider_id=named, url=cache.upstream, model=cache.model).rules_for(
-            cache.model
-        )
+        provider = identify(provider_id=named, url=cache.upstream, model=cache.model)
+        rules = provider.rules_for(cache.model)
         target = Target(route, cache, rules, list_price=None, estimate_s=rules.estimate_s)
         terms = knowledge.terms(target, settings)
         if uses or terms.stated_s:

@@ -28,16 +28,19 @@ def as_json(report: Report, by: By, lines: Iterable[Group | SessionTotal]) -> di
         "gained": _side(report.gained),
         "lost": _side(report.lost),
         "by": by,
-        "rows": [_record(by, line, to_usd) for line in lines],
+        "rows": [_record(by, line) for line in lines],
     }
 
 
 def write_csv(file: TextIO, by: By, lines: Iterable[Group | SessionTotal]) -> None:
     """Dollars are exact. Text is always quoted, so no other separator can split a name."""
     blank = SessionTotal("", "", "", False, 0, Sums()) if by == "session" else _NO_GROUP
-    csv.writer(file, lineterminator="\n").writerow(_record(by, blank, to_usd))
+    csv.writer(file, lineterminator="\n").writerow(_record(by, blank))
     writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(_cell, _record(by, line, _Exact).values()) for line in lines)
+    writer.writerows(
+        (*map(_cell, _about(by, line).values()), *_figures(line.sums, _Exact).values())
+        for line in lines
+    )
 
 
 class _Exact(int):
@@ -50,20 +53,22 @@ class _Exact(int):
 _NO_GROUP = Group("", Sums(), Sums())
 
 
-def _cell(value: object) -> object:
+def _cell(value: str | bool) -> str | int:
     if isinstance(value, bool):
         return int(value)
-    if not isinstance(value, str):
-        return value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def _record(by: By, line: Group | SessionTotal, usd: _Dollars) -> dict[str, Any]:
+def _record(by: By, line: Group | SessionTotal) -> dict[str, Any]:
+    return _about(by, line) | _figures(line.sums, to_usd)
+
+
+def _about(by: By, line: Group | SessionTotal) -> dict[str, Any]:
     about: dict[str, Any] = {by: line.name}
     if isinstance(line, SessionTotal):
         about |= {"agent": line.agent, "model": line.model, "last_call": _moment(line.last_at)}
-    return {**about, "notional": is_notional(line), **_figures(line.sums, usd)}
+    return about | {"notional": is_notional(line)}
 
 
 def _figures(sums: Sums, usd: _Dollars) -> dict[str, Any]:
@@ -91,7 +96,7 @@ def _figures(sums: Sums, usd: _Dollars) -> dict[str, Any]:
 
 
 def _side(side: Side) -> dict[str, Any]:
-    largest = [_record("session", session, to_usd) for session in side.largest]
+    largest = [_record("session", session) for session in side.largest]
     return {"sessions": side.sessions, "net_usd": to_usd(side.net), "largest": largest}
 
 

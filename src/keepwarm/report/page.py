@@ -14,7 +14,7 @@ from keepwarm.store.rows import Row, added, sums_of
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted, printable
 
-_BREAKDOWNS: tuple[By, ...] = ("session", "agent", "model", "day")
+_BREAKDOWNS: tuple[By, ...] = ("session", "agent", "model")
 _MOST_LINES = 12
 _MOST_MISSES = 8
 _MOST_CALLS = 300
@@ -44,6 +44,7 @@ def ledger_view(since: float | None, session: str = "") -> dict[str, Any]:
     """What `ledger.html` shows. `session` chooses the timeline."""
     with period_of(files.ledger_file(), since) as period:
         days = period.groups("day")
+        lines = {by: breakdown(period, by, _MOST_LINES + 1) for by in _BREAKDOWNS}
         session = session or _most_telling_session(period)
         calls = period.conversation_of(session, _MOST_CALLS)
         curves = learned_curves(period, load_settings())
@@ -52,7 +53,7 @@ def ledger_view(since: float | None, session: str = "") -> dict[str, Any]:
             "report": report,
             "decimals": words.decimals_for(report),
             "revision": period.revision(),
-            "lines": {by: breakdown(period, by, _MOST_LINES + 1) for by in _BREAKDOWNS},
+            "lines": {**lines, "day": days[::-1]},
             "misses": period.latest_misses(_MOST_MISSES),
             "net_chart": days and drawings.net_over_time(days),
             "session": session,

@@ -14,10 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-import msgspec
-
 from keepwarm.engine.calls import Role
-from keepwarm.engine.lessons import CacheId, Lesson
 from keepwarm.money import Money
 from keepwarm.store.database import Database
 from keepwarm.store.rows import Row, Sums, added, day_of, sums_of
@@ -30,7 +27,6 @@ _SUMMED = ",".join(f"sum({name})" for name in Sums._fields)
 _CALLS = f"SELECT {','.join(Row._fields)} FROM calls"
 _SESSIONS = f"SELECT session, agent, model, notional, last_at, {','.join(Sums._fields)}"
 _LONGEST_DAY_S = 26 * 3600
-_LESSONS: msgspec.json.Decoder[Lesson] = msgspec.json.Decoder(Lesson)
 
 
 class Group(NamedTuple):
@@ -64,17 +60,9 @@ class Period:
 
     def groups(self, key: Key) -> list[Group]:
         """In the order of their names."""
-        parts: defaultdict[str, tuple[list[Sums], list[Sums]]] = defaultdict(lambda: ([], []))
-        query = f"""SELECT {key}, notional, {_SUMMED} FROM totals
-            WHERE day >= ? AND requests + probes > 0 GROUP BY 1, 2"""
-        for name, notional, *sums in self._db.execute(query, (self._first_whole_day,)):
-            parts[name][notional].append(Sums(*sums))
-        for row, share in self._part_day:
-            parts[getattr(row, key)][row.notional].append(share)
-        return [
-            Group(name, added(paid + notional), added(notional))
-            for name, (paid, notional) in sorted(parts.items())
-        ]
+        every = self._summed(key, only_notional=False)
+        notional = self._summed(key, only_notional=True)
+        return [Group(name, every[name], notional.get(name, Sums())) for name in sorted(every)]
 
     def session_count(self) -> int:
         query = "SELECT count(*) FROM sessions INDEXED BY sessions_by_time WHERE first_day >= ?"
@@ -116,25 +104,35 @@ class Period:
         values = {"session": session, "main": Role.MAIN, "most": most}
         return sorted(map(Row._make, self._db.execute(query, values)), key=_start)
 
-    def recent_caches(self, among: int) -> dict[CacheId, str]:
-        """Those that so many of the last calls used, the newest first, each with its route."""
-        query = """SELECT upstream, model, tier, route, max(id) FROM calls
+    def recent_caches(self, among: int) -> list[tuple[str, str, str, str]]:
+        """The route, upstream, model and tier of so many of the last calls, the newest first."""
+        query = """SELECT route, upstream, model, tier FROM calls
             WHERE id > (SELECT max(id) FROM calls) - ? AND role = ?
-            GROUP BY 1, 2, 3 ORDER BY 5 DESC"""
-        found = self._db.execute(query, (among, Role.MAIN))
-        return {CacheId(*cache): route for *cache, route, _ in found}
+            GROUP BY upstream, model, tier ORDER BY max(id) DESC"""
+        return self._db.execute(query, (among, Role.MAIN)).fetchall()
 
-    def latest_lessons(self, kind: str, cache: CacheId, most: int) -> list[Lesson]:
-        """Oldest first. `kind` is the tag under which they are stored."""
+    def latest_lessons(self, kind: str, cache: tuple[str, ...], most: int) -> list[str]:
+        """As they are stored, oldest first."""
         query = "SELECT lesson FROM lessons WHERE topic = ? ORDER BY id DESC LIMIT ?"
         found = self._db.execute(query, (" ".join((kind, *cache)), most)).fetchall()
-        return [_LESSONS.decode(text) for (text,) in reversed(found)]
+        return [text for (text,) in reversed(found)]
 
     def revision(self) -> str:
         """It differs once a call has been recorded, settled or pruned."""
         query = """SELECT (SELECT min(id) FROM calls), (SELECT max(id) FROM calls),
             (SELECT sum(spent_estimated) FROM totals)"""
         return "-".join(map(str, self._db.execute(query).fetchone()))
+
+    def _summed(self, key: Key, *, only_notional: bool) -> dict[str, Sums]:
+        parts = defaultdict(list)
+        query = f"""SELECT {key}, {_SUMMED} FROM totals
+            WHERE day >= ? AND notional >= ? AND requests + probes > 0 GROUP BY 1"""
+        for name, *sums in self._db.execute(query, (self._first_whole_day, only_notional)):
+            parts[name].append(Sums(*sums))
+        for row, share in self._part_day:
+            if row.notional >= only_notional:
+                parts[getattr(row, key)].append(share)
+        return {name: added(shares) for name, shares in parts.items()}
 
     def _newest_calls(self, condition: str, most: int) -> list[Row]:
         query = f"{_CALLS} WHERE at >= ? AND {condition} ORDER BY at DESC LIMIT ?"
