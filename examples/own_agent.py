@@ -1,10 +1,10 @@
 """An agent that waits on a slow tool and comes back to a warm cache.
 
     pip install openai
-    keepwarm simulate --port 8399 --lifetime 2s &
+    keepwarm simulate --port 8399 --lifetime 3s &
     python examples/own_agent.py http://127.0.0.1:8399/v1
 
-For a real provider, give its URL, set MOONSHOT_API_KEY, and leave out `lifetime`.
+For a real provider, give its URL, set MOONSHOT_API_KEY, and leave out `in_seconds`.
 """
 
 import os
@@ -21,7 +21,9 @@ messages = [
     {"role": "user", "content": "Start the test suite."},
 ]
 
-with keepwarm.proxy(sys.argv[1], enabled=True, lifetime="2s") as warm:
+in_seconds = {"lifetime": "3s", "mode": "fixed", "interval": "1s"}
+
+with keepwarm.proxy(sys.argv[1], enabled=True, **in_seconds) as warm:
     client = OpenAI(base_url=warm.url, api_key=key)
     first = client.chat.completions.create(model="kimi-k3", messages=messages)
 

@@ -72,9 +72,10 @@ def test_a_wrong_argument_is_named_before_anything_starts(url, options, named):
         proxy(url, **options)
 
 
-def test_status_outside_the_block_says_so():
+@pytest.mark.parametrize("use", [lambda warm: warm.status(), lambda warm: warm.url])
+def test_use_outside_the_block_says_so(use):
     with pytest.raises(KeepwarmError, match="with"):
-        proxy("https://example.com").status()
+        use(proxy("https://example.com"))
 
 
 def test_a_program_that_never_leaves_the_block_still_ends_and_takes_its_proxy_along():

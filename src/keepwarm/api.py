@@ -45,9 +45,7 @@ def proxy(url: str, **options: Unpack[Options]) -> Proxy:
 
 
 class Proxy:
-    """What `proxy()` returns. Give `url` to an SDK as its base URL."""
-
-    url: str
+    """What `proxy()` returns."""
 
     def __init__(self, upstream: str, options: Options) -> None:
         # Imported here and below, so that `import keepwarm` costs next to nothing.
@@ -56,7 +54,7 @@ class Proxy:
         self._embedded = Embedded(upstream, dict(options))
 
     def __enter__(self) -> Self:
-        self.url = self._embedded.start()
+        self._embedded.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -71,6 +69,11 @@ class Proxy:
         import asyncio
 
         await asyncio.to_thread(self.__exit__)
+
+    @property
+    def url(self) -> str:
+        """The base URL to give an SDK."""
+        return self._embedded.url()
 
     def status(self) -> dict[str, Any]:
         """The settings in force, any `warnings`, and `sessions` as `status --json` shows them."""

@@ -31,32 +31,35 @@ class Embedded:
         self._running = ExitStack()
         self._address: Address | None = None
 
-    def start(self) -> str:
+    def start(self) -> None:
         with ExitStack() as starting:
             listener = starting.enter_context(listen())
             starting.enter_context(Supervisor(self._spec, listener))
             self._running = starting.pop_all()
         port = listener.getsockname()[1]
         self._address = Address(os.getpid(), LOOPBACK, port, self._spec.control_token)
-        return f"{self._spec.url_on(port)}/{_ROUTE}"
 
     def stop(self) -> None:
         self._address = None
         self._running.close()
 
+    def url(self) -> str:
+        return f"{self._spec.url_on(self._reached().port)}/{_ROUTE}"
+
     def status(self) -> dict[str, Any]:
-        status: dict[str, Any] = self._ask("status?ended")
+        status: dict[str, Any] = self._reached().ask("status?ended")
         return status
 
     def end(self, session: str | None) -> None:
-        names = [session] if session else [s["session"] for s in self._ask("status")["sessions"]]
+        ask = self._reached().ask
+        names = [session] if session else [s["session"] for s in ask("status")["sessions"]]
         for name in names:
-            self._ask("signal/exited", {"session_id": name})
+            ask("signal/exited", {"session_id": name})
 
-    def _ask(self, what: str, body: object = None) -> Any:
+    def _reached(self) -> Address:
         if self._address is None:
             raise KeepwarmError("the proxy runs only inside its `with` block")
-        return self._address.ask(what, body)
+        return self._address
 
 
 def _as_assignments(options: dict[str, Any]) -> Iterator[str]:
