@@ -3,6 +3,7 @@ import json
 import pytest
 
 from keepwarm.simulator import Simulator
+from tests.support.proxy import ledger_rows
 from tests.support.real_agents import log_in_to_claude, set_up_claude
 from tests.support.real_session import LIFETIME, RUN, session_of
 
@@ -47,7 +48,7 @@ def test_hooks_report_a_compaction_and_the_end_of_a_session(sandbox, provider):
         session.say("Hello there.")
         session.next_probe()
         session.screen.submit("/compact")
-        session.wait(lambda: session.conversations()[0]["state"] == "released", "the release")
+        session.wait_for_release()
         session.say("And after that?")
         session.next_probe()
         session.assert_only_main_requests_were_probed(despite=["compaction"])
@@ -83,6 +84,14 @@ def test_the_users_own_hooks_and_rules_hold_and_tool_search_stays_on(sandbox, pr
     assert b"quince" not in answered.body
     assert "ToolSearch" in [tool["name"] for tool in answered.json["tools"]]
     assert {path: path.read_bytes() for path in before} == before
+
+
+def test_the_lifetime_is_read_from_the_cache_markers(sandbox, provider):
+    set_up_claude(sandbox, provider.url)
+    for ttl in ("5m", "1h"):
+        sandbox.env["CLAUDE_CODE_PROMPT_CACHE_TTL"] = ttl
+        sandbox.run(*RUN, "--", "claude", "-p", "Hello there.")
+    assert [row["tier"] for row in ledger_rows("role = 'main'")] == ["5m", "1h"]
 
 
 def test_it_reaches_the_proxy_past_an_http_proxy(sandbox, provider):

@@ -1,4 +1,3 @@
-import json
 import tomllib
 from contextlib import contextmanager
 
@@ -51,26 +50,30 @@ def test_a_compaction_ends_the_hold(sandbox, provider):
         session.next_probe()
         session.screen.submit("/compact")
         session.screen.expect("Compaction complete")
-        session.wait(lambda: session.conversations()[0]["state"] == "released", "the release")
+        session.wait_for_release()
         session.say("And after that?")
         session.return_warm_after_a_pause()
         session.assert_only_main_requests_were_probed(despite=["compaction"])
 
 
-def test_a_login_returns_warm_and_probes_follow_its_token_file(sandbox, provider):
+def test_a_login_returns_warm_and_its_token_file_and_estimate_are_read(sandbox, provider):
     token_file = set_up_kimi_login(sandbox, provider.url)
     with kimi(sandbox, provider) as session:
         session.return_warm_after_a_tool_call_and_a_pause()
         assert session.next_probe().key == "first-token"
 
-        token_file.write_text(written := kimi_token("second-token"))
+        sandbox.write(token_file, written := kimi_token("second-token"))
         session.wait(lambda: session.probes()[-1].key == "second-token", "the new token")
         assert token_file.read_text() == written
 
-        token_file.write_text(kimi_token("second-token", seconds_left=-1))
-        session.wait(lambda: "token" in session.conversations()[0]["explanation"], "the expiry")
-        assert session.conversations()[0]["next_probe_s"] is None
+        sandbox.write(token_file, kimi_token("second-token", seconds_left=-1))
+        held = session.wait_for_conversation("the expiry", lambda c: "token" in c["explanation"])
+        assert held["next_probe_s"] is None
+
+        cache = sandbox.home / ".kimi-code/cache/client-configs"
+        session.wait(lambda: list(cache.glob("*cache_duration.json")), "the estimate")
     assert not [call for call in provider.calls if "oauth" in call.path]
+    assert AGENT.routes(Invocation(["kimi"], sandbox.env), [])[0].estimates["k3"] == LIFETIME
 
 
 def test_the_login_settings_and_history_survive(sandbox, provider):
@@ -114,14 +117,3 @@ def test_requests_go_direct_when_keepwarm_is_gone(sandbox, provider):
     nowhere = Link(ProxySpec(tuple(AGENT.routes(typed, []))), free_port(), sandbox.home)
     sandbox.env = dict(AGENT.behind(typed, nowhere).environment)
     assert "Simulated reply" in sandbox.run(*typed.command).stdout
-
-
-def test_the_lifetime_estimate_that_kimi_code_fetched_is_found(sandbox, provider):
-    set_up_kimi_login(sandbox, provider.url)
-    with kimi(sandbox, provider) as session:
-        session.say("Hello there.")
-        cache = sandbox.home / ".kimi-code/cache/client-configs"
-        session.wait(lambda: list(cache.glob("*cache_duration.json")), "the estimate")
-    checks = json.loads(sandbox.run("keepwarm", "doctor", "--json", check=False).stdout)["checks"]
-    [found] = [check for check in checks if check["name"] == "kimi"]
-    assert found["routes"][0]["estimates_s"]["k3"] == LIFETIME

@@ -5,7 +5,6 @@ import json
 import pytest
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize("dialect", ["chat", "messages", "responses"])
 def test_the_control_gives_miss_hit_miss_hit_and_its_bundle_verifies(
     sandbox, llama_server, dialect

@@ -8,6 +8,7 @@ import urllib.request
 
 import pytest
 
+from keepwarm.control.survey import survey
 from tests.support.real import free_port, wait_until
 
 ROOM_FOR_THREE = ("--parallel", "1", "--cache-ram", "24")
@@ -29,22 +30,24 @@ def ask(url, messages):
         return json.load(response)
 
 
-@pytest.mark.timeout(300)
+def the_session():
+    [(_, status)] = survey()
+    [session] = status["sessions"]
+    return session
+
+
 @pytest.mark.parametrize("enabled", [False, True])
 def test_an_entry_outlives_other_traffic_only_with_probes(sandbox, llama_server, enabled):
     server, port = llama_server(*ROOM_FOR_THREE), free_port()
     proxy = f"http://127.0.0.1:{port}/llama"
     options = [f"--set={each}" for each in [f"enabled={enabled}", *SETTINGS]]
 
-    def status():
-        return json.loads(sandbox.run("keepwarm", "status", "--json").stdout)
-
     def await_a_probe():
-        before = status()["sessions"][0]["hits"]
-        wait_until(lambda: status()["sessions"][0]["hits"] > before, "a probe that hits")
+        before = the_session()["hits"]
+        wait_until(lambda: the_session()["hits"] > before, "a probe that hits")
 
     with sandbox.start("keepwarm", "serve", f"--port={port}", f"--route=llama={server}", *options):
-        wait_until(lambda: status()["proxies"], "the proxy")
+        wait_until(survey, "the proxy")
         first = ask(proxy, question("Amber"))
         for topic in OTHER_TOPICS:
             ask(server, question(topic))
@@ -52,7 +55,7 @@ def test_an_entry_outlives_other_traffic_only_with_probes(sandbox, llama_server,
                 await_a_probe()
         reply = first["choices"][0]["message"]
         resumed = ask(proxy, [*question("Amber"), reply, {"role": "user", "content": "Go on."}])
-        [session] = status()["sessions"]
+        session = the_session()
 
     cached = resumed["usage"]["prompt_tokens_details"]["cached_tokens"]
     share = cached / first["usage"]["prompt_tokens"]

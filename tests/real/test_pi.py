@@ -22,13 +22,13 @@ from tests.support.real_pi import (
     the_proxy,
 )
 
-LIFETIME = 4
+LIFETIME = 300
 OFTEN = ("enabled=true", "mode=fixed", "interval=1s")
 
 
 @pytest.fixture
-def provider(sandbox):
-    with Simulator(style="kimi-coding", lifetime=LIFETIME) as simulator:
+def provider(sandbox, request):
+    with Simulator(style=getattr(request, "param", "kimi-coding"), lifetime=LIFETIME) as simulator:
         set_up(sandbox, simulator.url)
         yield simulator
 
@@ -37,47 +37,69 @@ def requests(provider):
     return [call for call in provider.calls if call.streamed]
 
 
-def probes(provider):
-    return [call for call in provider.calls if not call.streamed]
+def probes(provider, start=0):
+    return [call for call in provider.calls[start:] if call.status and not call.streamed]
 
 
-def share_cached_after_a_pause(pi):
-    time.sleep(LIFETIME + 1.5)
+def next_probe(pi, provider):
+    before = len(provider.calls)
+    return pi.wait(lambda: probes(provider, before), "a probe")[0]
+
+
+def share_cached_on_return(pi):
     usage = pi.say("I am back.")
     return usage["cacheRead"] / (usage["input"] + usage["cacheRead"] + usage["cacheWrite"])
+
+
+def share_cached_after_a_pause(pi, provider):
+    """The pause outlasts the lifetime by the provider's clock, which is moved between probes."""
+    for _ in range(2):
+        next_probe(pi, provider)
+        provider.advance(LIFETIME * 2 / 3)
+    return share_cached_on_return(pi)
 
 
 def test_without_keepwarm_the_return_is_cold(sandbox, provider):
     with pi_session(sandbox, "pi") as pi:
         pi.say(DOCUMENT)
-        assert share_cached_after_a_pause(pi) == 0
+        assert share_cached_on_return(pi) > 0.95
+        provider.advance(LIFETIME + 1)
+        assert share_cached_on_return(pi) == 0
 
 
-@pytest.mark.parametrize(
-    ("command", "mode"), [(RUN, []), (["pi"], ["mode=fixed"])], ids=["run-auto", "installed-fixed"]
-)
-def test_with_keepwarm_the_return_is_warm_and_the_ledger_has_its_worth(
-    sandbox, provider, command, mode
-):
-    sandbox.run("keepwarm", "set", "enabled=true", f"route.kimi-coding.lifetime={LIFETIME}s", *mode)
-    if command != RUN:
-        sandbox.run("keepwarm", "install", "pi")
-    with pi_session(sandbox, *command) as pi:
-        pi.say(f"{DOCUMENT} USE_TOOL")
-        pi.expect_footer("probe in")
-        assert share_cached_after_a_pause(pi) > 0.95
-        pi.leave()
+def test_in_the_default_mode_the_return_is_warm_and_the_ledger_has_its_worth(sandbox):
+    """In real time. A probe leaves a tenth of the lifetime early, so a shorter one is too tight."""
+    lifetime = 20
+    sandbox.run("keepwarm", "set", "enabled=true", f"route.kimi-coding.lifetime={lifetime}s")
+    with Simulator(style="kimi-coding", lifetime=lifetime) as provider:
+        set_up(sandbox, provider.url)
+        with pi_session(sandbox, *RUN, model="kimi-coding/k3.1-pro-highspeed") as pi:
+            pi.say(f"{DOCUMENT} USE_TOOL")
+            pi.expect_footer("probe in")
+            time.sleep(lifetime + 1)
+            assert share_cached_on_return(pi) > 0.95
+            pi.leave()
 
     _, left, returned = requests(provider)
-    assert returned.time - left.time > LIFETIME
+    assert returned.time - left.time > lifetime
     assert probes(provider)[0].json["messages"] == left.json["messages"]
     assert not any(name.startswith("x-keepwarm") for c in provider.calls for name in c.headers)
     report = json.loads(sandbox.run("keepwarm", "report", "--json").stdout)
     assert (report["requests"], report["probes"]) == (3, len(probes(provider)))
-    # k3 reads for $0.30 and charges $3 afresh, for a million tokens.
-    assert report["saved_usd"] == pytest.approx(returned.cached_tokens * 2.7e-6, rel=0.1)
+    # This model reads for $0.20 and charges $4 afresh, for a million tokens.
+    assert report["saved_usd"] == pytest.approx(returned.cached_tokens * 3.8e-6, rel=0.1)
     assert 0 < report["spent_usd"] < report["saved_usd"]
     assert report["net_usd"] == pytest.approx(report["saved_usd"] - report["spent_usd"])
+
+
+def test_once_installed_plain_pi_returns_warm(sandbox, provider):
+    sandbox.run("keepwarm", "set", *OFTEN)
+    sandbox.run("keepwarm", "install", "pi")
+    with pi_session(sandbox, "pi") as pi:
+        pi.say(f"{DOCUMENT} USE_TOOL")
+        assert share_cached_after_a_pause(pi, provider) > 0.95
+        pi.leave()
+    assert len(ledger_rows("role = 'main'")) == 3
 
 
 def test_moonshot_then_anthropic_each_stay_warm_and_only_the_model_in_use_is_probed(sandbox):
@@ -88,12 +110,13 @@ def test_moonshot_then_anthropic_each_stay_warm_and_only_the_model_in_use_is_pro
         set_up(sandbox, moonshot.url, anthropic_url=anthropic.url)
         sandbox.run("keepwarm", "set", *OFTEN)
         with pi_session(sandbox, *RUN, model=MOONSHOT) as pi:
-            pi.say(DOCUMENT)
-            assert share_cached_after_a_pause(pi) > 0.95
+            pi.say(f"{DOCUMENT} USE_TOOL")
+            assert share_cached_after_a_pause(pi, moonshot) > 0.95
             pi.switch_to(ANTHROPIC)
-            pi.say("And what do you say?")
+            pi.say("And what do you say? USE_TOOL")
+            next_probe(pi, anthropic)
             at_the_switch = len(moonshot.calls)
-            assert share_cached_after_a_pause(pi) > 0.95
+            assert share_cached_after_a_pause(pi, anthropic) > 0.95
             assert len(moonshot.calls) == at_the_switch
 
             pi.switch_to("moonshotai/kimi-k2.6")
@@ -102,7 +125,7 @@ def test_moonshot_then_anthropic_each_stay_warm_and_only_the_model_in_use_is_pro
             pi.leave()
     assert {call.path for call in moonshot.calls} == {"/v1/chat/completions"}
     routes = [row["route"] for row in ledger_rows("role = 'main'")]
-    assert routes == ["moonshotai"] * 2 + ["anthropic"] * 2 + ["moonshotai"]
+    assert routes == ["moonshotai"] * 3 + ["anthropic"] * 3 + ["moonshotai"]
 
 
 def test_a_compaction_is_never_probed_and_ends_the_probes_of_the_old_history(sandbox, provider):
@@ -114,9 +137,8 @@ def test_a_compaction_is_never_probed_and_ends_the_probes_of_the_old_history(san
         pi.call("compact")
         pi.expect_footer("released")
         assert "compacted" in pi.keepalive()
-        before = len(probes(provider))
         pi.say("Go on.")
-        probe = pi.wait(lambda: probes(provider)[before:], "a probe")[0]
+        probe = next_probe(pi, provider)
         assert probe.json["messages"] == requests(provider)[-1].json["messages"]
         assert DOCUMENT[:100].encode() not in probe.body
         pi.leave()
@@ -151,17 +173,17 @@ def test_a_token_that_expires_during_the_pause_is_refreshed_by_pi(sandbox, provi
     with login_server(provider) as url:
         sandbox.env["KIMI_CODE_OAUTH_HOST"] = url
         with pi_session(sandbox, *RUN) as pi:
-            pi.say(DOCUMENT)
-            pi.wait(lambda: probes(provider), "a probe")
+            pi.say(f"{DOCUMENT} USE_TOOL")
+            assert next_probe(pi, provider).key == "first-token"
             log_in(sandbox, "kimi-coding", "first-token", seconds_left=-1)
-            assert share_cached_after_a_pause(pi) > 0.95
+            assert share_cached_after_a_pause(pi, provider) > 0.95
             pi.leave()
-    keys = [probe.key for probe in probes(provider)]
-    assert (keys[0], keys[-1]) == ("first-token", "second-token")
+    assert probes(provider)[-1].key == "second-token"
     assert {call.status for call in provider.calls} == {200}
     assert "second-token" in (sandbox.home / ".pi/agent/auth.json").read_text()
 
 
+@pytest.mark.parametrize("provider", ["anthropic"], indirect=True)
 def test_a_claude_login_goes_straight_to_the_provider(sandbox, provider):
     log_in(sandbox, "anthropic", "sk-ant-oat01-made-up")
     sandbox.run("keepwarm", "set", *OFTEN)
@@ -178,15 +200,20 @@ def test_a_claude_login_goes_straight_to_the_provider(sandbox, provider):
 
 @pytest.mark.parametrize(("switch", "pi_warms"), [("on", False), ("off", True)])
 def test_pis_own_warmer_is_stopped_only_where_keepwarm_probes(sandbox, provider, switch, pi_warms):
-    # Pi warms after a second if the lifetime is eleven, and finds that worth it at these prices.
+    # Pi warms ten seconds before the lifetime ends, and finds that worth it at these prices.
     cost = {"input": 300, "output": 1, "cacheRead": 1, "cacheWrite": 0}
-    k3 = {"promptCache": {"short": 11}, "cost": cost}
+    k3 = {"promptCache": {"short": 13}, "cost": cost}
     kimi = {"baseUrl": f"{provider.url}/coding/v1", "modelOverrides": {"k3": k3}}
     set_up(sandbox, provider.url, **{"kimi-coding": kimi})
     sandbox.run("keepwarm", "set", f"enabled={switch}", "mode=fixed")
+
+    def warmed():
+        return any(call.json["max_tokens"] == 1 for call in requests(provider))
+
     with pi_session(sandbox, *RUN) as pi:
-        pi.say("Load what inspection needs, which takes a moment.")
-        pi.keepalive()
         pi.say(DOCUMENT)
-        time.sleep(3)
-    assert any(call.json["max_tokens"] == 1 for call in requests(provider)) == pi_warms
+        if pi_warms:
+            pi.wait(warmed, "Pi's own refresh")
+        else:
+            time.sleep(5)
+            assert not warmed()

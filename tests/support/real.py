@@ -14,11 +14,17 @@ from pathlib import Path
 
 import pytest
 
+from keepwarm.store.files import write_private
+
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 MODEL = TOOLS / "model" / "model.gguf"
+# scripts/check-install.sh names the folder of an installed `keepwarm`.
+KEEPWARM_BIN = os.environ.get("INSTALLED_BIN") or str(Path(sys.executable).parent)
 SEARCH_PATH = os.pathsep.join(
-    [str(TOOLS / "bin"), str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin", "/sbin"]
+    [str(TOOLS / "bin"), KEEPWARM_BIN, os.environ["PATH"], "/usr/sbin", "/sbin"]
 )
+
+PATIENCE_S = 90  # Only a failing test waits so long.
 
 # No telemetry, updates or downloads. Codex takes these from a file: see `Sandbox.create`.
 QUIET = {
@@ -68,12 +74,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def wait_until(condition, what, timeout=60):
+def wait_until(condition, what, timeout=PATIENCE_S):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value
 
 
@@ -97,11 +103,10 @@ class Sandbox:
     env: dict[str, str]
 
     @classmethod
-    def create(cls, folder, keepwarm_home):
+    def create(cls, folder, keepwarm_home, temporary):
         require_isolation()
-        home, project, temporary = folders = [folder / name for name in ("home", "project", "tmp")]
-        for each in folders:
-            each.mkdir(parents=True)
+        home, project = folder / "home", folder / "project"
+        project.mkdir(parents=True)
         env = {
             "HOME": str(home),
             "TMPDIR": str(temporary),
@@ -118,8 +123,8 @@ class Sandbox:
     def write(self, name, content):
         """Write a file under the home folder: text as it is, anything else as JSON."""
         path = self.home / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content if isinstance(content, str) else json.dumps(content))
+        # In one step, since a running agent may be reading it.
+        write_private(path, content if isinstance(content, str) else json.dumps(content))
         return path
 
     def start(self, *command, **options):
@@ -127,7 +132,7 @@ class Sandbox:
         defaults = {"cwd": self.project, "env": self.env, "stdin": subprocess.DEVNULL, "text": True}
         return started([str(word) for word in command], **defaults | options)
 
-    def run(self, *command, check=True, timeout=90):
+    def run(self, *command, check=True, timeout=2 * PATIENCE_S):
         with self.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             out, err = process.communicate(timeout=timeout)
         assert not check or process.returncode == 0, f"{command} failed:\n{out}\n{err}"

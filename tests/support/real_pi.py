@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 
 from keepwarm.control.registry import running_proxies
-from tests.support.real import wait_until
+from tests.support.real import PATIENCE_S, wait_until
 
 KEY = "sk-made-up-key"
 KIMI_CODE, MOONSHOT, ANTHROPIC = "kimi-coding/k3", "moonshotai/kimi-k3", "anthropic/claude-opus-5"
@@ -101,7 +101,7 @@ class Pi:
 
     def leave(self):
         self.process.stdin.close()
-        assert self.process.wait(20) == 0
+        assert self.process.wait(PATIENCE_S) == 0
         wait_until(lambda: not running_proxies(), "the proxy to end")
 
     def _read(self):

@@ -3,6 +3,7 @@
 import json
 from contextlib import contextmanager
 
+from keepwarm.control.survey import survey
 from tests.support.real import wait_until
 from tests.support.real_terminal import terminal
 
@@ -35,22 +36,35 @@ def history(call):
 
 
 def kind_of(call):
+    if not call.streamed:
+        return "probe"
+    return _asked_for(call)
+
+
+def _asked_for(call):
     return next((kind for kind, fits in SIDE_REQUESTS.items() if fits(call)), "main")
 
 
 class Session:
     def __init__(self, sandbox, provider, screen):
         self.sandbox, self.provider, self.screen = sandbox, provider, screen
+        self._kinds = {}  # Bodies are large, and every wait looks at them again and again.
 
     def requests(self, kind="main"):
-        return [call for call in self._answered() if call.streamed and kind_of(call) == kind]
+        return [call for call in self._answered() if self._kind(call) == kind]
 
     def probes(self):
-        return [call for call in self._answered() if not call.streamed]
+        return self.requests("probe")
 
     def conversations(self):
-        status = json.loads(self.sandbox.run("keepwarm", "status", "--json").stdout)
-        return [each for session in status["sessions"] for each in session["conversations"]]
+        sessions = [session for _, status in survey() for session in status["sessions"]]
+        return [each for session in sessions for each in session["conversations"]]
+
+    def wait_for_conversation(self, what, fits):
+        return self.wait(lambda: [each for each in self.conversations() if fits(each)], what)[0]
+
+    def wait_for_release(self):
+        self.wait_for_conversation("the release", lambda held: held["state"] == "released")
 
     def wait(self, condition, what):
         try:
@@ -72,7 +86,7 @@ class Session:
 
     def pause(self):
         """Stay away for longer than the lifetime, by the provider's clock."""
-        for _ in range(2):
+        while self.provider.now() - self.requests()[-1].time <= LIFETIME:
             self.next_probe()
             self.provider.advance(LIFETIME * 2 / 3)
 
@@ -93,15 +107,13 @@ class Session:
             assert self.requests(kind), f"no {kind} request was sent"
         main = [history(call) for call in self.requests()]
         assert self.probes()
-        strays = [kind_of(call) for call in self.probes() if history(call) not in main]
+        strays = [_asked_for(call) for call in self.probes() if history(call) not in main]
         assert not strays, f"probed: {strays}"
         assert all(call.cached_tokens >= 0.95 * call.prompt_tokens for call in self.probes())
 
     def assert_only_observed(self):
-        def observed():
-            return [each for each in self.conversations() if each["state"] == "observing"]
-
-        assert "subscription" in self.wait(observed, "the conversation")[0]["explanation"]
+        held = self.wait_for_conversation("an observed one", lambda c: c["state"] == "observing")
+        assert "subscription" in held["explanation"]
         refusal = self.sandbox.run("keepwarm", "now", check=False)
         assert "no probe" in refusal.stdout + refusal.stderr
         assert self.probes() == []
@@ -110,6 +122,11 @@ class Session:
         self.screen.submit(command)
         self.screen.expect("exit status 0")
         assert "keepwarm: " in self.screen.screen()
+
+    def _kind(self, call):
+        if id(call) not in self._kinds:
+            self._kinds[id(call)] = kind_of(call)
+        return self._kinds[id(call)]
 
     def _answered(self):
         calls = list(self.provider.calls)
