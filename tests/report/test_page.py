@@ -18,6 +18,8 @@ from keepwarm.store.rows import Sums, day_of
 from tests.support.ledger import HOSTILE, call, keepwarm, miss, probe, record
 
 DAY = 86400
+# leather warns of any point that lies outside its chart.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def test_the_page_is_one_file_in_which_names_stay_text(tmp_path):
@@ -87,9 +89,9 @@ def test_any_days_give_a_readable_chart(amounts):
         for n, (saved, spent) in sorted(amounts.items())
     ]
     svg = drawings.net_over_time(days)
-    bars = shapes(svg, "rect")
-    assert 14 <= len(bars) <= 124
-    assert all(0 <= float(bar.get("y")) + float(bar.get("height")) <= 230 for bar in bars)
+    *bars, line = shapes(svg, "path")
+    assert len(bars) <= len([day for day in days if day.sums.net])
+    assert 7 <= len(re.findall("[ML]", line.get("d"))) <= 62
     assert 3 <= len(shapes(svg, "text")) <= 12
 
 

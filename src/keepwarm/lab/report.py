@@ -1,6 +1,7 @@
 """The bundle's page."""
 
 from keepwarm.lab import plan
+from keepwarm.lab.drawings import drawn
 from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.result import Result
 from keepwarm.money import format_usd
@@ -11,19 +12,19 @@ _CAPTIONS = {
         "Prompt tokens of each call, by where they came from.",
         "Time to the first event and to the end of each call, under uncontrolled load.",
     ),
-    "lifetime": ("The chance that a prefix of each age hits, and each read.",),
+    "lifetime": (
+        "The chance that a prefix of each age hits, and each read. Age is on a logarithmic scale.",
+    ),
     "renewal": ("Each prefix's calls, from the moment that it was written.",),
 }
 
 
 def page(result: Result, *, charts: bool) -> str:
-    """Without `charts`, the page differs only by its SVG elements, and matplotlib is not loaded."""
+    """Without `charts`, the page differs only by its SVG elements."""
     protocol = result.run.protocol
     captions = _CAPTIONS[protocol.experiment] if _has_data(result) else ()
     drawings = [""] * len(captions)
     if charts and captions:
-        from keepwarm.lab.drawings import drawn
-
         drawings = [*drawn(result, captions)]
     total = result.total_cost
     return render(

@@ -1,61 +1,122 @@
-"""Charts as inline SVG that takes its colours and its font from the page."""
+"""Charts as inline SVG that takes its colours and its font from the page.
 
-import io
-import re
-import threading
-from collections.abc import Callable
+leather draws them, because it imports in a tenth of the time that matplotlib takes.
+"""
 
-import matplotlib
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+from xml.etree import ElementTree
+
+import leather
 from markupsafe import Markup
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-# Stand-ins to draw with. In the SVG each becomes the stylesheet's variable of the same name.
-INK, MUTED, RULE = "#000001", "#000002", "#000003"
-WARM, COLD, GOOD, BAD, OTHER = "#000004", "#000005", "#000006", "#000007", "#000008"
-_VARIABLES = {
-    INK: "ink",
-    MUTED: "muted",
-    RULE: "rule",
-    WARM: "warm",
-    COLD: "cold",
-    GOOD: "good",
-    BAD: "bad",
-    OTHER: "other",
-}
-_STAND_IN = re.compile(rf"(?<=fill: |roke: )({'|'.join(_VARIABLES)})")
-_drawing = threading.Lock()  # matplotlib's settings are global.
+Point: TypeAlias = tuple[float, float]
 
-
-def chart(label: str, draw: Callable[[Axes], object], *, height: float = 2.8) -> Markup:
-    """What `draw` puts on the axes. `label` describes it to those who cannot see it.
-
-    Whatever is drawn with a `label=` appears in a legend above the axes. `height` is in inches.
-    """
-    svg = io.StringIO()
-    with _drawing, matplotlib.rc_context():
-        _set_style(label)
-        figure = Figure(figsize=(8.6, height), layout="constrained")
-        axes = figure.subplots()
-        draw(axes)
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False)
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(svg, format="svg", transparent=True, metadata=unsigned)
-    drawing = svg.getvalue().partition("<svg")[2]
-    drawing = _STAND_IN.sub(lambda colour: f"var(--{_VARIABLES[colour[0]]})", drawing)
-    return Markup('<svg class="chart" role="img" aria-label="{}"').format(label) + Markup(drawing)
+vars(leather.theme).update(
+    background_color="none",
+    margin=0.02,
+    legend_color="var(--ink)",
+    legend_font_size=12,
+    legend_font_char_height=12,
+    legend_font_char_width=6,
+    legend_gap=6,
+    tick_color="var(--rule)",
+    zero_color="var(--muted)",
+    label_color="var(--muted)",
+    tick_font_size=12,
+    tick_font_char_height=12,
+    tick_font_char_width=7,
+)
 
 
-def _set_style(salt: str) -> None:
-    matplotlib.rcdefaults()  # The user's own matplotlibrc has no say in a page.
-    matplotlib.rc("svg", fonttype="none", hashsalt=salt)
-    # A name with two dollar signs in it is not a formula.
-    matplotlib.rc("text", color=INK, parse_math=False)
-    matplotlib.rc("font", size=9.5)
-    matplotlib.rc("axes", edgecolor=RULE, labelcolor=MUTED, axisbelow=True, grid=True)
-    matplotlib.rc("axes.grid", axis="y")
-    matplotlib.rc("axes.spines", top=False, right=False, left=False)
-    matplotlib.rc("grid", color=RULE, linewidth=0.8)
-    matplotlib.rc("xtick", color=RULE, labelcolor=MUTED)
-    matplotlib.rc("ytick", color=RULE, labelcolor=MUTED)
+class Axis(NamedTuple):
+    low: float
+    high: float
+    ticks: Mapping[float, str]
+    logarithmic: bool = False
+
+
+def round_axis(low: float, high: float, spell: Callable[[int], str]) -> Axis:
+    """With a few whole ticks, 1, 2 or 5 times a power of ten apart. It ends on one."""
+    rough = max(1, (high - low) / 5)
+    power = 10 ** int(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first = math.ceil(low / step)
+    ticks = [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+    return Axis(low, ticks[-1], {tick: spell(tick) for tick in ticks})
+
+
+class Chart:
+    """A `tone` is one of the stylesheet's colours. What has a `name` appears in the legend."""
+
+    def __init__(self, x: Axis, y: Axis) -> None:
+        self._chart = leather.Chart()
+        self._chart.set_x_scale(_Scale(x))
+        self._chart.set_y_scale(_Scale(y))
+        self._chart.add_x_axis(list(x.ticks), lambda value, *_: x.ticks[value])
+        self._chart.add_y_axis(list(y.ticks), lambda value, *_: y.ticks[value])
+
+    def dots(self, points: Sequence[Point], tone: str, name: str, radius: float = 4) -> None:
+        if points:
+            self._chart.add_dots(points, name=name, fill_color=f"var(--{tone})", radius=radius)
+
+    def lines(
+        self, lines: Iterable[Sequence[Point]], tone: str, name: str = "", width: float = 1.75
+    ) -> None:
+        self._add(lines, _Paths(tone, {"stroke-width": str(width)}), name)
+
+    def areas(self, outlines: Iterable[Sequence[Point]], tone: str, name: str) -> None:
+        self._add(outlines, _Paths(tone, {"stroke": "none", "fill": f"var(--{tone})"}), name)
+
+    def bars(
+        self, bars: Iterable[tuple[float, float, float]], width: float, tone: str, name: str
+    ) -> None:
+        """Each is given by its middle, its foot and its top."""
+        sides = ((x - width / 2, x + width / 2, foot, top) for x, foot, top in bars if foot != top)
+        outlines = ([(a, foot), (a, top), (b, top), (b, foot)] for a, b, foot, top in sides)
+        self.areas(outlines, tone, name)
+
+    def svg(self, label: str, width: int, height: int) -> Markup:
+        """`label` describes the chart to those who cannot see it."""
+        about = {"class": "chart", "role": "img", "aria-label": label}
+        root = ElementTree.Element("svg", about, viewBox=f"0 0 {width} {height}")
+        root.append(self._chart.to_svg_group(width, height))
+        return Markup(ElementTree.tostring(root, encoding="unicode"))
+
+    def _add(self, paths: Iterable[Sequence[Point]], shape: "_Paths", name: str) -> None:
+        if points := [point for path in paths for point in (*path, (None, None))]:
+            self._chart.add_series(leather.Series(points, name=name), shape)
+
+
+class _Scale(leather.Scale):  # type: ignore[misc]
+    """It spans exactly its axis. leather's own scales widen it, and none is logarithmic."""
+
+    def __init__(self, axis: Axis) -> None:
+        self._axis = axis
+
+    def contains(self, value: float) -> bool:
+        return self._axis.low <= value <= self._axis.high
+
+    def project(self, value: float, start: float, end: float) -> float:
+        low, high, _, logarithmic = self._axis
+        if logarithmic:
+            low, high, value = map(math.log, (low, high, value))
+        return round(start + (end - start) * (value - low) / (high - low), 1)
+
+
+class _Paths(leather.Line):  # type: ignore[misc]
+    """Lines that may be filled, and that stay out of the legend unless they are named."""
+
+    def __init__(self, tone: str, attributes: dict[str, str]) -> None:
+        super().__init__(f"var(--{tone})")
+        self._attributes = attributes
+
+    def to_svg(self, *arguments: Any) -> Any:
+        group = super().to_svg(*arguments)
+        for path in group:
+            path.attrib.update(self._attributes)
+        return group
+
+    def legend_to_svg(self, series: Any, palette: Any) -> Any:
+        return super().legend_to_svg(series, palette) if series.name else []
