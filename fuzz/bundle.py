@@ -17,6 +17,7 @@ from keepwarm.lab.protocol import FORMAT, ControlDesign, LifetimeDesign, Renewal
 from keepwarm.lab.verify import Verification, verify
 from tests.support.lab import run_simulated
 
+LONGEST = 16_384
 _DESIGNS = {
     "control": ControlDesign(),
     "lifetime": LifetimeDesign(max_calls=12),

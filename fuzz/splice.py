@@ -13,6 +13,7 @@ from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.request import Request, read_request
 from keepwarm.wire.sender import read_sender
 
+LONGEST = 8192
 _MAY_CHANGE = {"stream", "stream_options", "store", "background", "prompt_cache_options"}
 _RULES = [PROVIDERS[name].rules for name in ("kimi", "anthropic", "openai")]
 

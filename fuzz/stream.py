@@ -5,6 +5,8 @@ from random import Random
 
 from keepwarm.wire.stream import EventReader
 
+LONGEST = 128
+
 
 def seeds() -> list[bytes]:
     return [

@@ -14,6 +14,7 @@ from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.reply import read_reply
 from keepwarm.wire.usage import Usage
 
+LONGEST = 8192
 _OTHER_SHAPES = (
     {"timings": {"cache_n": 9, "prompt_n": 1, "predicted_n": 2}},
     {"usageMetadata": {"promptTokenCount": 9, "cachedContentTokenCount": 1}},

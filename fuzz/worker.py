@@ -22,7 +22,8 @@ def main(name: str, corpus: str, *flags: str) -> None:
     if Path(corpus).is_dir():
         for number, seed in enumerate(target.seeds()):
             Path(corpus, f"seed-{number}").write_bytes(seed)
-    atheris.Setup([name, corpus, "-max_len=32768", *flags], target.check, custom_mutator=mutate)
+    arguments = [name, corpus, f"-max_len={target.LONGEST}", *flags]
+    atheris.Setup(arguments, target.check, custom_mutator=mutate)
     atheris.Fuzz()
 
 
