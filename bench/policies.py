@@ -1,20 +1,22 @@
 """Compare `auto` with other keepalives' policies on a trace. Every figure is simulated.
 
-Usage: python bench/policies.py TRACE [policies] [conditions] [transfer] [speed]
+Usage: python bench/policies.py TRACE [policies] [sweep] [conditions] [transfer] [speed]
 
 policies    the net of each policy at several true lifetimes
+sweep       `auto` at lifetimes from 3 min to 2 h, each a tenth longer than the last
 conditions  `auto` at other prices and under faults, with its ledger beside the truth
-transfer    `auto` on conversations that its prior never saw, and on rescaled time
+transfer    `auto` on conversations that its prior never saw, on altered pauses, and for new users
 speed       how long a replay takes, on the trace and on ten copies of it
 """
 
 import math
+import random
 import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from runpy import run_path
 from unittest.mock import patch
@@ -99,7 +101,15 @@ def policies(trace: list[Recording]) -> None:
         cells = (both(policy, work) for policy in columns.values())
         return [f"{minutes} min", *cells, f"{100 * oracle(work).net_share:.1f}"]
 
-    table(["True lifetime", *columns, "Oracle"], map(row, (3, 5, 7, 10, 12.5, 20, 30, 45, 60, 120)))
+    table(["True lifetime", *columns, "Oracle"], map(row, (3, 5, 10, 20, 30, 60, 120)))
+
+
+def sweep(trace: list[Recording]) -> None:
+    def row(minutes: float) -> list[str]:
+        results = (replay(history(trace, minutes), NO_LIMITS, exits=e) for e in (False, True))
+        return [f"{minutes:.1f} min", " / ".join(f"{100 * r.net_share:z.2f}" for r in results)]
+
+    table(["True lifetime", "`auto`"], (row(3 * 40 ** (step / 39)) for step in range(40)))
 
 
 def conditions(trace: list[Recording]) -> None:
@@ -126,18 +136,23 @@ def conditions(trace: list[Recording]) -> None:
 def transfer(trace: list[Recording]) -> None:
     fit_prior = run_path(str(Path(__file__).parents[1] / "scripts/fit_prior.py"))["fit_prior"]
 
-    def rescaled(factor: float) -> list[Recording]:
-        def scale(row: Row) -> Row:
-            return row._replace(
-                t_start_s=row.t_start_s * factor, duration_s=row.duration_s * factor
-            )
+    draws = random.Random(1)
 
-        return [replace(recording, rows=list(map(scale, recording.rows))) for recording in trace]
+    def altered(recording: Recording, factor: float) -> Recording:
+        """Each pause is rescaled and blurred, which erases the trace's favourite timeouts."""
+        rows = recording.rows[:1]
+        for row, following in pairwise(recording.rows):
+            pause_s = max(0, following.t_start_s - row.t_start_s - row.duration_s)
+            gap_s = row.duration_s + pause_s * factor * draws.lognormvariate(0, 0.4)
+            rows.append(following._replace(t_start_s=rows[-1].t_start_s + gap_s))
+        return replace(recording, rows=rows)
 
+    half = len(trace) // 2
     cases = {
-        "held-out half": (trace[1::2], fit_prior(trace[::2])),
-        "time x 0.4": (rescaled(0.4), {}),
-        "time x 2.7": (rescaled(2.7), {}),
+        "first half, prior from the second": (trace[:half], fit_prior(trace[half:])),
+        "second half, prior from the first": (trace[half:], fit_prior(trace[:half])),
+        "pauses x 0.4": ([altered(recording, 0.4) for recording in trace], {}),
+        "pauses x 2.7": ([altered(recording, 2.7) for recording in trace], {}),
         "a new user every 8": ([replace(r, source=str(i // 8)) for i, r in enumerate(trace)], {}),
     }
     lifetimes = (5, 10, 26, 60)
@@ -164,7 +179,7 @@ def speed(trace: list[Recording]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (policies, conditions, transfer, speed)}
+    parts = {part.__name__: part for part in (policies, sweep, conditions, transfer, speed)}
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= parts.keys():
         sys.exit(__doc__)
     recordings = read_trace(Path(sys.argv[1]))

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import os
+import socket
 
 import pytest
 from click.testing import CliRunner
 
 from keepwarm.cli import COMMANDS, main
+from keepwarm.control.registry import Address, register
 from keepwarm.simulator import Simulator
 from keepwarm.store.files import settings_file
 from keepwarm.store.settings import stored_values
@@ -88,3 +91,25 @@ async def test_names_from_outside_cannot_steer_the_terminal():
         await proxy.post(chat(model="\x1b[2J[red]m", prompt_cache_key="session_\x1b]0;x\x07"))
         text = (await beside("status")).output
     assert r"\x1b[2J[red]m" in text and r"session_\x1b]0;x\x07" in text
+
+
+def test_off_says_so_when_a_broken_file_keeps_it_from_working():
+    keepwarm("on")
+    settings_file().write_text("enabled = true\nmaxidel = '5m'")
+    result = keepwarm("off")
+    assert result.exit_code == 1
+    assert "maxidel" in result.stderr and "may still probe" in result.stderr
+
+
+def test_names_that_differ_in_case_are_different_routes():
+    keepwarm("set", "route.Office.lifetime=5m")
+    keepwarm("set", "route.office.lifetime=9m")
+    assert stored_values() == {"route.Office.lifetime": "5m", "route.office.lifetime": "9m"}
+
+
+def test_a_proxy_that_does_not_answer_is_not_taken_for_none():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        register("silent", Address(os.getpid(), *unheard.getsockname(), "token"))
+        assert keepwarm("status", "--line").output == "keepwarm: not answering\n"
+        assert "does not answer" in keepwarm("status").stderr

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from keepwarm.engine import events
-from keepwarm.engine.lessons import CacheId, Lesson, Survival, Waited
+from keepwarm.engine.lessons import CacheId, Left, Lesson, Survival, Waited
 from keepwarm.money import from_usd, per_token
 from tests.support.timeline import PRICE, UNDOCUMENTED, failure, timeline
 
@@ -76,7 +76,8 @@ def test_a_remote_route_is_never_probed_every_few_seconds():
 def test_it_learns_an_undocumented_lifetime_and_keeps_the_margin(lifetime):
     line = auto(lifetime=lifetime, rules=UNDOCUMENTED, cap=0, maxidle=0)
     pauses_s = [lifetime * share for share in (0.5, 1.3, 0.9, 1.05, 1.8, 0.97, 2.4)]
-    work(line, pauses_s * 8, wants_tool=True)
+    # This user is back before any run ends, so only a risked probe can show a longer lifetime.
+    work(line, pauses_s * 100, wants_tool=True)
     ages_s = [probe.age_s for probe in line.probes[-10:]]
     assert all(0.85 * lifetime < age_s <= lifetime - 20 for age_s in ages_s)
     assert len(ages_s) == 10
@@ -92,7 +93,8 @@ def test_it_stops_paying_for_a_documented_lifetime_that_proves_longer():
 def test_it_learns_to_wait_for_a_user_who_always_returns_late():
     line = auto(cap=0, dailycap=0)
     assert work(line, [1300], session="first") < 4
-    work(line, [1300] * 60)
+    work(line, [1300] * 200)
+    line.signal("exited")  # Or its probes would be counted with the next session's.
     assert work(line, [1300], session="last") == 4
 
 
@@ -130,7 +132,26 @@ def test_an_exit_or_a_compaction_ends_the_hold_and_the_pause(signal):
     line.signal(signal)
     line.until(DAY)
     assert line.probe_times == []
-    assert [(lesson.end_s, lesson.reused) for lesson in line.lessons] == [(200, 0)]
+    assert [(w.end_s, w.reused) for w in line.lessons if isinstance(w, Waited)] == [(200, 0)]
+
+
+@pytest.mark.parametrize(("open_s", "promptly"), [(10, True), (600, False), (2 * DAY, False)])
+def test_each_conversation_is_left_once(open_s, promptly):
+    line = auto()
+    line.request("m", wants_tool=True)
+    line.request("s", subagent="helper", wants_tool=True)
+    line.until(open_s)
+    line.signal("exited")
+    line.signal("exited")
+    assert [lesson.promptly for lesson in line.lessons if isinstance(lesson, Left)] == [promptly]
+
+
+def test_it_waits_longer_for_a_user_who_closes_the_agent_when_done():
+    def probes(*promptly):
+        lessons = [Left(CacheId("https://up", "m", "5m"), closed) for closed in promptly]
+        return work(auto(lessons=lessons, cap=0, maxidle=0), [DAY])
+
+    assert probes() == probes(*[False] * 5) <= probes(True, False) < probes(*[True] * 5) < 12
 
 
 def test_the_main_conversation_is_probed_while_a_subagent_works():
@@ -150,7 +171,7 @@ def test_the_main_conversation_is_probed_while_a_subagent_works():
 def test_guardrails_bind_and_are_named(settings, reason):
     line = auto(**settings)
     line.request(wants_tool=True)
-    assert "up to 1 probe " in line.shown()["explanation"]
+    assert "one probe " in line.shown()["explanation"]
     line.until(400)
     assert line.shown()["reason"] == reason
     line.until(DAY)

@@ -174,3 +174,14 @@ def test_a_turn_that_outlasts_the_entry_is_not_followed_by_a_rebuild():
     line.request(takes=400)
     line.until(1000)
     assert (line.probe_times, line.shown()["reason"]) == ([], "expired")
+
+
+@pytest.mark.parametrize("mode", ["smart", "fixed"])
+def test_one_payers_miss_leaves_anothers_cadence_alone(mode):
+    line = timeline(400, UNDOCUMENTED, mode=mode)
+    line.request(session="one", payer="one")
+    line.until(500)
+    line.request(session="two", payer="two", account="two")
+    assert line.shown("two")["next_probe_s"] == 480
+    line.request("ab", session="one", payer="one")
+    assert line.shown("one")["next_probe_s"] == (None if mode == "smart" else 300)

@@ -1,6 +1,7 @@
 import pytest
 
-from keepwarm.engine.lessons import Survival
+from keepwarm.engine.knowledge import MOST_UNTAUGHT
+from keepwarm.engine.lessons import CacheId, Survival
 from keepwarm.engine.tracker import MOST_RELEASED
 from keepwarm.money import from_usd
 from keepwarm.wire.reply import Reply
@@ -176,3 +177,52 @@ def test_a_hit_has_no_cause_however_much_is_new_and_a_tiny_prompt_is_too_small()
     line.request("a", tokens=10_000)
     assert line.request("ab", tokens=90_000).cause is None
     assert line.request("x", tokens=100, session="other").cause == "too_small"
+
+
+OTHER_PROVIDER = {"route": "other", "account": "other", "model": "n"}
+
+
+def test_only_the_provider_that_last_answered_is_probed():
+    line = timeline()
+    line.request("a")
+    line.request("ab", **OTHER_PROVIDER)
+    line.request("abc")
+    line.request("abcd", **OTHER_PROVIDER, reply=failure(500))
+    line.until(300)
+    assert line.probed == ["abc"]
+
+
+@pytest.mark.parametrize(("main_waits", "probed"), [(False, ["xy"]), (True, [])])
+def test_a_supposed_subagent_that_outlives_its_turn_is_the_main_conversation(main_waits, probed):
+    line = timeline()
+    line.request("a", wants_tool=main_waits)
+    line.request("x", system="plan mode")
+    line.request("xy", system="plan mode")
+    line.until(300)
+    assert line.probed == probed
+
+
+def test_a_subagents_tools_do_not_make_a_title_of_a_main_conversation_without_any():
+    line = timeline()
+    line.request("a", tools=())
+    line.request("s", subagent="helper")
+    line.until(300)
+    assert line.probed == ["a"]
+
+
+@pytest.mark.parametrize(("cut_short", "probed"), [(False, []), (True, ["a"])])
+def test_a_compaction_that_is_broken_off_leaves_the_capture(cut_short, probed):
+    line = timeline()
+    line.request("a")
+    line.request("ab", compacts=True, reply=Reply(200, cut_short=cut_short))
+    line.until(300)
+    assert line.probed == probed
+
+
+def test_made_up_models_do_not_pile_up_or_push_out_what_was_learned():
+    line = timeline(lessons=[Survival(CacheId("https://up", "m", "5m"), 200, True)])
+    for number in range(2 * MOST_UNTAUGHT):
+        line.request(model=f"made-up-{number}", reply=failure(404))
+    caches = line.engine.schedule.knowledge.caches
+    assert len(caches) == MOST_UNTAUGHT + 1
+    assert len(caches["https://up", "m", "5m"].survivals) == 1

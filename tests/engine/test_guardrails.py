@@ -191,3 +191,12 @@ def test_short_memory_releases_the_least_valuable_with_a_reason():
     line.tell(events.MemoryShort(1))
     assert "memory" in line.shown("stale")["explanation"]
     assert line.shown("fresh")["state"] == "warm"
+
+
+def test_a_long_retry_after_is_named_and_ends_with_the_accounts_next_success():
+    line = timeline(interval="4m")
+    idle(line, failure(429, retry_after=86_400), until=250)
+    assert line.shown()["reason"] == "retry_after"
+    line.request("ab")
+    line.until(500)
+    assert line.probe_times == [240, 490]

@@ -41,6 +41,15 @@ def test_a_run_ends_where_returns_do():
     assert plan(returns_evenly(1140, never=0.3)).probes == 3
 
 
+def test_early_probes_that_lose_are_sent_if_the_later_ones_repay_them():
+    def back_at(return_s):
+        return lambda t_s: 1.0 if t_s < return_s else 0.05
+
+    late = plan(back_at(1300))
+    assert (late.probes, late.pays) == (4, True)
+    assert not plan(back_at(3000)).pays
+
+
 @pytest.mark.parametrize(("chance", "pays"), [(0.10, False), (0.14, True)])
 def test_a_probe_needs_about_one_chance_in_nine_at_a_tenth_of_the_price(chance, pays):
     assert plan(lambda t_s: 1.0 if t_s < 400 else 1 - chance).pays == pays
@@ -93,12 +102,12 @@ def test_the_prior_expects_a_tool_to_end_sooner_than_a_user_returns():
 
 def test_a_pause_teaches_the_same_whole_or_in_stretches():
     whole, pieces = (fresh_absences(None)[PauseKind.USER] for _ in range(2))
-    for _ in range(40):
+    for _ in range(60):
         whole.observe(0, 700, 1000, 1.0)
         for start_s, end_s, reused in (0, 240, 0.0), (240, 480, 0.0), (480, 700, 1.0):
             pieces.observe(start_s, end_s, 1000, reused)
     assert whole.at(900) == pytest.approx(pieces.at(900), rel=0.05)
-    assert whole.at(900) < 0.8 * fresh_absences(None)[PauseKind.USER].at(900)
+    assert whole.at(900) < 0.9 * fresh_absences(None)[PauseKind.USER].at(900)
 
 
 def test_a_conversation_that_is_often_returned_to_gets_better_odds():

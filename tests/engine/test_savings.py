@@ -93,3 +93,19 @@ def test_two_requests_that_continue_one_pause_share_one_credit():
 def test_a_prefix_that_was_left_behind_earns_nothing(change):
     line = paused(900)
     assert line.request(**change, cached=3000).saved == 0
+
+
+@pytest.mark.parametrize(
+    ("pause_s", "history", "cause"),
+    [
+        (900, "abcX", "expired"),
+        (900, "aXYZ", "history_changed"),
+        (60, "abcX", "history_changed"),
+    ],
+)
+def test_an_edit_after_a_long_pause_is_blamed_on_what_cost_more(pause_s, history, cause):
+    line = timeline(enabled="false")
+    line.request("abcd")
+    line.until(pause_s)
+    assert line.request(history, cached=0).cause == cause
+    assert not any(isinstance(one, Survival) for one in line.lessons)

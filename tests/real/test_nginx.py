@@ -73,7 +73,7 @@ def cluster(tmp_path):
             )
             for name in ("one", "two")
         ]
-        yield replicas, stack.enter_context(nginx(replicas, tmp_path))
+        yield replicas, stack.enter_context(nginx(replicas, tmp_path)), simulator
 
 
 def cached_tokens(ask, key, turns):
@@ -91,7 +91,7 @@ def held_by(replica):
 
 
 def test_when_a_replica_is_killed_requests_go_on_and_only_its_entries_are_lost(cluster):
-    (killed, survivor), ask = cluster
+    (killed, survivor), ask, _ = cluster
     kept = []
     for number, key in enumerate(KEYS, 1):
         assert cached_tokens(ask, key, turns=1) == 0
@@ -106,7 +106,14 @@ def test_when_a_replica_is_killed_requests_go_on_and_only_its_entries_are_lost(c
 
 
 def test_clients_reach_their_routes_and_nothing_of_the_operators(cluster):
-    _, ask = cluster
+    _, ask, _ = cluster
     paths = ("/healthz", "/up/models", "/metrics", "/_keepwarm/status")
     assert [ask(path)[0] for path in paths] == [200, 401, 404, 404]
     assert ask(f"/{TOKEN}/up/responses", Connection="Upgrade", Upgrade="websocket")[0] == 426
+
+
+def test_an_agents_unusual_headers_reach_the_provider(cluster):
+    _, ask, simulator = cluster
+    headers = {"session_id": "s", "x.dotted": "d", "Authorization": "Bearer " + "k" * 20_000}
+    assert ask(f"/{TOKEN}/up/chat/completions", chat(1), **headers)[0] == 200
+    assert {name: simulator.calls[0].headers[name] for name in headers} == headers

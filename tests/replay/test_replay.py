@@ -117,8 +117,9 @@ def test_auto_sees_nothing_of_the_future():
 
 
 def test_auto_sees_nothing_of_a_lifetime_that_no_request_has_shown():
-    recording = talk(0, 30, 60, ended_with="tool_use")
-    short, long = (replace(CACHE, lifetime_s=lifetime_s) for lifetime_s in (300, 7200))
+    # Under either lifetime the pauses of 270 s hit and those of 550 s miss.
+    recording = talk(*accumulate([0, 270, 550, 270, 550, 270]), ended_with="tool_use")
+    short, long = (replace(CACHE, lifetime_s=lifetime_s) for lifetime_s in (300, 500))
     first = [probe_times(replay([(recording, cache)], NO_LIMITS))[0][0] for cache in (short, long)]
     assert first[0] == first[1]
 
@@ -153,8 +154,9 @@ def test_auto_saves_on_a_strangers_pauses_and_its_ledger_is_true(first, second, 
     assert result.ledger_net == pytest.approx(result.net, rel=0.15)
 
 
-def test_auto_wastes_next_to_nothing_on_a_long_lifetime():
-    history = under(replace(CACHE, lifetime_s=7200), invented(80))
+@pytest.mark.parametrize("seed", [1, 2])
+def test_auto_wastes_next_to_nothing_on_a_long_lifetime(seed):
+    history = under(replace(CACHE, lifetime_s=7200), invented(80, seed))
     assert replay(history, NO_LIMITS).net_share > -0.002
 
 

@@ -85,3 +85,10 @@ def test_a_ledger_that_is_not_ours_to_write_is_left_alone(statement, named):
     with pytest.raises(LedgerError, match=named):
         Ledger()
     assert ledger_file().read_bytes() == before
+
+
+def test_a_bookmark_from_a_replaced_ledger_hides_no_lesson():
+    lesson = Survival(CacheId("https://up", "m"), 200, True)
+    with Ledger() as ledger:
+        ledger.remember([lesson])
+        assert ledger.recall(after=500) == ([lesson], 1)

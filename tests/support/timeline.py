@@ -67,7 +67,7 @@ class Timeline:
     def request(
         self, history="a", *, tokens=100_000, cached=None, takes=0, wants_tool=False, reply=None,
         session="s", named=True, subagent="", account="me", route="up", model="m", system="sys",
-        tools=("bash",), settings=(), no_probe="",
+        tools=("bash",), settings=(), no_probe="", payer="", compacts=False,
     ):  # fmt: skip
         """Each letter of `history` is one message."""
         chain = [hash(history[: n + 1]) for n in range(len(history))]
@@ -77,11 +77,14 @@ class Timeline:
         held = Held(((account, model, system, tools, tuple(settings)), history), tokens)
         cache = CacheId(f"https://{route}", model, self.rules.default_tier)
         target = Target(route, cache, self.rules, self.price, local=self.local)
-        origin = Origin(session, named and bool(session), subagent, account=account)
+        origin = Origin(session, named and bool(session), subagent, account=account, payer=payer)
         id_ = next(self._ids)
         capture = None if no_probe else held
+        seen = None if compacts else outline
         self.tell(
-            events.RequestStarted(id_, self.now, origin, target, outline, tokens, capture, no_probe)
+            events.RequestStarted(
+                id_, self.now, origin, target, seen, tokens, capture, no_probe, compacts
+            )
         )
         if reply is None:
             read = self._use(held)

@@ -160,6 +160,7 @@ def test_responses_usage_includes_its_reads_and_writes(ending):
             {"error": {"details": {"error_code": "enforced_spend_limit_reached"}}},
             "quota",
         ),
+        ("chat", 429, {"error": {"message": "The load balancer is busy"}}, "transient"),
         ("messages", 400, {"error": {"message": "Your credit balance is too low"}}, "quota"),
         (
             "messages",

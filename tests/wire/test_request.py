@@ -77,6 +77,11 @@ def test_every_spelling_of_a_base_url_names_one_cache():
     assert {upstream_of(url) for url in urls} == {"https://api.x.ai"}
 
 
+def test_a_token_in_a_urls_path_is_not_part_of_its_name():
+    one, other = (upstream_of(f"https://team.example/{letter * 16}/kimi/v1") for letter in "xy")
+    assert one != other and "xxxx" not in one and one.endswith("/kimi")
+
+
 @pytest.mark.parametrize(
     ("headers", "session", "subagent", "purpose"),
     [

@@ -90,7 +90,7 @@ async def _serve(
     monitor = partial(monitor_routes, token=metrics_token)
     async with serving(spec, listener, monitor=monitor) as proxy:
         if log_json:
-            proxy.control.keeper.listeners.append(log_call)
+            proxy.control.keeper.recorder.listeners.append(log_call)
         status = await proxy.control.status()
         if as_json or log_json:
             click.echo(json.dumps({"url": url, "routes": proxy.routes.urls()}))

@@ -8,10 +8,10 @@ from keepwarm.cli.output import json_option, print_json, warn
 from keepwarm.cli.prompt import read_answer
 from keepwarm.control.choices import CONSENT, choose
 from keepwarm.control.wizard import LAST_QUESTION, STEPS
-from keepwarm.errors import UsageError
+from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.store import files
 from keepwarm.store.keys import build_settings, conflicts, describe, parse_assignments
-from keepwarm.store.settings import stored_values
+from keepwarm.store.settings import BadSettingsFile, stored_values
 
 
 @click.command("set")
@@ -36,7 +36,11 @@ def on(as_json: bool) -> None:
 @json_option
 def off(as_json: bool) -> None:
     """Send no probes; only observe."""
-    _store({"enabled": "false"}, as_json)
+    try:
+        _store({"enabled": "false"}, as_json)
+    except BadSettingsFile as error:
+        advice = "Running proxies may still probe: mend the file, and run this again."
+        raise KeepwarmError(f"{error}\n{advice}") from None
 
 
 @click.command()

@@ -4,8 +4,10 @@ import math
 import click
 
 from keepwarm.cli.output import json_option, print_json, session_option
+from keepwarm.control.registry import running_proxies
 from keepwarm.control.survey import sessions_named, survey
 from keepwarm.control.words import Status, one_line, proxy_lines, settings_line
+from keepwarm.errors import KeepwarmError
 
 _LINE_TIMEOUT_S = 0.5
 
@@ -24,16 +26,23 @@ def status(session: str | None, line: bool, as_json: bool) -> None:
             proxy["sessions"] = [s for s in proxy["sessions"] if s["session"] in names]
         proxies = [proxy for proxy in proxies if proxy["sessions"]]
     if line:
-        text = one_line(min(proxies, key=_idle_s)) if proxies else "keepwarm: not running"
+        text = one_line(min(proxies, key=_idle_s)) if proxies else f"keepwarm: {_why_none()}"
         click.echo(json.dumps({"line": text}) if as_json else text)
     elif as_json:
         sessions = [{**s, "pid": proxy["pid"]} for proxy in proxies for s in proxy.pop("sessions")]
         print_json({"proxies": proxies, "sessions": sessions})
     elif proxies:
         click.echo("\n\n".join("\n".join(proxy_lines(proxy)) for proxy in proxies))
+    elif silent := running_proxies():
+        pids = ", ".join(str(address.pid) for address in silent)
+        raise KeepwarmError(f"a proxy is registered but does not answer (process {pids})")
     else:
         click.echo(settings_line(_stored_settings()))
         click.echo("No proxy is running. Start an agent with `keepwarm run -- AGENT`.")
+
+
+def _why_none() -> str:
+    return "not answering" if running_proxies() else "not running"
 
 
 def _idle_s(proxy: Status) -> float:

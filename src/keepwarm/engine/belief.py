@@ -40,8 +40,9 @@ class Belief:
         self._uses = float(_STRAY_PRIOR_USES)
         self._hit_ages_s: deque[float] = deque(maxlen=_HITS_KEPT)
         self._slopes_at = [self._slopes(edge_s) for edge_s in self._edges_s]
-        self._survival: list[float] = []  # At each edge, the longest first.
+        self._survival: list[float] = []
         self._likely: list[tuple[float, float]] = []
+        self._sum_up()
 
     def informative(self, age_s: float, hit: bool) -> bool:
         """False for ages that every cliff survives.
@@ -67,7 +68,7 @@ class Belief:
         ]  # fmt: skip
         total = sum(weights)
         self._weights = [weight / total for weight in weights]
-        self._survival, self._likely = [], []
+        self._sum_up()
 
         if hit:
             self._hit_ages_s.append(age_s)
@@ -87,17 +88,18 @@ class Belief:
 
     def hit_chances(self, age_s: float) -> tuple[float, float]:
         """The chance that a use at this age hits, and that another does once the first has."""
-        slopes = self._slopes(age_s)
-        first = self._unexpired(age_s)
+        slopes, lucky = self._slopes(age_s), 1 - self.stray
+        sloped = list(map(mul, self._slope_weights, slopes))
+        cliffs = self._cliffs_beyond(age_s)
         # A cliff that let one use through lets the next through too; a slope draws again.
-        weights = self._weights[len(self._edges_s) :]
-        relapses = sum(w * share * (1 - share) for w, share in zip(weights, slopes, strict=True))
-        return (1 - self.stray) * first, (1 - self.stray) * (1 - relapses / first if first else 0)
+        once, twice = cliffs + sum(sloped), cliffs + sum(map(mul, sloped, slopes))
+        return lucky * once, lucky * twice / once if once else 0.0
 
     def likely(self) -> list[tuple[float, float]]:
         """The belief in brief: a few lifetimes, shortest first, each with its chance."""
         if not self._likely:
-            equal = groupby(self._outlasted(*_QUANTILES))
+            # To the millisecond, so that a round lifetime and the cell above it count as one.
+            equal = groupby(self._outlasted(*_QUANTILES), key=lambda at_s: round(at_s, 3))
             self._likely = [(at_s, len(list(same)) / len(_QUANTILES)) for at_s, same in equal]
         return self._likely
 
@@ -136,6 +138,7 @@ class Belief:
         low_s, middle_s, high_s = self._outlasted(0.9, 0.5, 0.1)
         if self._fades:
             return f"entries fade slowly, half of them by about {format_duration(middle_s)}"
+        high_s = next((edge_s for edge_s in self._edges_s if edge_s > high_s), high_s)  # Its end.
         if high_s <= low_s * _SPLIT_ABOVE_RATIO:
             return f"lifetime {format_duration(middle_s)} ({self._sureness(middle_s)})"
         span = f"{format_duration(low_s)} to {format_duration(high_s)}"
@@ -152,7 +155,7 @@ class Belief:
 
     @property
     def _fades(self) -> bool:
-        return sum(self._weights[len(self._edges_s) :]) > 0.8
+        return sum(self._slope_weights) > 0.8
 
     def _sureness(self, lifetime_s: float) -> str:
         near = self._unexpired(lifetime_s / 1.02) - self._unexpired(lifetime_s * 1.02)
@@ -171,19 +174,33 @@ class Belief:
             for weights in (self._weights, self._prior):
                 weights[cell : cell + 1] = weights[cell] * (1 - beyond), weights[cell] * beyond
 
+    def _sum_up(self) -> None:
+        count = len(self._edges_s)
+        self._slope_weights = self._weights[count:]
+        # Both run from the longest edge to the shortest, so that they rise.
+        self._cliffs_from = list(accumulate(reversed(self._weights[:count])))
+        self._survival, self._likely = [], []
+
     def _outlasted(self, *chances: float) -> list[float]:
         """For each chance, the latest edge that an entry is that likely to reach."""
-        count = len(self._edges_s)
         if not self._survival:
-            self._survival = list(accumulate(reversed(self._weights[:count])))
-            slopes = self._weights[count:]
-            if sum(slopes) > _FLOOR:  # They are dear to add, and have mostly been ruled out.
+            self._survival = list(self._cliffs_from)
+            if sum(self._slope_weights) > _FLOOR:  # They are dear to add, and mostly ruled out.
                 for place, shares in enumerate(reversed(self._slopes_at)):
-                    self._survival[place] += sum(map(mul, slopes, shares))
-        return [self._edges_s[max(count - 1 - bisect_left(self._survival, p), 0)] for p in chances]
+                    self._survival[place] += sum(map(mul, self._slope_weights, shares))
+        last = len(self._edges_s) - 1
+        return [self._edges_s[last - bisect_left(self._survival, p, hi=last)] for p in chances]
 
     def _unexpired(self, age_s: float) -> float:
-        return min(1.0, sum(map(mul, self._weights, self._curves(age_s))))
+        sloped = sum(map(mul, self._slope_weights, self._slopes(age_s)))
+        return min(1.0, self._cliffs_beyond(age_s) + sloped)
+
+    def _cliffs_beyond(self, age_s: float) -> float:
+        passed = bisect_left(self._edges_s, age_s)
+        if passed == len(self._edges_s):
+            return 0.0
+        part = self._weights[passed - 1] * self._share_beyond(passed - 1, age_s) if passed else 0
+        return self._cliffs_from[-1 - passed] + part
 
     def _curves(self, age_s: float) -> list[float]:
         """The share of entries that reach this age, under each curve."""

@@ -33,6 +33,7 @@ class RecordRequest:
     change: Change | None = None
     """Where a missed request left its predecessor, whose capture can show the exact offset."""
     predecessor: Capture | None = None
+    capture: Capture | None = None
 
 
 @dataclass(slots=True)

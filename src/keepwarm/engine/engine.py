@@ -79,7 +79,8 @@ class Engine:
                 self._finish_probe(self._probes.pop(id_), event, now)
             case events.ProbeWithheld(id_, reason):
                 conversation, hold, _, _ = self._probes.pop(id_)
-                conversation.probing, hold.pause = False, reason or hold.pause
+                conversation.probing = False
+                hold.tripped = reason or hold.tripped
                 self.schedule.review(conversation, now)
             case events.Signalled(session, signal, subagent):
                 self._on_signal(self.tracker.session(session), signal, subagent, now)
@@ -130,16 +131,21 @@ class Engine:
         if reply.failure:
             call.outcome = Outcome.ERROR
             self.schedule.obey(reply.failure, call, now)
-        elif request.compacts:
-            self._on_signal(session, Signal.COMPACTED, request.origin.subagent, now)
+        else:
+            self.schedule.note_success(call, now)
+            if request.compacts and not reply.cut_short:
+                self._on_signal(session, Signal.COMPACTED, request.origin.subagent, now)
         if conversation and hold:
-            hold.finished, hold.wants_tool = now, reply.wants_tool
-            hold.pause_kind, replaced = _pause_kind(event), hold.replaced
+            hold.finished = now
+            hold.wants_tool = reply.wants_tool
+            hold.pause_kind = _pause_kind(event)
             if reply.failure:
                 self.tracker.roll_back(conversation, hold)
                 conversation.hold.wants_tool = False
             else:
+                replaced, hold.replaced = hold.replaced, None
                 self._judge_request(record, conversation, hold, before, terms)
+                self._note_answered(conversation, hold)
                 if replaced:
                     kept = hold.outline.share_kept(replaced.outline)
                     self._learn(self._watch.end(conversation, replaced, hold.started, kept), now)
@@ -156,7 +162,7 @@ class Engine:
         before: Hold | None,
         terms: Terms,
     ) -> None:
-        call, usage, hold.replaced = record.call, record.call.usage, None
+        call, usage = record.call, record.call.usage
         smallest = max(self.settings.token, terms.target.rules.minimum)
         if before:
             call.gap_s = hold.started - before.started
@@ -166,7 +172,7 @@ class Engine:
             judge_first(call, usage, terms, smallest)
         elif usage and usage.cached is not None and before:
             record.change, survival = judge_return(call, usage, hold, before, terms, smallest)
-            record.predecessor = before.capture
+            record.predecessor, record.capture = before.capture, hold.capture
             self._observe(survival, terms, call.started)
         if before and (call.saved or call.unverified):
             before.renewals = 0  # A pause is rescued once, however many requests continue it.
@@ -174,8 +180,15 @@ class Engine:
             tool = record.change and record.change.tool_name
             where = f"{call.detail} ({tool})" if tool else call.detail
             conversation.last_miss = f"{call.cause}: {where}" if where else call.cause
-        turn_ended = hold.pause_kind is PauseKind.USER and conversation.hold is hold
-        if conversation.role is Role.SUBAGENT and turn_ended:
+
+    def _note_answered(self, conversation: Conversation, hold: Hold) -> None:
+        if conversation.hold is not hold:
+            return
+        if conversation.role is Role.MAIN:
+            self.tracker.release_other_routes(conversation)
+        elif hold.pause_kind is PauseKind.USER:
+            if not hold.origin.subagent:
+                conversation.session.last_guess = hold.outline
             self.schedule.forget(conversation)
 
     def _send_probe(self, conversation: Conversation, plan: Plan | None, now: float) -> None:
@@ -209,7 +222,8 @@ class Engine:
         hold.misses += verdict.counts_as_miss
         if event.reply.failure:
             self.schedule.obey(event.reply.failure, call, now)
-        hold.pause = guardrails.pause_after(hold, event.reply.failure, self.settings) or hold.pause
+        if reason := guardrails.pause_after(hold, event.reply.failure, self.settings):
+            hold.tripped = reason
         self.schedule.review(conversation, now)
 
     def _observe(self, survival: Survival | None, terms: Terms, now: float) -> None:
@@ -260,7 +274,8 @@ class Engine:
     def _resume(self, session: Session, now: float) -> None:
         for conversation in list(session.conversations.values()):
             hold = conversation.hold
-            hold.pause, hold.failed_at, hold.misses, hold.errors = None, None, 0, 0
+            hold.tripped = hold.failed_at = None
+            hold.misses = hold.errors = 0
             self.schedule.review(conversation, now)
 
     def _reset(self, session: Session, now: float) -> None:

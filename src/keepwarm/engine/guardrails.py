@@ -9,6 +9,7 @@ from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.settings import Settings
 from keepwarm.engine.state import Hold
 from keepwarm.money import Money, format_usd
+from keepwarm.providers.price import how_to_price
 from keepwarm.text import counted
 from keepwarm.wire.failure import Failure, Trouble
 
@@ -34,9 +35,7 @@ def forbidden(situation: Situation, ledger_fault: str) -> Reason | None:
     if hold.tokens < smallest:
         return Reason(Why.TOO_SMALL, f"prefix too small: {hold.tokens} tokens, under {smallest}")
     if terms.price is None:
-        key = f"price.{hold.outline.model or 'MODEL'}"
-        how = f"keepwarm set {key}.input=N {key}.read=N {key}.output=N (USD per million tokens)"
-        return Reason(Why.NO_PRICE, f"price unknown; give one with: {how}")
+        return Reason(Why.NO_PRICE, how_to_price(hold.outline.model or "MODEL"))
     if not terms.premium(hold.tokens):
         return Reason(Why.NOT_WORTH_IT, "a cached read costs no less than a miss")
     if not terms.known.renews:
@@ -67,6 +66,8 @@ def over_cap(
 def bounded(plan: Plan, situation: Situation, retry_after: float) -> Plan | Reason:
     """The mode's plan, put off after a failure, or dropped if it would come too late."""
     hold, settings, now = situation.conversation.hold, situation.settings, situation.now
+    if now < plan.deadline <= retry_after:
+        return Reason(Why.RETRY_AFTER, "the provider's Retry-After outlasts the entry")
     at = max(plan.at, retry_after)
     if hold.failed_at is not None:
         backoff_s = (plan.deadline - plan.at) / 4 * 2 ** min(hold.errors - 1, 20)
@@ -79,8 +80,6 @@ def bounded(plan: Plan, situation: Situation, retry_after: float) -> Plan | Reas
     if now >= plan.deadline:
         when = "during sleep" if hold.overslept else "before a probe could leave"
         return Reason(Why.EXPIRED, f"expired {when}")
-    if retry_after >= plan.deadline:
-        return Reason(Why.RETRY_AFTER, "the provider's Retry-After outlasts the entry")
     if at >= plan.deadline:
         return Reason(Why.EXPIRED, "a probe failed, and the entry expires before a retry")
     if situation.login_expires is not None and max(at, now) >= situation.login_expires:

@@ -3,12 +3,15 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from keepwarm.engine.belief import Belief
 from keepwarm.engine.events import Target
 from keepwarm.engine.lessons import (
     BackedOff,
     CacheId,
     Chose,
+    Left,
     Lesson,
     MeasuredLifetime,
     MeasuredRenewal,
@@ -25,6 +28,8 @@ from keepwarm.providers.price import Price, with_own_rates
 LESSONS_KEPT = 2000
 """Of each kind, for each cache."""
 LONGEST_MARGIN_S = 20.0
+MOST_UNTAUGHT = 200
+"""Caches with no lesson yet. A client can name any number of models."""
 
 
 @dataclass(slots=True)
@@ -32,12 +37,13 @@ class CacheKnowledge:
     survivals: deque[Survival] = field(default_factory=lambda: deque(maxlen=LESSONS_KEPT))
     beliefs: dict[tuple[float | None, float | None], Belief] = field(default_factory=dict)
     """One for each starting point, since two routes to a cache may state different lifetimes."""
-    waits: deque[Waited] = field(default_factory=lambda: deque(maxlen=LESSONS_KEPT))
+    waits: deque[Waited | Left] = field(default_factory=lambda: deque(maxlen=LESSONS_KEPT))
     absences: dict[float | None, dict[PauseKind, Absence]] = field(default_factory=dict)
     measured_s: float | None = None
     renews: bool = True
-    backed_off_from: set[float | None] = field(default_factory=set)
-    smart: SmartCadence | None = None
+    back_offs: set[BackedOff] = field(default_factory=set)
+    smart: dict[str, SmartCadence] = field(default_factory=dict)
+    """By payer, since one client's miss must not stop another's probes."""
     round_trip_s: float = 0.0
     """About the slowest of this process's recent probes."""
 
@@ -52,7 +58,7 @@ class CacheKnowledge:
         if stated_s not in self.absences:
             absences = self.absences[stated_s] = fresh_absences(stated_s)
             for wait in self.waits:
-                absences[wait.kind].observe(wait.start_s, wait.end_s, wait.tokens, wait.reused)
+                _teach(absences, wait)
         return self.absences[stated_s][kind]
 
 
@@ -99,12 +105,15 @@ class Terms:
 class Knowledge:
     def __init__(self) -> None:
         self.caches: defaultdict[CacheId, CacheKnowledge] = defaultdict(CacheKnowledge)
+        self._untaught: dict[CacheId, None] = {}
         self._latest: tuple[Settings, Terms] | None = None
 
     def terms(self, target: Target, settings: Settings) -> Terms:
         # One event asks several times over.
         if self._latest and self._latest[0] is settings and self._latest[1].target is target:
             return self._latest[1]
+        if target.cache not in self.caches:
+            self._make_room_for(target.cache)
         known = self.caches[target.cache]
         stated_s = (
             settings.route(target.route).lifetime_s
@@ -116,30 +125,46 @@ class Knowledge:
         return self._latest[1]
 
     def learn(self, lesson: Lesson) -> None:
+        if not isinstance(lesson, Chose):
+            self._untaught.pop(lesson.cache, None)
         match lesson:
             case Survival(cache, age_s, hit):
                 self.caches[cache].survivals.append(lesson)
                 for belief in self.caches[cache].beliefs.values():
                     belief.observe(age_s, hit)
-            case Waited(cache, kind, start_s, end_s, tokens, reused):
+            case Waited(cache) | Left(cache):
                 self.caches[cache].waits.append(lesson)
                 for absences in self.caches[cache].absences.values():
-                    absences[kind].observe(start_s, end_s, tokens, reused)
+                    _teach(absences, lesson)
             case MeasuredLifetime(cache, lifetime_s):
                 self.caches[cache].measured_s, self._latest = lifetime_s, None
             case MeasuredRenewal(cache, renews):
                 self.caches[cache].renews = renews
-            case BackedOff(cache, interval_s):
-                self.caches[cache].backed_off_from.add(interval_s)
+            case BackedOff(cache):
+                self.caches[cache].back_offs.add(lesson)
             case SmartCadence(cache):
-                self.caches[cache].smart = lesson
+                self.caches[cache].smart[lesson.payer] = lesson
             case Chose(what):
                 for known in self.caches.values():
                     _start_again(known, what)
 
+    def _make_room_for(self, cache: CacheId) -> None:
+        self._untaught[cache] = None
+        if len(self._untaught) > MOST_UNTAUGHT:
+            oldest = next(iter(self._untaught))
+            del self._untaught[oldest], self.caches[oldest]
+
+
+def _teach(absences: dict[PauseKind, Absence], lesson: Waited | Left) -> None:
+    if isinstance(lesson, Waited):
+        absences[lesson.kind].observe(lesson.start_s, lesson.end_s, lesson.tokens, lesson.reused)
+    else:
+        for absence in absences.values():
+            absence.observe_leaving(lesson.promptly)
+
 
 def _start_again(known: CacheKnowledge, chosen: str) -> None:
     if chosen == "interval":
-        known.backed_off_from.clear()
-    elif chosen == "smart" and known.smart:
-        known.smart = SmartCadence(known.smart.cache, known.smart.confirmed_s, parked=False)
+        known.back_offs.clear()
+    elif chosen == "smart":
+        known.smart = {payer: replace(old, parked=False) for payer, old in known.smart.items()}

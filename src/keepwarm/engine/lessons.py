@@ -38,6 +38,13 @@ class Waited(Struct, frozen=True, tag="waited"):
     """The share of those tokens that a request reused at `end_s`; zero if none came."""
 
 
+class Left(Struct, frozen=True, tag="left"):
+    """A conversation ended: with an exit soon after its last response, or by lying open."""
+
+    cache: CacheId
+    promptly: bool
+
+
 class MeasuredLifetime(Struct, frozen=True, tag="lifetime"):
     """The lab's result. It overrules the documented lifetime, but not the user's own."""
 
@@ -55,12 +62,14 @@ class BackedOff(Struct, frozen=True, tag="backoff"):
 
     cache: CacheId
     interval_s: float | None
+    payer: str = ""
 
 
 class SmartCadence(Struct, frozen=True, tag="smart"):
     cache: CacheId
     confirmed_s: float
     parked: bool
+    payer: str = ""
 
 
 class Chose(Struct, frozen=True, tag="chose"):
@@ -70,5 +79,5 @@ class Chose(Struct, frozen=True, tag="chose"):
 
 
 Lesson: TypeAlias = (
-    Survival | Waited | MeasuredLifetime | MeasuredRenewal | BackedOff | SmartCadence | Chose
+    Survival | Waited | Left | MeasuredLifetime | MeasuredRenewal | BackedOff | SmartCadence | Chose
 )

@@ -9,9 +9,9 @@ _MINUTES = (
     *(60, 75, 90, 120, 180, 360, 720, 1440),
 )
 _GRID_S = tuple(60.0 * minutes for minutes in _MINUTES)
-# Providers choose round numbers, so these take a share of their own, in a cell of no width.
+# Providers choose round numbers, so these take a share of their own, in a cell a hair wide.
 _ROUND = {180.0: 0.01, 300.0: 0.2, 600.0: 0.07, 900.0: 0.02, 1800.0: 0.05, 3600.0: 0.08}
-_HAIR = 1 + 1e-6
+_HAIR_S = 1e-4
 _TYPICAL_S = 900.0
 _SLOPES_SHARE = 0.1
 _STATED_SHARE = 0.95
@@ -28,7 +28,7 @@ class StartingPoint(NamedTuple):
 def starting_point(stated_s: float | None, estimate_s: float | None) -> StartingPoint:
     grid_s = _grid(stated_s or estimate_s)
     exact_s = {*_ROUND, stated_s} if stated_s else set(_ROUND)
-    edges_s, half_lives_s = sorted({*grid_s, *(s * _HAIR for s in exact_s)}), grid_s[2:-2:3]
+    edges_s, half_lives_s = sorted({*grid_s, *(s + _HAIR_S for s in exact_s)}), grid_s[2:-2:3]
 
     cliffs, slopes = _around(_TYPICAL_S, 1.2, edges_s), _around(_TYPICAL_S, 1.2, half_lives_s)
     cliffs = _blend(cliffs, [_ROUND.get(s, 0.0) for s in edges_s], sum(_ROUND.values()))

@@ -1,18 +1,17 @@
 """When users come back from a pause.
 
 For each kind of pause, a smooth prior gives the rate of return at each moment. The user's own
-pauses then scale that rate up or down, in bands that each last twice as long as the one before.
-Working with rates lets every pause count, however it ended: one cut short by an exit or a rewind,
-or one that never ends, adds its waiting time and no return.
+pauses then scale that rate up or down: at each moment, by the returns seen around it over those
+that the prior expected. Working with rates lets every pause count, however it ended: one cut short
+by an exit or a rewind, or one that never ends, adds its waiting time and no return.
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, pairwise
 from operator import mul, truediv
 
 
@@ -41,8 +40,11 @@ class ReturnRate:
         ratio = (1 + t_s / self.soon_s) / (1 + t_s / self.gone_s)
         return self.pull * math.log(ratio) / (1 - self.soon_s / self.gone_s)
 
-    def between(self, times_s: tuple[float, ...]) -> list[float]:
-        return [end - start for start, end in pairwise(map(self.total, times_s))]
+    @property
+    def never(self) -> float:
+        """The share of pauses that do not end."""
+        ratio = self.soon_s / self.gone_s
+        return math.pow(ratio, self.pull / (1 - ratio))
 
 
 # Fitted by scripts/fit_prior.py on the traces of github.com/callanjfox/kv-cache-tester
@@ -59,23 +61,22 @@ SHORTEST_S = 120.0  # Shorter pauses hardly ever need a probe, so nothing is lea
 _STAGED = ReturnRate(pull=3, soon_s=1500, gone_s=15000)
 _STAGED_BELOW_S, _STAGED_AS_S = 30.0, 300.0
 
-_BANDS = 8
+# A pause is reported in bands, each twice as long as the last. The curve has a few steps to a band.
+_BANDS, _STEPS = 8, 3
 EDGES_S = tuple(SHORTEST_S * 2**band for band in range(_BANDS + 1))
-_STEPS = 3  # Points on the curve for each band.
 _EARLY_STEPS = 4 * _STEPS
 _TIMES_S = (
     0.0,
     *(SHORTEST_S * 2 ** (i / _STEPS) for i in range(1 - _EARLY_STEPS, _BANDS * _STEPS + 1)),
 )
 
-# How a user may differ from the prior: factors on `pull` and on `gone_s`, each with its chance.
-# An agent that reports its exit leaves few pauses that never end, hence the large factors.
-_PULL_FACTORS = {0.5: 0.2, 1.0: 0.65, 1.6: 0.15}
-_GONE_FACTORS = {0.4: 0.2, 1.0: 0.64, 3.0: 0.1, 12.0: 0.06}
-_BAND_RETURNS = 12.0  # In each band, the user's overall habit weighs as much as this many returns.
+_PRIOR_RETURNS = 12.0  # At each step, the prior weighs as much as this many of the user's returns.
+_SPREAD = 0.65  # Evidence at one step counts this much at the next.
 _CONVERSATION_RETURNS = 10.0  # In one conversation, the user's curve weighs as much as this many.
-_EVIDENCE = 0.5  # Pauses come in like-minded runs, so each proves less than an independent one.
 _MEMORY = 0.999  # Habits change: each pause fades those before it.
+_LEAVING_MEMORY = 0.98
+_LEFT_OPEN_AT_FIRST = 0.5
+_LEFT_OPEN_WEIGHT = 2.0  # In prompt exits, which come cheap: a script leaves one with every run.
 _REDRAW_AFTER = 0.02  # The curve is dear to draw, so it waits for this share of new evidence.
 _LARGEST_TOTAL = 30.0  # Keeps every chance above zero, since plans divide by them.
 
@@ -87,13 +88,12 @@ class Absence:
         self._prior = prior
         self._speed = speed
         self._times_s = [t_s / speed for t_s in _TIMES_S]
-        self._band_ends_s = [edge_s / speed for edge_s in EDGES_S[1:]]
-        self._steps = prior.between(_TIMES_S)
-        self._totals = [prior.total(edge_s) for edge_s in EDGES_S]
-        self._habits = _habits(prior)
-        self._returns = [0.0] * _BANDS
-        self._expected = [0.0] * _BANDS  # The returns that the prior expected in the time waited.
+        self._band_ends_s = [*(edge_s / speed for edge_s in EDGES_S[1:]), math.inf]
+        self._totals = [prior.total(t_s) for t_s in _TIMES_S]
+        self._returns = [0.0] * (len(_TIMES_S) - 1)
+        self._expected = list(self._returns)  # The returns that the prior expected meanwhile.
         self._tokens = self._stretches = 0.0
+        self._closed = self._left = 0.0
         self._pending = 0
         self._away: list[float] = []
 
@@ -112,7 +112,7 @@ class Absence:
 
     def band_end_s(self, t_s: float) -> float:
         """When the band that is running at this time ends; infinity after the last."""
-        return next((end_s for end_s in self._band_ends_s if end_s > t_s), math.inf)
+        return self._band_ends_s[bisect_right(self._band_ends_s, t_s, hi=_BANDS)]
 
     def observe(self, start_s: float, end_s: float, tokens: int, reused: float) -> None:
         """Learn from a stretch of a pause, timed from the end of a response.
@@ -120,63 +120,54 @@ class Absence:
         `reused` is the share of the prompt that a request reused at `end_s`, or zero if none came.
         Large prompts weigh more, as they do in the bill.
         """
-        start, end = (
-            self._prior.total(start_s * self._speed),
-            self._prior.total(end_s * self._speed),
-        )
-        for band, (low, high) in enumerate(pairwise(self._totals)):
-            if start < high and end > low:
-                waited, came = min(end, high) - max(start, low), reused if end <= high else 0.0
-                self._expected[band] = self._expected[band] * _MEMORY + tokens * waited
-                self._returns[band] = self._returns[band] * _MEMORY + tokens * came
+        totals = self._totals
+        start, end = (self._prior.total(t_s * self._speed) for t_s in (start_s, end_s))
+        first = max(bisect_right(totals, start) - 1, _EARLY_STEPS)
+        for step in range(first, min(bisect_left(totals, end), len(self._returns))):
+            low, high = totals[step], totals[step + 1]
+            waited, came = min(end, high) - max(start, low), reused if end <= high else 0.0
+            self._expected[step] = self._expected[step] * _MEMORY + tokens * waited
+            self._returns[step] = self._returns[step] * _MEMORY + tokens * came
         self._tokens = self._tokens * _MEMORY + tokens
         self._stretches = self._stretches * _MEMORY + 1
+        self._note_evidence()
+
+    def observe_leaving(self, promptly: bool) -> None:
+        """Learn how a conversation was left: by an exit soon after its last reply, or open.
+
+        The prior's users never report an exit. One who does is likelier to be back if none came.
+        """
+        self._closed = self._closed * _LEAVING_MEMORY + promptly
+        self._left = self._left * _LEAVING_MEMORY + (1 if promptly else _LEFT_OPEN_WEIGHT)
+        self._note_evidence()
+
+    def _note_evidence(self) -> None:
         self._pending += 1
         if self._pending > _REDRAW_AFTER * self._stretches:
             self._away, self._pending = [], 0
 
     def _curve(self) -> list[float]:
-        # Each band's scale holds at its middle, and glides from there to the next band's.
-        bands = self._scales()
-        scales = [bands[0]] * (_EARLY_STEPS + _STEPS // 2)
-        for scale, following in pairwise([*bands, bands[-1]]):
-            scales += (scale * (following / scale) ** (i / _STEPS) for i in range(_STEPS))
-        rates = map(mul, self._steps, scales)
-        self._away = [
-            math.exp(-min(total, _LARGEST_TOTAL)) for total in accumulate(rates, initial=0.0)
-        ]
+        gone_at_once = self._prior.never * self._closed / (self._left + _LEFT_OPEN_AT_FIRST)
+        staying = (math.exp(-total) - gone_at_once for total in self._totals)
+        rates = [math.log(before / after) for before, after in pairwise(staying)]
+        raised = map(truediv, rates, (end - start for start, end in pairwise(self._totals)))
+
+        tokens = _PRIOR_RETURNS * (self._tokens / self._stretches if self._tokens else 1)
+        seen, due = _blurred(self._returns), _blurred(list(map(mul, self._expected, raised)))
+        scales = ((tokens + some) / (tokens + of) for some, of in zip(seen, due, strict=True))
+        totals = accumulate(map(mul, rates, scales), initial=0.0)
+        self._away = [math.exp(-min(total, _LARGEST_TOTAL)) for total in totals]
         return self._away
 
-    def _scales(self) -> list[float]:
-        """The user's rate over the prior's in each band: a gamma-Poisson model under each habit."""
-        per_token = _EVIDENCE * self._stretches / self._tokens if self._tokens else 0.0
-        pairs = zip(self._returns, self._expected, strict=True)
-        bands = [(seen * per_token, due * per_token) for seen, due in pairs]
-        scores, estimates = [], []
-        for score, scales in self._habits:
-            estimate = []
-            for (seen, due), scale in zip(bands, scales, strict=True):
-                shape, rate = _BAND_RETURNS + seen, _BAND_RETURNS / scale + due
-                score -= shape * math.log(rate) + _BAND_RETURNS * math.log(scale)
-                estimate.append(shape / rate)
-            scores.append(score)
-            estimates.append(estimate)
-        best = max(scores)
-        weights = [math.exp(score - best) for score in scores]
-        return [
-            sum(map(mul, weights, band)) / sum(weights) for band in zip(*estimates, strict=True)
-        ]
 
+def _blurred(values: list[float]) -> list[float]:
+    """Each value with its neighbours added, the further the fainter."""
 
-@cache
-def _habits(prior: ReturnRate) -> list[tuple[float, list[float]]]:
-    """Each habit's log chance, and its rate over the prior's in each band."""
-    habits = []
-    for (pull, p), (gone, q) in product(_PULL_FACTORS.items(), _GONE_FACTORS.items()):
-        habit = ReturnRate(prior.pull * pull, prior.soon_s, prior.gone_s * gone)
-        scales = map(truediv, habit.between(EDGES_S), prior.between(EDGES_S))
-        habits.append((math.log(p * q), list(scales)))
-    return habits
+    def carried(so_far: float, value: float) -> float:
+        return so_far * _SPREAD + value
+
+    forward, backward = accumulate(values, carried), list(accumulate(reversed(values), carried))
+    return [a + b - own for a, b, own in zip(forward, reversed(backward), values, strict=True)]
 
 
 @dataclass(slots=True)

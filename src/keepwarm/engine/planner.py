@@ -3,7 +3,7 @@
 A run is a cadence and a count. Each likely lifetime, less its margin, is a candidate cadence. A
 probe is worth the chance that the user returns in the extra time that it buys, times what a rescue
 saves. It costs its price, or a rebuild's if it misses, and only if the user is still away. A run
-ends before the first probe that is worth less than it costs, since returns only grow rarer.
+may include probes that lose, if those after them make up for it: some users always return late.
 """
 
 import math
@@ -15,7 +15,8 @@ from keepwarm.engine.belief import Belief
 from keepwarm.money import Money
 
 # The chances are estimates, so a probe that barely breaks even is all risk.
-_LEAST_RETURN = 1.1
+_LEAST_RETURN = 1.05
+_FAR_LONGER = 1.5
 _MOST_PROBES = 100  # How far a run is followed; it is planned again before every probe.
 
 
@@ -74,45 +75,51 @@ def best_run(outlook: Outlook, limits: Limits) -> Run | None:
 def _run(outlook: Outlook, limits: Limits, index: int, cadence_s: float) -> Run:
     belief, away, idle_s = outlook.belief, outlook.away, outlook.idle_s
     shorter, longer = belief.likely()[:index], belief.likely()[index:]
-    gain = outlook.rescue * (1 - belief.stray)
+    lifetime_s, gain = longer[0][0], outlook.rescue * (1 - belief.stray)
 
     def outlasts(use_s: float) -> float:
         """The chance that the pause outlasts an entry used then, and that this cadence hits."""
-        return sum([share * away(use_s + lifetime_s) for lifetime_s, share in longer])
+        return sum([share * away(use_s + span_s) for span_s, share in longer])
 
     used_s = idle_s - outlook.age_s
     probe_s = max(idle_s, used_s + cadence_s)
     first_hit, next_hit = belief.hit_chances(probe_s - used_s)
-    lost = outlasts(probe_s)
+    waiting, lost = away(probe_s), outlasts(probe_s)
     # Under a shorter lifetime the first probe misses. That ends the run, but rebuilds the entry.
-    rebuilt = sum([share * (away(probe_s) - away(probe_s + span_s)) for span_s, share in shorter])
+    rebuilt = sum([share * (waiting - away(probe_s + span_s)) for span_s, share in shorter])
     rescued = outlasts(used_s) - lost + rebuilt
-    spent = away(probe_s) * (outlook.probe + (1 - first_hit) * outlook.rescue)
+    spent = waiting * (outlook.probe + (1 - first_hit) * outlook.rescue)
 
     # A safe cadence hides a longer lifetime, so the risk of one miss may be repaid in later pauses.
-    shortest_s = belief.likely()[0][0]
-    spared = belief.close_calls() * (1 - shortest_s / cadence_s) if cadence_s > shortest_s else 0
-    insight = away(probe_s) * first_hit * spared * outlook.probe
-    excused = min(insight, away(probe_s) * (1 - belief.stray - first_hit) * outlook.rescue)
+    spared = belief.close_calls() * (1 - shorter[0][0] / cadence_s) if shorter else 0
+    insight = waiting * first_hit * max(0, spared) * outlook.probe
+    excused = min(insight, waiting * (1 - belief.stray - first_hit) * outlook.rescue)
+    # A pause left alone tests the lifetime for free, so while it may be far longer, ask for more.
+    doubt = sum([share for span_s, share in longer if span_s > _FAR_LONGER * lifetime_s])
+    hurdle = _LEAST_RETURN + doubt / 2
 
-    probes, price = 1, outlook.probe + (1 - next_hit) * outlook.rescue
-    while probes + 1 <= min(limits.probes, _MOST_PROBES):
+    best, price = (1, rescued, spent), outlook.probe + (1 - next_hit) * outlook.rescue
+    deficit, never = 0.0, outlasts(math.inf)
+    could_pay = (rescued + lost - never) * gain > hurdle * (spent - excused)
+    for sent in range(1, int(min(limits.probes, _MOST_PROBES)) if could_pay else 1):
         probe_s += cadence_s
-        still_lost = outlasts(probe_s)
-        more_rescued = next_hit**probes * (lost - still_lost)
-        more_spent = first_hit * next_hit ** (probes - 1) * away(probe_s) * price
-        if probe_s > idle_s + limits.window_s or more_rescued * gain <= _LEAST_RETURN * more_spent:
+        if probe_s > idle_s + limits.window_s or deficit >= (lost - never) * gain:
             break
-        probes, lost = probes + 1, still_lost
-        rescued, spent = rescued + more_rescued, spent + more_spent
+        still_lost = outlasts(probe_s)
+        more_rescued = next_hit**sent * (lost - still_lost)
+        more_spent = first_hit * next_hit ** (sent - 1) * away(probe_s) * price
+        lost, rescued, spent = still_lost, rescued + more_rescued, spent + more_spent
+        deficit += hurdle * more_spent - more_rescued * gain
+        if deficit < 0:
+            best, deficit = (sent + 1, rescued, spent), 0.0
 
-    now, rescued = away(idle_s), max(0.0, rescued)
-    saved = rescued * gain
+    probes, rescued, spent = best
+    now, saved = away(idle_s), max(0.0, rescued) * gain
     return Run(
-        longer[0][0],
+        lifetime_s,
         probes,
-        rescue_chance=rescued / now,
+        rescue_chance=max(0.0, rescued) / now,
         spent=round(spent / now),
-        pays=saved > _LEAST_RETURN * (spent - excused),
+        pays=saved > hurdle * (spent - excused),
         worth=(saved + insight - spent) / now,
     )

@@ -40,6 +40,7 @@ def judge_return(
     change = hold.outline.change_from(before.outline)
     if change is None and hold.target.cache != before.target.cache:
         change = Change(Section.SETTINGS, None, "the route or the cache tier")
+    teaches = change is None and readable >= smallest and before.age_is_sure
     call.reusable = round(held * hold.outline.share_kept(before.outline)) if change else readable
     gap_s = call.gap_s = hold.started - before.started
     age_s = call.age_s = max(0.0, hold.started - before.last_use)
@@ -57,9 +58,12 @@ def judge_return(
         call.cause = Cause.TOO_SMALL
     elif not hit:
         call.extra = (readable - cached) * premium
+        edited = change and change.section is Section.HISTORY
+        mostly_unchanged = call.reusable - cached > readable - call.reusable
+        if edited and mostly_unchanged and _has_expired(age_s, terms):
+            change = None  # The edit alone would have cost little.
         call.cause, call.detail = _explain(change, age_s, terms)
 
-    teaches = change is None and readable >= smallest and before.age_is_sure
     lesson = Survival(hold.target.cache, age_s, hit) if teaches else None
     return (change if call.extra or call.detail else None), lesson
 
@@ -67,10 +71,14 @@ def judge_return(
 def _explain(change: Change | None, age_s: float, terms: Terms) -> tuple[Cause, str]:
     if change:
         return _CAUSE_OF[change.section], change.where
-    if terms.belief.known:
-        expired = terms.belief.alive(age_s) < 0.5 or age_s > (terms.stated_s or age_s)
-    else:
-        local = terms.target.local
-        expired = age_s > (_SHORTEST_LOCAL_LIFETIME_S if local else _SHORTEST_REMOTE_LIFETIME_S)
     unused = f"unused for {format_duration(age_s)}"
-    return (Cause.EXPIRED, unused) if expired else (Cause.UNEXPLAINED, f"unchanged, {unused}")
+    if _has_expired(age_s, terms):
+        return Cause.EXPIRED, unused
+    return Cause.UNEXPLAINED, f"unchanged, {unused}"
+
+
+def _has_expired(age_s: float, terms: Terms) -> bool:
+    if terms.belief.known:
+        return terms.belief.alive(age_s) < 0.5 or age_s > (terms.stated_s or age_s)
+    local = terms.target.local
+    return age_s > (_SHORTEST_LOCAL_LIFETIME_S if local else _SHORTEST_REMOTE_LIFETIME_S)

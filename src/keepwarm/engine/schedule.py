@@ -1,13 +1,14 @@
 """Which conversation is probed when: the mode's plan, inside the guardrails."""
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from keepwarm.durations import format_duration
 from keepwarm.engine import guardrails
 from keepwarm.engine.calls import Call
 from keepwarm.engine.events import Target
 from keepwarm.engine.knowledge import Knowledge, Terms
-from keepwarm.engine.lessons import Lesson, Survival, Waited
+from keepwarm.engine.lessons import Left, Lesson, Survival, Waited
 from keepwarm.engine.modes.auto import Auto
 from keepwarm.engine.modes.fixed import Fixed
 from keepwarm.engine.modes.mode import Mode, Situation
@@ -24,6 +25,11 @@ RELEASE_AFTER_S = 3 * 3600.0
 _ASLEEP_AFTER_S = 2.0
 
 
+class _Wait(NamedTuple):
+    asked: float
+    until: float
+
+
 class Schedule:
     def __init__(self, settings: Settings, tracker: Tracker) -> None:
         self.settings = settings
@@ -34,7 +40,7 @@ class Schedule:
         self._reviews = Timers()
         self._departures = Departures()
         self._logins_expire: dict[str, float | None] = {}
-        self._retry_after: dict[tuple[str, str], float] = {}
+        self._waits: dict[tuple[str, str], _Wait] = {}
 
     @property
     def mode(self) -> Mode:
@@ -58,7 +64,7 @@ class Schedule:
         situation = self.situation(conversation, now)
         plan = (
             guardrails.forbidden(situation, self.ledger_fault)
-            or conversation.hold.pause
+            or conversation.hold.tripped
             or self.mode.plan(situation)
         )
         if isinstance(plan, Reason):
@@ -126,15 +132,22 @@ class Schedule:
     def obey(self, failure: Failure, call: Call, now: float) -> None:
         """A rate limit is the account's, so `Retry-After` holds back all of its probes."""
         if failure.retry_after_s:
-            waits = self._retry_after = {k: at for k, at in self._retry_after.items() if at > now}
-            key = (call.target.cache.upstream, call.origin.account)
-            waits[key] = max(waits.get(key, now), now + failure.retry_after_s)
+            self._waits = {key: wait for key, wait in self._waits.items() if wait.until > now}
+            until = max(self._retry_at(call), now + failure.retry_after_s)
+            self._waits[_account_of(call)] = _Wait(now, until)
+
+    def note_success(self, call: Call, now: float) -> None:
+        """A real request that left after a `Retry-After`, and succeeded, shows that it is over."""
+        wait = self._waits.get(_account_of(call))
+        if wait and wait.asked < call.started and now < wait.until:
+            del self._waits[_account_of(call)]
+            self._review_all(now)
 
     def learn(self, lessons: list[Lesson], now: float) -> None:
         for lesson in lessons:
             self.knowledge.learn(lesson)
         # One more hit, miss or pause changes little, and every plan is checked when it is due.
-        if not all(isinstance(lesson, Survival | Waited) for lesson in lessons):
+        if not all(isinstance(lesson, Survival | Waited | Left) for lesson in lessons):
             self._review_all(now)
 
     def change_settings(self, settings: Settings, now: float) -> None:
@@ -151,8 +164,8 @@ class Schedule:
 
     def lift(self, conversations: list[Conversation], pauses: Collection[Why], now: float) -> None:
         for conversation in conversations:
-            if conversation.hold.pause and conversation.hold.pause.why in pauses:
-                conversation.hold.pause = None
+            if conversation.hold.tripped and conversation.hold.tripped.why in pauses:
+                conversation.hold.tripped = None
             self.review(conversation, now)
 
     def shed(self, excess: int, now: float) -> None:
@@ -162,7 +175,7 @@ class Schedule:
         def worth(conversation: Conversation) -> tuple[bool, float]:
             hold = conversation.hold
             rescue = hold.cacheable * self.terms(hold.target).premium(hold.tokens)
-            stopped = hold.pause is not None or now - hold.last_use > horizon_s
+            stopped = hold.tripped is not None or now - hold.last_use > horizon_s
             return not stopped, rescue / (hold.outline.sizes[-1] * (60 + now - hold.started))
 
         held = [c for c in self._tracker.conversations.values() if c.hold.capture]
@@ -173,11 +186,14 @@ class Schedule:
             self._tracker.release(conversation, "the memory limit was reached")
             self._reviews.cancel(conversation.id)
 
-    def _retry_at(self, hold: Hold) -> float:
-        return self._retry_after.get(
-            (hold.target.cache.upstream, hold.origin.account), hold.started
-        )
+    def _retry_at(self, sent: Hold | Call) -> float:
+        wait = self._waits.get(_account_of(sent))
+        return wait.until if wait else sent.started
 
     def _review_all(self, now: float) -> None:
         for conversation in list(self._tracker.conversations.values()):
             self.review(conversation, now)
+
+
+def _account_of(sent: Hold | Call) -> tuple[str, str]:
+    return sent.target.cache.upstream, sent.origin.account

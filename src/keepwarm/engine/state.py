@@ -67,7 +67,8 @@ class Hold:
     age_is_sure: bool = True
     """False after a probe that may or may not have renewed the entry."""
     overslept: bool = False
-    pause: Reason | None = None
+    tripped: Reason | None = None
+    """The guardrail that has paused its probes."""
     released: Reason | None = None
     failed: bool = False
     replaced: "Hold | None" = None
@@ -98,6 +99,8 @@ class Session:
     """None until the agent signals its turns."""
     compacting: bool = False
     uses_tools: bool = False
+    last_guess: Outline | None = None
+    """The last request of what was taken for a subagent, though no header said so."""
     ended: bool = False
 
 

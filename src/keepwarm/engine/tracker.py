@@ -52,7 +52,7 @@ class Tracker:
         compaction = session.compacting and not origin.subagent
         if compaction or (session.uses_tools and not outline.tools):
             return Placement(Role.SIDE, session)
-        if outline.tools and origin.session and not session.uses_tools:
+        if outline.tools and origin.session and not (session.uses_tools or origin.subagent):
             # What came before the first request with tools was a title or a quota check.
             session.uses_tools = True
             for earlier in list(session.conversations.values()):
@@ -88,6 +88,12 @@ class Tracker:
     def release(self, conversation: Conversation, because: str) -> None:
         conversation.hold.release(Reason(Why.RELEASED, f"released: {because}"))
         self._note_if_released(conversation)
+
+    def release_other_routes(self, main: Conversation) -> None:
+        """Call this once a request has succeeded, since after a failure the agent may go back."""
+        if main.hold.origin.named:
+            for other in _on_other_routes(main.session, main.hold):
+                self.release(other, "the agent moved to another provider")
 
     def forget(self, conversation: Conversation) -> None:
         if self.conversations.pop(conversation.id, None) is None:
@@ -131,10 +137,7 @@ class Tracker:
         conversation = Conversation(id_, session, Role.SUBAGENT if is_subagent else Role.MAIN, hold)
         similar = None if is_subagent else self._by_opening.get(_opening_of(hold))
         if origin.named and not is_subagent:
-            for other in list(session.mains.values()):
-                if other.hold.target.route != hold.target.route:
-                    similar = other
-                    self.release(other, "the agent moved to another provider")
+            similar = next(iter(_on_other_routes(session, hold)), similar)
             session.mains[origin.account] = conversation
         session.conversations[id_] = self.conversations[id_] = conversation
         self._empty.pop(session.name, None)
@@ -183,6 +186,10 @@ def _opening_of(hold: Hold) -> Hashable:
     return hold.origin.session, hold.origin.account, hold.outline.history[0]
 
 
+def _on_other_routes(session: Session, hold: Hold) -> list[Conversation]:
+    return [c for c in session.mains.values() if c.hold.target.route != hold.target.route]
+
+
 def _same_sender(one: Origin, other: Origin) -> bool:
     return (one.subagent, one.account) == (other.subagent, other.account)
 
@@ -191,6 +198,9 @@ def _looks_like_subagent(hold: Hold, main: Conversation) -> bool:
     """Some agents mark subagents with nothing but a fresh history under other instructions."""
     new: Outline = hold.outline
     old: Outline = main.hold.outline
+    guess = main.session.last_guess
+    if guess and new.extends(guess) and not main.hold.wants_tool:
+        return False  # It goes on after its turn has ended, and nobody waits for its result.
     waiting = main.turn_running or hold.started - main.hold.started < _WAITS_FOR_SUBAGENTS_S
     return (
         waiting

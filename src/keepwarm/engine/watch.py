@@ -5,11 +5,13 @@ end in a return would ever be learned from, and not those of a user who left or 
 killed.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
+from keepwarm.engine.calls import Role
 from keepwarm.engine.events import Target
 from keepwarm.engine.knowledge import Terms
-from keepwarm.engine.lessons import Lesson, Waited
+from keepwarm.engine.lessons import Left, Lesson, Waited
 from keepwarm.engine.state import Conversation, Hold
 from keepwarm.engine.timers import Timers
 
@@ -32,7 +34,7 @@ class PauseWatch:
             absence = self._terms(hold.target).absence(hold.pause_kind)
             self._timers.arm(conversation.id, hold.finished + absence.band_end_s(hold.watched_s))
 
-    def due(self, now: float) -> Iterator[Waited]:
+    def due(self, now: float) -> Iterator[Lesson]:
         while self._timers.earliest <= now:
             conversation = self._conversations.get(self._timers.pop()[1])
             if conversation is None:
@@ -47,6 +49,8 @@ class PauseWatch:
             if end_s > hold.watched_s:
                 yield _lesson(hold, hold.watched_s, end_s, 0.0)
                 hold.watched_s = end_s
+                if conversation.role is Role.MAIN and absence.band_end_s(end_s) == math.inf:
+                    yield Left(hold.target.cache, promptly=False)
             self.watch(conversation)
 
     def end(
@@ -57,10 +61,14 @@ class PauseWatch:
         if hold.finished is None or start_s is None:
             return []
         end_s, absence = at - hold.finished, self._terms(hold.target).absence(hold.pause_kind)
-        if not absence.teaches(end_s):
-            return []
-        conversation.paces[hold.pause_kind].observe(absence, end_s, reused)
-        return [_lesson(hold, min(start_s, end_s), end_s, reused)]
+        lessons: list[Lesson] = []
+        if absence.teaches(end_s):
+            conversation.paces[hold.pause_kind].observe(absence, end_s, reused)
+            lessons.append(_lesson(hold, min(start_s, end_s), end_s, reused))
+        exited = conversation.session.ended and conversation.role is Role.MAIN
+        if exited and absence.band_end_s(start_s) < math.inf:  # Later, it was counted as open.
+            lessons.append(Left(hold.target.cache, promptly=not absence.teaches(end_s)))
+        return lessons
 
 
 def _lesson(hold: Hold, start_s: float, end_s: float, reused: float) -> Waited:

@@ -19,8 +19,6 @@ from keepwarm.money import format_usd, to_usd
 from keepwarm.server.gate import Gate, Refusal
 from keepwarm.server.keeper import Keeper
 from keepwarm.server.observer import Observer
-from keepwarm.server.pi.bridge import Bridge
-from keepwarm.server.routes import Routes
 from keepwarm.store.keys import describe
 from keepwarm.text import printable
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text, loads
@@ -31,19 +29,18 @@ _SESSIONS_AT_A_TIME = 50
 
 
 class Control:
-    def __init__(self, gate: Gate, keeper: Keeper, observer: Observer, upstreams: Routes) -> None:
-        self.keeper, self.upstreams = keeper, upstreams
+    def __init__(self, gate: Gate, keeper: Keeper, observer: Observer) -> None:
+        self.keeper = keeper
         self._gate, self._observer = gate, observer
 
-    def routes(self) -> list[web.RouteDef]:
+    def endpoints(self) -> list[web.RouteDef]:
         return [
-            self.route("GET", "status", self._on_status),
-            self.route("POST", "{order:now|resume|reset}", self._on_order),
-            self.route("POST", f"signal/{{signal:{'|'.join(events.Signal)}}}", self._on_signal),
-            *Bridge(self).routes(),
+            self.endpoint("GET", "status", self._on_status),
+            self.endpoint("POST", "{order:now|resume|reset}", self._on_order),
+            self.endpoint("POST", f"signal/{{signal:{'|'.join(events.Signal)}}}", self._on_signal),
         ]
 
-    def route(self, method: str, path: str, handler: Handler) -> web.RouteDef:
+    def endpoint(self, method: str, path: str, handler: Handler) -> web.RouteDef:
         async def guarded(request: web.Request) -> web.StreamResponse:
             try:
                 self._gate.admit_control(request)
@@ -57,7 +54,7 @@ class Control:
         self, session: str | None = None, *, newest: bool = False, ended: bool = False
     ) -> dict[str, Any]:
         """Of every running session, of one by name, or only of the one that was last used."""
-        await self._catch_up()
+        await self._catch_up(with_ledger=not newest)  # A status line cannot wait for its lock.
         keeper, engine = self.keeper, self.keeper.engine
         sessions = [s for s in engine.tracker.sessions.values() if ended or not s.ended]
         sessions = [s for s in sessions if session in (None, s.name)]
@@ -99,9 +96,9 @@ class Control:
         await self.keeper.sync()
         return {"session": session, **answer}
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, *, with_ledger: bool = True) -> None:
         await self._observer.catch_up()
-        if not self.keeper.books.fault:
+        if with_ledger and not self.keeper.books.fault:
             await self.keeper.sync()
         self.keeper.wake()
 

@@ -76,7 +76,7 @@ class Forwarder:
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         exchange = await self._read(request)
         is_model_call = exchange.dialect or counts_tokens(request.path)
-        watch = self._observer.watch(exchange) if is_model_call and exchange.body else None
+        ticket = self._observer.admit(exchange) if is_model_call and exchange.body else None
         headers = end_to_end(request.headers)
         response = None
         try:
@@ -88,7 +88,7 @@ class Forwarder:
                     response.force_close()
                 await response.prepare(request)
                 async for chunk in reply.content.iter_any():
-                    if watch:
+                    if ticket:
                         exchange.note_reply(chunk)
                     await response.write(chunk)
                 await response.write_eof()
@@ -98,8 +98,8 @@ class Forwarder:
                 raise Refusal(502, f"no answer from {host}: {describe_fault(fault)}") from fault
             break_off(request)
         finally:
-            if watch:
-                watch.finish()
+            if ticket:
+                ticket.finish()
         return response
 
     async def _read(self, request: web.Request) -> Exchange:

@@ -3,11 +3,10 @@
 import asyncio
 import math
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 
 from keepwarm.engine import events
-from keepwarm.engine.calls import Call, Role
+from keepwarm.engine.calls import Call
 from keepwarm.engine.commands import (
     Command,
     Decline,
@@ -18,22 +17,24 @@ from keepwarm.engine.commands import (
 )
 from keepwarm.engine.engine import Engine
 from keepwarm.engine.reasons import Reason, Why
+from keepwarm.server.allowance import Allowance
 from keepwarm.server.books import Books
-from keepwarm.server.capture import Capture, offset_of
+from keepwarm.server.capture import Capture
 from keepwarm.server.clock import Clock
 from keepwarm.server.faults import contained, log
 from keepwarm.server.logins import Logins
 from keepwarm.server.prober import probe_body, probe_headers, send_probe
+from keepwarm.server.recorder import Recorder
 from keepwarm.server.upstream import Upstream
 from keepwarm.store.keys import conflicts
-from keepwarm.store.rows import Row, row_of
 from keepwarm.store.settings import LiveSettings
-from keepwarm.text import counted
-from keepwarm.wire.outline import Change
+from keepwarm.wire.request import BYTES_PER_TOKEN
 
 _TICK_S = 0.5
 """Timers stand still during sleep, and other processes change files, so both are polled."""
 _BATCH_S = 0.05
+_PROBE_BYTES_IN_FLIGHT = 64 * 2**20
+"""A slow provider must not make thousands of unpacked probes pile up in memory."""
 _OTHER_ACCOUNT = Reason(Why.LOGIN, "paused: the agent is now logged in to another account")
 _OWN_FAULT = Reason(Why.ERRORS, "paused: keepwarm could not build the probe")
 
@@ -46,23 +47,19 @@ class Keeper:
         self.engine = Engine(settings.current, life)
         self.books = Books(life)
         self.logins = Logins()
-        self.listeners: list[Callable[[Row], None]] = []
-        """Each is told of every finished request and probe."""
-        self._name, self._upstream = name, upstream
+        self.recorder = Recorder(name, self.books, clock)
+        self._upstream = upstream
+        self._allowance = Allowance(_PROBE_BYTES_IN_FLIGHT)
         self._probes: dict[int, asyncio.Task[Call | Reason | None]] = {}
-        self._notes: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._unwritten = asyncio.Event()
+        self.recorder.listeners.append(lambda _: self._unwritten.set())
         self._ticker = asyncio.create_task(self._tick())
         self._ledger_fault = ""
-        self._not_inspected, self._why_not_inspected = 0, ""
 
     def warnings(self) -> list[str]:
-        warnings = [self.settings.fault, self.books.fault]
-        if self._not_inspected:
-            many = counted(self._not_inspected, "request")
-            warnings.append(f"{many} forwarded but not inspected: {self._why_not_inspected}")
+        warnings = [self.settings.fault, self.books.fault, self.recorder.warning]
         return [*filter(None, warnings), *conflicts(self.engine.settings)]
 
     def tell(self, event: events.Event) -> list[Command]:
@@ -72,7 +69,7 @@ class Keeper:
                 case SendProbe(id_):
                     self._probes[id_] = asyncio.create_task(self._probe(command))
                 case RecordRequest():
-                    self._record(command)
+                    self.recorder.record_request(command)
                 case Remember(lesson):
                     self.books.remember(lesson)
         self._set_timer()
@@ -115,7 +112,7 @@ class Keeper:
         self._ticker.cancel()
         if self._timer:
             self._timer.cancel()
-        if tasks := {*self._probes.values(), *self._notes}:
+        if tasks := {*self._probes.values(), *self.recorder.tasks}:
             _, unfinished = await asyncio.wait(tasks, timeout=0.5)
             for task in unfinished:
                 task.cancel()
@@ -137,7 +134,8 @@ class Keeper:
         try:
             result: Call | Reason | None = _OWN_FAULT
             with contained("a probe"):
-                result = await self._send(order)
+                async with self._allowance.taking((order.call.reusable or 0) * BYTES_PER_TOKEN):
+                    result = await self._send(order)
             if not isinstance(result, Call):
                 self.tell(events.ProbeWithheld(order.id, result))
             return result
@@ -151,7 +149,7 @@ class Keeper:
         headers = probe_headers(capture, await self.logins.current_token(capture.route))
         if headers is None:
             return _OTHER_ACCOUNT
-        reserved = self._row(order.call)
+        reserved = self.recorder.row(order.call)
         row_id = await self.books.reserve(reserved, settings)
         if not isinstance(row_id, int):
             self._note_ledger_fault()
@@ -163,44 +161,16 @@ class Keeper:
         reply, seen = await send_probe(self._upstream, capture, headers, body, settings.maxoutput)
         commands = self.tell(events.ProbeFinished(order.id, reply, seen))
         call = next(command.call for command in commands if isinstance(command, SettleProbe))
-        self.books.settle(row_id, reserved, settled := self._row(call))
-        self._announce(settled)
+        self.recorder.record_probe(row_id, reserved, call)
         return call
-
-    def _record(self, command: RecordRequest) -> None:
-        row = self._row(command.call)
-        if command.call.role is Role.NOT_INSPECTED:
-            self._not_inspected, self._why_not_inspected = self._not_inspected + 1, row.detail
-        conversation = self.engine.tracker.conversations.get(row.conversation)
-        old, new = command.predecessor, conversation.hold.capture if conversation else None
-        if command.change and isinstance(old, Capture) and isinstance(new, Capture):
-            note = asyncio.create_task(self._record_with_offset(row, command.change, old, new))
-            self._notes.add(note)
-            note.add_done_callback(self._notes.discard)
-        else:
-            self.books.record(row)
-            self._announce(row)
-
-    async def _record_with_offset(
-        self, row: Row, change: Change, old: Capture, new: Capture
-    ) -> None:
-        try:
-            with contained("inspection"):
-                if (offset := await asyncio.to_thread(offset_of, change, old, new)) is not None:
-                    row = row._replace(detail=f"{row.detail}, at offset {offset}")
-        finally:
-            self.books.record(row)
-            self._announce(row)
 
     def _set_timer(self) -> None:
         if (at := self.engine.wakeup_at) < self._timer_at:
             if self._timer:
                 self._timer.cancel()
             delay_s = max(0.001, at - self.clock.now())
-            self._timer, self._timer_at = (
-                asyncio.get_running_loop().call_later(delay_s, self.wake),
-                at,
-            )
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self.wake)
+            self._timer_at = at
 
     def _note_ledger_fault(self) -> None:
         if self.books.fault != self._ledger_fault:
@@ -208,12 +178,3 @@ class Keeper:
             if self.books.fault:
                 log.warning("%s; requests go on, and probes stop", self.books.fault)
             self.tell(events.LedgerChanged(self.books.fault))
-
-    def _row(self, call: Call) -> Row:
-        return row_of(call, self.clock.unix_time(call.started), self._name)
-
-    def _announce(self, row: Row) -> None:
-        self._unwritten.set()
-        for listener in self.listeners:
-            with contained("a listener"):
-                listener(row)

@@ -65,7 +65,7 @@ class _Metrics:
         }
         for name, (meaning, read) in gauges.items():
             Gauge(f"keepwarm_{name}", meaning, registry=registry).set_function(read)
-        keeper.listeners.append(self._count)
+        keeper.recorder.listeners.append(self._count)
 
     def _count(self, row: Row) -> None:
         if row.role == Role.PROBE:

@@ -24,7 +24,7 @@ _LARGEST_BACKLOG = 512 * 2**20
 _BURST = 16 * 2**20
 
 
-class Watch:
+class Ticket:
     """One exchange's place in the observer's queue."""
 
     def __init__(self, on_start: Callable[[], None], on_finish: Callable[[], None]) -> None:
@@ -53,9 +53,9 @@ class Observer:
         self._backlog = self._peak_backlog = 0
         self._worker = asyncio.create_task(self._work())
 
-    def watch(self, exchange: Exchange) -> Watch:
+    def admit(self, exchange: Exchange) -> Ticket:
         id_ = next(self._ids)
-        return Watch(partial(self._started, id_, exchange), partial(self._finished, id_, exchange))
+        return Ticket(partial(self._started, id_, exchange), partial(self._finished, id_, exchange))
 
     def afterwards(self, act: Callable[[], object]) -> None:
         """Do this once the engine knows of every exchange that has ended so far."""

@@ -18,6 +18,7 @@ from keepwarm.server.forward import Forwarder, strip_added_headers
 from keepwarm.server.gate import Gate
 from keepwarm.server.keeper import Keeper
 from keepwarm.server.observer import Observer
+from keepwarm.server.pi.bridge import Bridge
 from keepwarm.server.routes import Routes
 from keepwarm.server.upstream import LARGEST_HEADER, MOST_HEADERS, Upstream
 from keepwarm.store.settings import LiveSettings
@@ -63,10 +64,10 @@ async def serving(
         stack.push_async_callback(keeper.close)
         observer = Observer(keeper, spec)
         stack.push_async_callback(observer.close)
-        control = Control(gate, keeper, observer, routes)
+        control = Control(gate, keeper, observer)
 
         app = web.Application(client_max_size=LARGEST_BODY)
-        app.add_routes(control.routes())
+        app.add_routes(control.endpoints() + Bridge(control, routes).endpoints())
         forwarder = Forwarder(gate, routes, upstream, observer, clock)
         if monitor:
             app.add_routes(monitor(keeper, forwarder))

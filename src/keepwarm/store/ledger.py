@@ -96,6 +96,8 @@ class Ledger:
         """The lessons past a bookmark, oldest first, and the next bookmark."""
         query = "SELECT id, process, lesson FROM lessons WHERE id > ? ORDER BY id"
         with self.database.reading() as db:
+            if after > db.execute("SELECT coalesce(max(id), 0) FROM lessons").fetchone()[0]:
+                after = 0  # The bookmark is from a file that has since been replaced.
             rows = db.execute(query, (after,)).fetchall()
         lessons = []
         for _, process, text in rows:

@@ -43,11 +43,11 @@ def store_values(values: Mapping[str, str]) -> dict[str, str]:
     try:
         with filelock.FileLock(path.with_suffix(".lock"), timeout=_LOCK_WAIT_S):
             text = _read_text()
-            places = {".".join(place).lower(): place for place, _ in _leaves(_parse(text))}
+            places = {_spelled(".".join(place)): place for place, _ in _leaves(_parse(text))}
             document = tomlkit.parse(text)
             document.setdefault("version", VERSION)
             for key, value in values.items():
-                _put(document, places.get(key.lower()) or split_key(key), _as_toml(key, value))
+                _put(document, places.get(_spelled(key)) or split_key(key), _as_toml(key, value))
             text = tomlkit.dumps(document)
             stored = _checked_values(text)
             files.write_private(path, text)
@@ -148,7 +148,7 @@ def _checked_values(text: str) -> dict[str, str]:
     values = {}
     try:
         for place, value in _leaves(_parse(text)):
-            key = ".".join(split_key(".".join(place)))
+            key = _spelled(".".join(place))
             if key in values:
                 raise UsageError(f"{key} is set twice")
             values[key] = str(value)
@@ -156,6 +156,14 @@ def _checked_values(text: str) -> dict[str, str]:
     except UsageError as error:
         raise BadSettingsFile(error) from None
     return values
+
+
+def _spelled(key: str) -> str:
+    """The one spelling of a key. Only a route's or a model's name keeps its case."""
+    try:
+        return ".".join(split_key(key))
+    except UsageError:
+        return key  # Reading its value will say what is wrong.
 
 
 def _leaves(

@@ -12,7 +12,7 @@ from keepwarm.wire.document import Json, as_text
 
 _NO_QUOTA = re.compile(
     r"usage.limit|spend.limit|insufficient.(quota|balance|credit|fund)|exceeded.(your.)?current.quota"
-    r"|quota.(is.)?(exceeded|exhausted)|balance|billing_error|plan supports only",
+    r"|quota.(is.)?(exceeded|exhausted)|balance(?!r)|billing_error|plan supports only",
     re.IGNORECASE,
 )
 _ZAI_NO_BALANCE = "1113"

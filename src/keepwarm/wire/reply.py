@@ -22,6 +22,8 @@ class Reply:
     usage: Usage | None = None
     wants_tool: bool = False
     failure: Failure | None = None
+    cut_short: bool = False
+    """It never said why it ended, as when either side hangs up."""
 
     @classmethod
     def unanswered(cls, why: str) -> "Reply":
@@ -42,7 +44,7 @@ def read_reply(
         usage = _with_write_tier(dialect.usage(gleaned.usage), headers)
     failed = not 200 <= status < 300 or gleaned.error is not None
     failure = read_failure(status, headers, gleaned.error or {}, now) if failed else None
-    return Reply(status, usage, gleaned.wants_tool, failure)
+    return Reply(status, usage, gleaned.wants_tool, failure, not gleaned.finish_reason)
 
 
 def glean(dialect: Dialect, message: Json, gleaned: Gleaned) -> None:

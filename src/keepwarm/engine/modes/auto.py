@@ -12,7 +12,6 @@ from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S
 from keepwarm.engine.state import Hold
 from keepwarm.money import format_usd
-from keepwarm.text import counted
 
 _WAITING_FOR = {
     PauseKind.TOOL: "the turn is running",
@@ -33,12 +32,9 @@ class Auto(Mode):
         if run is None or not run.pays:
             return _why_not(situation, outlook, run)
         cadence = format_duration(run.lifetime_s - terms.margin_s(run.lifetime_s))
-        return _timed_for(
-            run.lifetime_s,
-            situation,
-            f"{_WAITING_FOR[hold.pause_kind]}: up to {counted(run.probes, 'probe')} at {cadence},"
-            f" {_odds(outlook, run)}; {_belief(terms)}",
-        )
+        probes = f"up to {run.probes} probes" if run.probes > 1 else "one probe"
+        text = f"{_WAITING_FOR[hold.pause_kind]}: {probes} at {cadence}, {_odds(outlook, run)}"
+        return _timed_for(run.lifetime_s, situation, f"{text}; {_belief(terms)}")
 
     def judge(self, situation: Situation, probed: Hold, plan: Plan, *, hit: bool) -> Verdict:
         return Verdict(counts_as_miss=not hit)

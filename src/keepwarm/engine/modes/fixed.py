@@ -18,7 +18,7 @@ class Fixed(CadenceMode):
     def cadence(self, situation: Situation) -> tuple[float, str]:
         terms, interval_s = situation.terms, situation.settings.interval_s
         chosen_s = interval_s or starting_cadence_s(terms)
-        if interval_s in terms.known.backed_off_from and chosen_s > _floor_s(terms):
+        if _back_off(situation) in terms.known.back_offs and chosen_s > _floor_s(terms):
             return _floor_s(terms), "fixed, backed off after a miss"
         if terms.stated_s and chosen_s >= terms.stated_s:
             return chosen_s, "fixed; warning: interval is not below the cache's lifetime"
@@ -30,7 +30,11 @@ class Fixed(CadenceMode):
         if plan.cadence_s <= _floor_s(situation.terms):
             return Verdict(counts_as_miss=True)
         # The miss has rebuilt the entry, so probing goes on, sooner.
-        return Verdict([BackedOff(probed.target.cache, situation.settings.interval_s)])
+        return Verdict([_back_off(situation)])
+
+
+def _back_off(situation: Situation) -> BackedOff:
+    return BackedOff(situation.terms.target.cache, situation.settings.interval_s, situation.payer)
 
 
 def _floor_s(terms: Terms) -> float:

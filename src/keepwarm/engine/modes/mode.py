@@ -22,6 +22,10 @@ class Situation(NamedTuple):
     now: float
     login_expires: float | None = None
 
+    @property
+    def payer(self) -> str:
+        return self.conversation.hold.origin.payer
+
 
 @dataclass(slots=True)
 class Verdict:

@@ -3,7 +3,7 @@ that has just been restarted answers as well as the one before it."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 from aiohttp import web
@@ -13,17 +13,16 @@ from keepwarm.control.words import Status, one_line
 from keepwarm.engine.events import Signal
 from keepwarm.engine.reasons import Why
 from keepwarm.engine.status import session_status
+from keepwarm.server.control import Control
 from keepwarm.server.gate import Refusal
 from keepwarm.server.pi.command import KeepaliveCommand
 from keepwarm.server.pi.keepalive import Notice, Question
 from keepwarm.server.pi.routing import Model, Unrouted, route_for
 from keepwarm.server.pi.tokens import Tokens
+from keepwarm.server.routes import Routes
 from keepwarm.store import files
 from keepwarm.text import printable
 from keepwarm.wire.sender import LONGEST_NAME
-
-if TYPE_CHECKING:
-    from keepwarm.server.control import Control
 
 Answer: TypeAlias = dict[str, Any]
 
@@ -51,12 +50,12 @@ class Message(msgspec.Struct):
 
 
 class Bridge:
-    def __init__(self, control: "Control") -> None:
-        self._control, self._keeper = control, control.keeper
+    def __init__(self, control: Control, routes: Routes) -> None:
+        self._control, self._keeper, self._routes = control, control.keeper, routes
         self._command = KeepaliveCommand(control)
         self._tokens = Tokens()
 
-    def routes(self) -> list[web.RouteDef]:
+    def endpoints(self) -> list[web.RouteDef]:
         answerers = {
             "hello": self._hello,
             "attach": self._attach,
@@ -68,7 +67,7 @@ class Bridge:
             "complete": self._complete,
         }
         return [
-            self._control.route("POST", f"pi/{name}", partial(_handle, answerer))
+            self._control.endpoint("POST", f"pi/{name}", partial(_handle, answerer))
             for name, answerer in answerers.items()
         ]
 
@@ -87,7 +86,7 @@ class Bridge:
             route = self._route(message)
         except Unrouted:
             return {"route": None}
-        self._control.upstreams.add(route)
+        self._routes.add(route)
         sources = self._keeper.logins.sources
         sources.pop((route.name, route.url), None)
         if message.model and message.model.login:

@@ -2,21 +2,18 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from keepwarm.control.choices import CONSENT, choose
 from keepwarm.control.words import proxy_lines, settings_line
 from keepwarm.errors import KeepwarmError
+from keepwarm.server.control import Control
 from keepwarm.server.pi import keepalive
 from keepwarm.server.pi.keepalive import Notice, Question
 from keepwarm.store.keys import describe
 
-if TYPE_CHECKING:
-    from keepwarm.server.control import Control
-
 
 class KeepaliveCommand:
-    def __init__(self, control: "Control") -> None:
+    def __init__(self, control: Control) -> None:
         self._control, self._keeper = control, control.keeper
 
     def completions(self, typed: str) -> list[dict[str, str]]:
