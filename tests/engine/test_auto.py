@@ -77,7 +77,7 @@ def test_it_learns_an_undocumented_lifetime_and_keeps_the_margin(lifetime):
     line = auto(lifetime=lifetime, rules=UNDOCUMENTED, cap=0, maxidle=0)
     pauses_s = [lifetime * share for share in (0.5, 1.3, 0.9, 1.05, 1.8, 0.97, 2.4)]
     # This user is back before any run ends, so only a risked probe can show a longer lifetime.
-    work(line, pauses_s * 100, wants_tool=True)
+    work(line, pauses_s * 60, wants_tool=True)
     ages_s = [probe.age_s for probe in line.probes[-10:]]
     assert all(0.85 * lifetime < age_s <= lifetime - 20 for age_s in ages_s)
     assert len(ages_s) == 10

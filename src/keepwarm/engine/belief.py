@@ -19,7 +19,7 @@ _FLOOR = 0.003
 _LATE_HIT = 0.01  # An expired entry may still hit, if another conversation shares its prefix.
 _STRAY_PRIOR, _STRAY_PRIOR_USES, _STRAY_MEMORY_USES, _STRAY_MOST = 0.02, 30, 500, 0.4
 _SPLIT_ABOVE_WEIGHT, _SPLIT_ABOVE_RATIO, _MOST_CELLS = 0.03, 1.01, 120
-_HITS_KEPT = 500
+_HITS_KEPT = 2000
 _QUANTILES = tuple(1 - (step + 0.5) / 20 for step in range(20))
 _SURE_WITHIN = 3.0  # The lifetime counts as known once its likely range spans at most this factor.
 
