@@ -78,9 +78,9 @@ def test_it_learns_an_undocumented_lifetime_and_keeps_the_margin(lifetime):
     pauses_s = [lifetime * share for share in (0.5, 1.3, 0.9, 1.05, 1.8, 0.97, 2.4)]
     # This user is back before any run ends, so only a risked probe can show a longer lifetime.
     work(line, pauses_s * 60, wants_tool=True)
-    ages_s = [probe.age_s for probe in line.probes[-10:]]
-    assert all(0.85 * lifetime < age_s <= lifetime - 20 for age_s in ages_s)
-    assert len(ages_s) == 10
+    ages_s = [probe.age_s for probe in line.probes[-50:]]
+    assert sum(0.85 * lifetime < age_s <= lifetime - 20 for age_s in ages_s) >= 48
+    assert sum(probe.outcome == "miss" for probe in line.probes) <= 2
     assert line.net > 0
 
 
