@@ -49,6 +49,7 @@ SAVED = {
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "a line that names the delimiter": "sep=;\r\n" + CLEAN.replace(",", ";"),
     "blank line above semicolons": "\n" + CLEAN.replace(",", ";"),
     "quoted": each_line(lambda line: '"' + line.replace(",", '","') + '"'),
     "empty rows and columns": each_line(lambda line: line + ",,") + ",,,,\n\n",

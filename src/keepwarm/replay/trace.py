@@ -26,6 +26,7 @@ _ENDINGS = ("tool_use", "end_turn", "unknown")
 _KINDS = ("main", "subagent")
 
 _SECONDS = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e-\d+)?", re.ASCII | re.IGNORECASE)
+_DELIMITER_NOTE = re.compile(r"sep=.\s*")
 _COUNT = re.compile(r"\+?(\d+)(?:[.,]0{1,2})?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+", re.ASCII)  # 1,234 could be either.
 
@@ -74,7 +75,9 @@ def read_trace(path: Path) -> list[Recording]:
 
 
 def _parse(lines: Iterator[str], path: Path) -> list[Recording]:
-    lines, ahead = tee(_bounded(lines, path))
+    # Excel names the delimiter in a line of its own. It is blanked, so that line numbers hold.
+    lines = ("" if _DELIMITER_NOTE.fullmatch(line) else line for line in _bounded(lines, path))
+    lines, ahead = tee(lines)
     first = next((line for line in ahead if line.strip()), "")
     del ahead  # Or it would keep every line.
     reader = csv.reader(lines, delimiter=max(",;\t", key=first.count))
