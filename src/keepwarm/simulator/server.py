@@ -132,6 +132,7 @@ class Simulator:
             app,
             access_log=None,
             auto_decompress=False,
+            max_field_size=2**16,
             handler_cancellation=True,
             shutdown_timeout=0.05,
         )
