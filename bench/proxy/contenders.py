@@ -43,6 +43,14 @@ class Server(NamedTuple):
         tree = [self.process, *self.process.children(recursive=True)]
         return sum(sum(process.cpu_times()[:2]) for process in tree)
 
+    def catch_up(self) -> None:
+        """Work may be deferred, so wait until the process has gone quiet."""
+        while True:
+            before = self.cpu_s()
+            time.sleep(0.2)
+            if self.cpu_s() - before < 0.02:
+                return
+
     def resident_mb(self) -> float:
         return self.process.memory_info().rss / 1e6
 

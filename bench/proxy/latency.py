@@ -67,13 +67,15 @@ def _play(
     with ThreadPoolExecutor(clients) as threads:
         for name in servers:  # Opens the connections.
             list(threads.map(turn, players[name]))
-        time.sleep(1)
+        for server in servers.values():
+            server.catch_up()
         before = {name: server.cpu_s() for name, server in servers.items()}
         for _ in range(rounds):
             for name in order.sample(list(servers), len(servers)):
                 times[name] += threads.map(turn, players[name])
                 time.sleep(_REST_S)
-    time.sleep(1)
+    for server in servers.values():
+        server.catch_up()
     used_s = {name: server.cpu_s() - before[name] for name, server in servers.items()}
     return times, {name: seconds / len(times[name]) for name, seconds in used_s.items()}
 

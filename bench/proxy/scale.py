@@ -79,7 +79,7 @@ def soak() -> Iterator[str]:
     with contenders.provider() as direct, contenders.keepwarm(direct) as proxy:
         for tens in range(1, 11):
             _side_by_side(session, 8)
-            _catch_up(proxy)
+            proxy.catch_up()
             files = proxy.process.num_fds()
             yield f"{tens * 10_000:7,} requests: {proxy.resident_mb():.1f} MB, {files} open files"
 
@@ -97,7 +97,7 @@ def capacity() -> Iterator[str]:
     with contenders.provider() as direct, contenders.keepwarm(direct) as proxy:
         started = time.monotonic()
         _side_by_side(session, 8)
-        _catch_up(proxy)
+        proxy.catch_up()
         yield f"{3200 / (time.monotonic() - started):.0f} requests a second, inspection included"
 
 
@@ -107,22 +107,13 @@ def _open_conversations(proxy: Server, count: int, size: int) -> float:
     for _ in range(count):
         client.send(Conversation(size), AT_ONCE)
     client.close()
-    _catch_up(proxy)
+    proxy.catch_up()
     return (proxy.cpu_s() - before) / count
 
 
 def _side_by_side(session: Callable[[str], None], count: int) -> None:
     with ThreadPoolExecutor(count) as threads:
         list(threads.map(session, map(str, range(count))))
-
-
-def _catch_up(proxy: Server) -> None:
-    """Inspection is deferred, so wait until the proxy has gone quiet."""
-    while True:
-        before = proxy.cpu_s()
-        time.sleep(0.1)
-        if proxy.cpu_s() - before < 0.02:
-            return
 
 
 def _held(proxy: Server) -> int:

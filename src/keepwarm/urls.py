@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from keepwarm.errors import UsageError
@@ -36,6 +37,7 @@ def parse_base_url(text: str) -> str:
     return parts.geturl()
 
 
+@lru_cache(maxsize=256)
 def is_loopback(host: str | None) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback

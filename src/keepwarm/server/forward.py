@@ -125,10 +125,17 @@ async def _read_body(request: web.Request) -> list[bytes]:
     size = 0
     try:
         while max(size, request.content_length or 0) <= LARGEST_BODY:
-            if not (piece := await request.content.readany()):
+            if not (piece := await _read_piece(request)):
                 return pieces
             pieces.append(piece)
             size += len(piece)
     except (web.RequestPayloadError, *UPSTREAM_FAULTS) as fault:
         raise Refusal(400, "the request's body broke off") from fault
     raise Refusal(413, f"the request is larger than {LARGEST_BODY // 2**20} MB")
+
+
+async def _read_piece(request: web.Request) -> bytes:
+    """`readany` joins all that has come, which is worth its copy only if chunks may be tiny."""
+    if request.content_length is None:
+        return await request.content.readany()
+    return (await request.content.readchunk())[0]

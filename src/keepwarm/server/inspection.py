@@ -17,22 +17,23 @@ from keepwarm.wire.compression import decompress
 from keepwarm.wire.document import Unreadable
 from keepwarm.wire.endpoints import DIALECTS, upstream_of
 from keepwarm.wire.reply import Reply, read_reply
-from keepwarm.wire.request import Request, read_request
+from keepwarm.wire.request import Request
 from keepwarm.wire.sender import Sender, read_sender
+from keepwarm.wire.skimming import Skimmer
 
 _PLAN_LOGIN = "this subscription's terms do not allow its login to be held"
 _SUBSCRIPTION_ON_GATEWAY = "a gateway does not hold a subscription's credentials"
 
 
 def inspect_request(
-    id_: int, exchange: Exchange, settings: Settings, spec: ProxySpec, skip: str = ""
+    id_: int, exchange: Exchange, settings: Settings, spec: ProxySpec, skimmer: Skimmer, skip: str
 ) -> RequestStarted:
     """With a reason to `skip` the body, only the headers are read."""
     request = None
     if exchange.dialect and not skip:
         try:
             encoding = exchange.headers.get("content-encoding", "")
-            request = read_request(exchange.dialect, decompress(b"".join(exchange.body), encoding))
+            request = skimmer.read(exchange.dialect, decompress(b"".join(exchange.body), encoding))
         except Unreadable as error:
             skip = str(error)
     sender = read_sender(exchange.headers, request.document if request else None)

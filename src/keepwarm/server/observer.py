@@ -16,6 +16,7 @@ from keepwarm.server.inspection import inspect_reply, inspect_request
 from keepwarm.server.keeper import Keeper
 from keepwarm.server.process import return_free_memory
 from keepwarm.wire.reply import Reply
+from keepwarm.wire.skimming import Skimmer
 
 _T = TypeVar("_T")
 _HEAD_START_S = 0.1
@@ -50,6 +51,7 @@ class Observer:
         self._jobs: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
         self._thread = ThreadPoolExecutor(1, "keepwarm-inspect")
         self._captures = Captures()
+        self._skimmer = Skimmer()
         self._backlog = self._peak_backlog = 0
         self._worker = asyncio.create_task(self._work())
 
@@ -94,7 +96,8 @@ class Observer:
 
     async def _read_request(self, id_: int, exchange: Exchange, size: int, skip: str) -> None:
         self._keeper.refresh_settings()
-        inspect = partial(inspect_request, id_, exchange, self._keeper.settings.current, self._spec)
+        settings = self._keeper.settings.current
+        inspect = partial(inspect_request, id_, exchange, settings, self._spec, self._skimmer)
         event = None
         with contained("inspection"):
             event = await self._off_loop(partial(inspect, skip))

@@ -77,6 +77,7 @@ async def serving(
             app,
             handler_cancellation=True,  # A client that leaves must also close its upstream call.
             auto_decompress=False,
+            read_bufsize=2**22,  # Pausing and resuming an upload costs more than it saves.
             max_line_size=LARGEST_HEADER,
             max_field_size=LARGEST_HEADER,
             max_headers=MOST_HEADERS,

@@ -49,14 +49,19 @@ class _Field(NamedTuple):
 
 
 class Document:
-    """The top-level fields of one JSON object, each decoded only when it is asked for."""
+    """The top-level fields of one JSON object, each decoded only when it is asked for.
 
-    def __init__(self, body: bytes) -> None:
-        self.body = body
+    `skip` spans some items of one list, each with its comma, that are known to be valid. They are
+    left out of that field's value, but stay in the body and in any splice of it.
+    """
+
+    def __init__(self, body: bytes, skip: range = range(0)) -> None:
+        self.body, self._skip = body, skip
+        self._text = body[: skip.start] + body[skip.stop :] if skip else body
         try:
-            self._fields = _locate_fields(body)
+            self._fields = _locate_fields(self._text)
         except Unreadable:
-            self._fields = _locate_fields(_without_lone_surrogates(body))
+            self._fields = _locate_fields(_without_lone_surrogates(self._text))
 
     def __contains__(self, name: str) -> bool:
         return name in self._fields
@@ -69,25 +74,38 @@ class Document:
         if name not in self._fields:
             return []
         _, _, start, _ = field = self._fields[name]
-        if self.body.startswith(b"[", start):
+        if self._text.startswith(b"[", start):
             items: list[msgspec.Raw] = _decode(field.raw, list[msgspec.Raw])
             return items
-        return [] if self.body.startswith(b"null", start) else [field.raw]
+        return [] if self._text.startswith(b"null", start) else [field.raw]
+
+    def item_starts(self, name: str) -> list[int]:
+        """Where in the body each item of a list begins."""
+        at, starts = self._fields[name].value_start + 1, []
+        for item in self.items_of(name):
+            at = self._text.index(memoryview(item)[0], at)
+            starts.append(self._in_body(at))
+            at += len(item)
+        return starts
 
     def splice(self, values: Mapping[str, object], drop: Collection[str] = ()) -> bytes:
         """The body with some fields set and some dropped. Every other byte stays in its order."""
         body = memoryview(self.body)
         kept: list[tuple[bytes | memoryview, ...]] = []
         for name, field in self._fields.items():
+            start, value_start, end = map(self._in_body, field[1:])
             if name in values:
-                kept.append((body[field.start : field.value_start], _encode(values[name])))
+                kept.append((body[start:value_start], _encode(values[name])))
             elif name not in drop:
-                kept.append((body[field.start : field.end],))
+                kept.append((body[start:end],))
         kept += [(_encode(n), b":", _encode(v)) for n, v in values.items() if n not in self]
         pieces = [piece for member in kept for piece in (b",", *member)][1:]
         opening = self.body.index(b"{") + 1
         closing = max((field.end for field in self._fields.values()), default=opening)
-        return b"".join([body[:opening], *pieces, body[closing:]])
+        return b"".join([body[:opening], *pieces, body[self._in_body(closing) :]])
+
+    def _in_body(self, at: int) -> int:
+        return at + len(self._skip) if at >= self._skip.start else at
 
 
 _encode = msgspec.json.encode

@@ -12,9 +12,9 @@ from xxhash import xxh3_64_intdigest
 
 from keepwarm.wire.document import Unreadable, as_object, as_text, loads
 
-_KEY = secrets.randbits(64)
+HASH_KEY = secrets.randbits(64)
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
-_REMEMBERED_PARTS = 40_000
+_REMEMBERED_PARTS = 10_000
 
 
 class Part(msgspec.Struct, frozen=True, gc=False):
@@ -26,7 +26,7 @@ class Part(msgspec.Struct, frozen=True, gc=False):
 
 
 class _Memo:
-    """Each request repeats nearly all of the last, so a part is decoded only once.
+    """Tools, system prompts and messages come again and again, so each is decoded only once.
 
     Two generations bound the memory more cheaply than an exact least-recently-used order.
     """
@@ -40,7 +40,7 @@ class _Memo:
             self._young, self._old = {}, self._young
         young, parts = self._young, []
         for raw in raws:
-            key = xxh3_64_intdigest(raw, _KEY ^ sort_keys)
+            key = xxh3_64_intdigest(raw, HASH_KEY ^ sort_keys)
             part = young.get(key)
             if part is None:
                 part = young[key] = self._old.get(key) or _read_part(raw, sort_keys)
@@ -51,10 +51,14 @@ class _Memo:
 read_parts = _Memo().parts
 
 
+def last_marker_ttl(parts: list[Part]) -> str | None:
+    return next((part.marker_ttl for part in reversed(parts) if part.marker_ttl is not None), None)
+
+
 def digest(value: object, *, sort_keys: bool = True) -> int:
     """A keyed hash that means nothing outside this process."""
     encoded = msgspec.json.encode(value, order="sorted" if sort_keys else None)
-    return xxh3_64_intdigest(encoded, _KEY)
+    return xxh3_64_intdigest(encoded, HASH_KEY)
 
 
 def evened(value: Any, marker_ttls: list[str] | None = None) -> Any:

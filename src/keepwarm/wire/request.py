@@ -1,9 +1,9 @@
 """A request body, read for what it would put in a cache."""
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,7 +12,7 @@ from keepwarm.text import printable
 from keepwarm.wire.dialect import Dialect
 from keepwarm.wire.document import Document, Unreadable, as_object, as_text, loads
 from keepwarm.wire.outline import Change, Outline, Section
-from keepwarm.wire.parts import digest, evened, read_parts
+from keepwarm.wire.parts import Part, digest, evened, last_marker_ttl, read_parts
 
 MOST_MESSAGES = 100_000
 BYTES_PER_TOKEN = 4
@@ -45,6 +45,16 @@ class Sections(NamedTuple):
     first_message: int
 
 
+class Skipped(NamedTuple):
+    """A run of messages, from the second on, that need not be read again."""
+
+    span: range
+    messages: int
+    outline: Outline
+    """Of the request in which they were read."""
+    marker_ttl: str | None
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     dialect: Dialect
@@ -56,6 +66,8 @@ class Request:
     """The cache tier that a top-level option names, if any."""
     marker_ttl: str | None
     """That of the last cache marker: None without one, and empty where it names none."""
+    skipped: Skipped | None = None
+    """These are in the outline and the body, but not in `sections`."""
 
     @property
     def estimated_tokens(self) -> int:
@@ -74,11 +86,10 @@ class Request:
         return evened(loads(parts[change.index]))
 
 
-def read_request(dialect: Dialect, body: bytes) -> Request:
+def read_request(dialect: Dialect, body: bytes, skipped: Skipped | None = None) -> Request:
     """Raises `Unreadable` unless the body is a model call in this dialect."""
-    document = Document(body)
-    model = printable(as_text(document.get("model")))
-    sections = _sections(dialect, document)
+    document = Document(body, skipped.span if skipped else range(0))
+    sections = _sections(dialect, document, skipped.messages if skipped else 0)
     # The order of a tool schema's keys reaches the model; that of a message's keys does not.
     tools = read_parts(sections.tools, sort_keys=False)
     system = read_parts(sections.system, sort_keys=True)
@@ -88,36 +99,52 @@ def read_request(dialect: Dialect, body: bytes) -> Request:
     top_marker = document.get("cache_control")
     options = as_object(document.get("prompt_cache_options")) or as_object(top_marker)
     option_ttl = as_text(options.get("ttl"))
-    newest_first = (part.marker_ttl for part in reversed(tools + system + history))
-    last_marker_ttl = next((ttl for ttl in newest_first if ttl is not None), None)
+    unread = [Part(0, skipped.marker_ttl)] if skipped else []
+    marker_ttl = last_marker_ttl([*tools, *system, history[0], *unread, *history[1:]])
 
     settings = [(name, digest(document.get(name))) for name in _KEYED_SETTINGS if name in document]
     if option_ttl:
         settings.append(("ttl", digest(option_ttl)))
-    head_size = sum(map(len, sections.tools + sections.system))
-    chain = accumulate((part.digest for part in history), lambda a, b: hash((a, b)), initial=0)
+    chain, sizes = _running_totals(sections, history, skipped)
     outline = Outline(
-        model=model,
-        history=array("q", chain)[1:],
-        sizes=array("q", accumulate(map(len, sections.history), initial=head_size))[1:],
+        model=printable(as_text(document.get("model"))),
+        history=chain,
+        sizes=sizes,
         tools=tuple(part.digest for part in tools),
         tool_names=tuple(name for name, _ in labels),
         system=tuple(part.digest for part in system),
         settings=tuple(settings),
         first_message=sections.first_message,
     )
-    marker_ttl = option_ttl if top_marker else last_marker_ttl
-    tool_types = frozenset(kind for _, kind in labels)
-    return Request(dialect, document, sections, outline, tool_types, option_ttl, marker_ttl)
+    marker_ttl = option_ttl if top_marker else marker_ttl
+    kinds = frozenset(kind for _, kind in labels)
+    return Request(dialect, document, sections, outline, kinds, option_ttl, marker_ttl, skipped)
 
 
-def _sections(dialect: Dialect, document: Document) -> Sections:
+def _running_totals(
+    sections: Sections, history: list[Part], skipped: Skipped | None
+) -> tuple[Sequence[int], Sequence[int]]:
+    """For each message, the hash and the size of the prompt up to its end."""
+    chain = array("q", [hash((0, history[0].digest))])
+    sizes = array("q", [sum(map(len, [*sections.tools, *sections.system, sections.history[0]]))])
+    if skipped:
+        earlier, known = skipped.outline, slice(1, 1 + skipped.messages)
+        grown = sizes[0] - earlier.sizes[0]  # Tools may follow the history, and may have changed.
+        chain.extend(earlier.history[known])
+        sizes.extend([size + grown for size in earlier.sizes[known]])
+    for raw, part in zip(sections.history[1:], history[1:], strict=True):
+        chain.append(hash((chain[-1], part.digest)))
+        sizes.append(sizes[-1] + len(raw))
+    return chain, sizes
+
+
+def _sections(dialect: Dialect, document: Document, unread: int) -> Sections:
     tools = document.items_of("tools")
     system = document.items_of(dialect.system_field) if dialect.system_field else []
     messages = document.items_of(dialect.history_field)
     if not messages:
         raise Unreadable(f"it has no {dialect.history_field}")
-    if len(tools) + len(system) + len(messages) > MOST_MESSAGES:
+    if len(tools) + len(system) + len(messages) + unread > MOST_MESSAGES:
         raise Unreadable(f"more than {MOST_MESSAGES:,} messages and tools")
     first = 0
     while dialect.system_roles and first < len(messages) - 1:
