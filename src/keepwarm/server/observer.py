@@ -22,7 +22,8 @@ _T = TypeVar("_T")
 _HEAD_START_S = 0.1
 """How long a request has the processor to itself before it is inspected."""
 _LARGEST_BACKLOG = 512 * 2**20
-_BURST = 16 * 2**20
+_BURST, _BURST_OVER_S = 16 * 2**20, 10.0
+"""Memory is returned only after a lull, since the next burst would have to map it again."""
 
 
 class Ticket:
@@ -92,7 +93,17 @@ class Observer:
     async def _work(self) -> None:
         while True:
             with contained("inspection"):
-                await (await self._jobs.get())()
+                await (await self._next_job())()
+
+    async def _next_job(self) -> Callable[[], Awaitable[None]]:
+        if self._jobs.empty() and self._peak_backlog > _BURST:
+            try:
+                async with asyncio.timeout(_BURST_OVER_S):
+                    return await self._jobs.get()
+            except TimeoutError:
+                self._peak_backlog = 0
+                await self._off_loop(return_free_memory)
+        return await self._jobs.get()
 
     async def _read_request(self, id_: int, exchange: Exchange, size: int, skip: str) -> None:
         self._keeper.refresh_settings()
@@ -115,9 +126,6 @@ class Observer:
             reply = await self._off_loop(partial(inspect_reply, exchange))
         self._keeper.tell(RequestFinished(id_, reply))
         await self._bound_memory()
-        if self._jobs.empty() and self._peak_backlog > _BURST:
-            self._peak_backlog = 0
-            await self._off_loop(return_free_memory)
 
     async def _bound_memory(self) -> None:
         limit = self._keeper.settings.current.memory_mb * 2**20
