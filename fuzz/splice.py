@@ -54,7 +54,7 @@ def check(body: bytes) -> None:
 
 
 def _check_probe(request: Request, recipe: Recipe) -> None:
-    probe, caps = recipe.apply(request), request.dialect.cap_fields
+    probe, caps = recipe.apply(request.document), request.dialect.cap_fields
     _check_splice(request.document.body, probe, _MAY_CHANGE | set(caps))
     document = Document(probe)
     assert "stream" not in document

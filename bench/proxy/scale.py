@@ -58,9 +58,9 @@ def crowd() -> Iterator[str]:
             waits.append(client.send(conversation, AT_ONCE).first_byte_s * 1000)
             time.sleep(0.25)
         ages = json.loads(_get(direct, "/ages"))
-        late = sum(age > _LIFETIME_S for age in ages)
+        in_time = sum(age <= _LIFETIME_S for age in ages)
         yield (
-            f"{len(ages):,} probes, {late} later than their margin of {_MARGIN_S} s;"
+            f"{len(ages):,} probes, {in_time:,} within their margin of {_MARGIN_S} s;"
             f" the latest used {max(ages) - _LIFETIME_S + _MARGIN_S:.1f} s of it"
         )
         yield f"real requests among them: median {median(waits):.1f} ms, worst {max(waits):.0f} ms"

@@ -52,7 +52,7 @@ async def test_the_probe_is_the_keepalives_own(options):
     model = request.outline.model
     recipe = probe_for(request, identify(model=model).rules_for(model), 16)
 
-    assert probe.body == recipe.apply(request) != write.body
+    assert probe.body == recipe.apply(request.document) != write.body
     assert result.as_json()["verdict"] == "yes"
 
 

@@ -21,7 +21,7 @@ def changes(dialect, model, **fields):
     recipe = probe_for(request, identify(model=model).rules_for(model), maxoutput=16)
     if isinstance(recipe, NoProbe):
         return recipe.why
-    probe = json.loads(recipe.apply(request))
+    probe = json.loads(recipe.apply(request.document))
     return {name: probe.get(name) for name in body | probe if probe.get(name) != body.get(name)}
 
 

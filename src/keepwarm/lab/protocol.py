@@ -13,8 +13,7 @@ from keepwarm.money import Money
 from keepwarm.providers.catalog import Rules
 from keepwarm.providers.price import RATES, Price
 from keepwarm.providers.probes import Recipe
-from keepwarm.wire.endpoints import DIALECTS
-from keepwarm.wire.request import read_request
+from keepwarm.wire.document import Document
 
 FORMAT = 1
 MOST_CALLS = 400
@@ -140,7 +139,7 @@ class Protocol(Frozen, frozen=True):
         if step.role != "probe" or self.probe is None:
             return body
         recipe = Recipe(self.probe.sets, self.probe.drops, self.output_cap)
-        return recipe.apply(read_request(DIALECTS[self.dialect], body))
+        return recipe.apply(Document(body))
 
     def highest_call_cost(self, prompt_tokens: int = 0) -> Money | None:
         """That of a miss which uses its whole cap. A tokenizer may count more than was planned."""

@@ -7,7 +7,7 @@ the rest are part of the cache's key: a probe without them would keep a differen
 from dataclasses import dataclass
 
 from keepwarm.providers.catalog import Rules
-from keepwarm.wire.document import Unreadable, as_object
+from keepwarm.wire.document import Document, Unreadable, as_object
 from keepwarm.wire.request import Request
 
 _TRANSPORT = ("stream", "stream_options")
@@ -21,8 +21,8 @@ class Recipe:
     output_tokens: int
     """The most that the probe can be billed for its output."""
 
-    def apply(self, request: Request, *also_drop: str) -> bytes:
-        return request.document.splice(self.values, self.drop + also_drop)
+    def apply(self, document: Document) -> bytes:
+        return document.splice(self.values, self.drop)
 
 
 @dataclass(frozen=True, slots=True)

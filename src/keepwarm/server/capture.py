@@ -2,15 +2,16 @@
 
 import weakref
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
 from keepwarm.control.spec import Route
-from keepwarm.providers.catalog import Rules
+from keepwarm.providers.probes import Recipe
 from keepwarm.wire.compression import compress, decompress
 from keepwarm.wire.dialect import Dialect
 from keepwarm.wire.difference import difference
+from keepwarm.wire.document import Document
 from keepwarm.wire.outline import Change, Section
 from keepwarm.wire.request import Request, read_request
 
@@ -25,16 +26,20 @@ class Capture:
     url: str
     headers: CIMultiDict[str]
     dialect: Dialect
-    rules: Rules
-    maxoutput: int
-    output_tokens: int
+    recipe: Recipe
     stored: tuple[bytes, str]
     """The body, and the encoding in which it is kept."""
-    refused_fields: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
         return len(self.stored[0]) + _OVERHEAD
+
+    @property
+    def output_tokens(self) -> int:
+        return self.recipe.output_tokens
+
+    def document(self) -> Document:
+        return Document(decompress(*self.stored))
 
     def read(self) -> Request:
         return read_request(self.dialect, decompress(*self.stored))
@@ -66,20 +71,22 @@ class Captures:
         self._sizes[reference], self._unpacked[reference] = capture.size, None
         self._size += capture.size
 
-    def next_to_pack(self, limit: int) -> Capture | None:
-        while self._unpacked and (self.size > limit or len(self._unpacked) > _MOST_UNPACKED):
-            if self._unpacked and (capture := self._unpacked.popitem(last=False)[0]()):
-                return capture
-        return None
+    def to_pack(self, limit: int) -> list[Capture]:
+        """The oldest unpacked ones; all of them, if the limit has been passed."""
+        kept = 0 if self.size > limit else _MOST_UNPACKED
+        oldest = [self._unpacked.popitem(last=False)[0] for _ in range(len(self._unpacked) - kept)]
+        return [capture for reference in oldest if (capture := reference())]
 
-    def recount(self, capture: Capture) -> None:
-        reference = weakref.ref(capture)
-        self._size += capture.size - self._sizes[reference]
-        self._sizes[reference] = capture.size
+    def recount(self, captures: list[Capture]) -> None:
+        for capture in captures:
+            reference = weakref.ref(capture)
+            self._size += capture.size - self._sizes[reference]
+            self._sizes[reference] = capture.size
 
 
-def pack(capture: Capture) -> None:
-    capture.stored = compress(capture.stored[0], "zstd"), "zstd"
+def pack(captures: list[Capture]) -> None:
+    for capture in captures:
+        capture.stored = compress(capture.stored[0], "zstd"), "zstd"
 
 
 def offset_of(change: Change, old: Capture, new: Capture) -> int | None:

@@ -60,8 +60,8 @@ def inspect_request(
         event.no_probe = recipe.why
     else:
         event.capture = Capture(
-            route, exchange.url, end_to_end(exchange.headers), request.dialect, target.rules,
-            settings.maxoutput, recipe.output_tokens, stored=(request.document.body, "identity"),
+            route, exchange.url, end_to_end(exchange.headers), request.dialect, recipe,
+            stored=(request.document.body, "identity"),
         )  # fmt: skip
     return event
 

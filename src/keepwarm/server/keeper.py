@@ -145,7 +145,7 @@ class Keeper:
     async def _send(self, order: SendProbe) -> Call | Reason | None:
         capture, settings = order.capture, self.settings.current
         assert isinstance(capture, Capture)
-        body = await asyncio.to_thread(probe_body, capture, settings.maxoutput)
+        body = await asyncio.to_thread(probe_body, capture)
         headers = probe_headers(capture, await self.logins.current_token(capture.route))
         if headers is None:
             return _OTHER_ACCOUNT
@@ -158,7 +158,7 @@ class Keeper:
         if not self.engine.still_wants(order.id, self.clock.now()):
             self.books.settle(row_id, reserved, None)
             return None
-        reply, seen = await send_probe(self._upstream, capture, headers, body, settings.maxoutput)
+        reply, seen = await send_probe(self._upstream, capture, headers, body)
         commands = self.tell(events.ProbeFinished(order.id, reply, seen))
         call = next(command.call for command in commands if isinstance(command, SettleProbe))
         self.recorder.record_probe(row_id, reserved, call)

@@ -1,14 +1,14 @@
 """Reads finished and running exchanges, in order, off the path of real traffic."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from keepwarm.control.spec import ProxySpec
-from keepwarm.engine.events import MemoryShort, RequestFinished
+from keepwarm.engine.events import MemoryShort, RequestFinished, RequestStarted
 from keepwarm.server.capture import Capture, Captures, pack
 from keepwarm.server.exchange import Exchange
 from keepwarm.server.faults import contained
@@ -19,6 +19,11 @@ from keepwarm.wire.reply import Reply
 from keepwarm.wire.skimming import Skimmer
 
 _T = TypeVar("_T")
+_Act: TypeAlias = Callable[[], object]
+_Job: TypeAlias = Callable[[], _Act]
+"""It runs on the observer's thread, and returns what is left to do on the loop."""
+
+_LARGEST_BATCH = 32
 _HEAD_START_S = 0.1
 """How long a request has the processor to itself before it is inspected."""
 _LARGEST_BACKLOG = 512 * 2**20
@@ -49,7 +54,7 @@ class Observer:
     def __init__(self, keeper: Keeper, spec: ProxySpec) -> None:
         self._keeper, self._spec = keeper, spec
         self._ids = count(1)
-        self._jobs: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
+        self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
         self._thread = ThreadPoolExecutor(1, "keepwarm-inspect")
         self._captures = Captures()
         self._skimmer = Skimmer()
@@ -58,15 +63,12 @@ class Observer:
 
     def admit(self, exchange: Exchange) -> Ticket:
         id_ = next(self._ids)
-        return Ticket(partial(self._started, id_, exchange), partial(self._finished, id_, exchange))
+        finished = partial(self._jobs.put_nowait, partial(self._read_reply, id_, exchange))
+        return Ticket(partial(self._started, id_, exchange), finished)
 
-    def afterwards(self, act: Callable[[], object]) -> None:
+    def afterwards(self, act: _Act) -> None:
         """Do this once the engine knows of every exchange that has ended so far."""
-
-        async def job() -> None:
-            act()
-
-        self._jobs.put_nowait(job)
+        self._jobs.put_nowait(lambda: act)
 
     async def catch_up(self) -> None:
         done = asyncio.Event()
@@ -79,23 +81,27 @@ class Observer:
         self._thread.shutdown(wait=False)
 
     def _started(self, id_: int, exchange: Exchange) -> None:
-        size = sum(map(len, exchange.body))
         skip = "inspection fell behind" if self._backlog > _LARGEST_BACKLOG else ""
         if skip:
-            exchange.body, size = [], 0
-        self._backlog += size
+            exchange.body = []
+        self._backlog += sum(map(len, exchange.body))
         self._peak_backlog = max(self._peak_backlog, self._backlog)
-        self._jobs.put_nowait(partial(self._read_request, id_, exchange, size, skip))
-
-    def _finished(self, id_: int, exchange: Exchange) -> None:
-        self._jobs.put_nowait(partial(self._read_reply, id_, exchange))
+        self._jobs.put_nowait(partial(self._read_request, id_, exchange, skip))
 
     async def _work(self) -> None:
         while True:
             with contained("inspection"):
-                await (await self._next_job())()
+                await self._work_off(await self._next_batch())
+                await self._bound_memory()
 
-    async def _next_job(self) -> Callable[[], Awaitable[None]]:
+    async def _next_batch(self) -> list[_Job]:
+        """One trip to the thread for each job would not keep up with a busy loop."""
+        batch = [await self._next_job()]
+        while len(batch) < _LARGEST_BATCH and not self._jobs.empty():
+            batch.append(self._jobs.get_nowait())
+        return batch
+
+    async def _next_job(self) -> _Job:
         if self._jobs.empty() and self._peak_backlog > _BURST:
             try:
                 async with asyncio.timeout(_BURST_OVER_S):
@@ -105,36 +111,50 @@ class Observer:
                 await self._off_loop(return_free_memory)
         return await self._jobs.get()
 
-    async def _read_request(self, id_: int, exchange: Exchange, size: int, skip: str) -> None:
-        self._keeper.refresh_settings()
-        settings = self._keeper.settings.current
+    async def _work_off(self, batch: list[_Job]) -> None:
+        with contained("the settings"):
+            self._keeper.refresh_settings()
+        for act in await self._off_loop(partial(_results_of, batch)):
+            with contained("inspection"):
+                act()
+
+    def _read_request(self, id_: int, exchange: Exchange, skip: str) -> _Act:
+        settings, event = self._keeper.settings.current, None
         inspect = partial(inspect_request, id_, exchange, settings, self._spec, self._skimmer)
-        event = None
         with contained("inspection"):
-            event = await self._off_loop(partial(inspect, skip))
-        exchange.body = []
+            event = inspect(skip)
+        size, exchange.body = sum(map(len, exchange.body)), []
+        return partial(self._tell_started, event or inspect("a fault in keepwarm"), exchange, size)
+
+    def _tell_started(self, event: RequestStarted, exchange: Exchange, size: int) -> None:
         self._backlog -= size
-        event = event or inspect("a fault in keepwarm")
         self._keeper.logins.watch(exchange.route)
         self._keeper.tell(event)
         if isinstance(event.capture, Capture):
             self._captures.add(event.capture)
 
-    async def _read_reply(self, id_: int, exchange: Exchange) -> None:
+    def _read_reply(self, id_: int, exchange: Exchange) -> _Act:
         reply = Reply(exchange.status)
         with contained("inspection"):
-            reply = await self._off_loop(partial(inspect_reply, exchange))
-        self._keeper.tell(RequestFinished(id_, reply))
-        await self._bound_memory()
+            reply = inspect_reply(exchange)
+        return partial(self._keeper.tell, RequestFinished(id_, reply))
 
     async def _bound_memory(self) -> None:
         limit = self._keeper.settings.current.memory_mb * 2**20
-        while capture := self._captures.next_to_pack(limit):
-            await self._off_loop(partial(pack, capture))
-            self._captures.recount(capture)
+        if captures := self._captures.to_pack(limit):
+            await self._off_loop(partial(pack, captures))
+            self._captures.recount(captures)
         if self._captures.size > limit:
             # A tenth more than is needed, since choosing what to release looks at everything.
             self._keeper.tell(MemoryShort(self._captures.size - limit + limit // 10))
 
     async def _off_loop(self, work: Callable[[], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+
+def _results_of(batch: list[_Job]) -> list[_Act]:
+    acts = []
+    for job in batch:
+        with contained("inspection"):
+            acts.append(job())
+    return acts

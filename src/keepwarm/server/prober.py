@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from multidict import CIMultiDict
 
-from keepwarm.providers.probes import Recipe, probe_for
 from keepwarm.server.capture import Capture
 from keepwarm.server.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.wire.compression import compress
@@ -18,13 +17,9 @@ _LARGEST_REPLY = 2**22
 _RETENTION = "prompt_cache_retention"
 
 
-def probe_body(capture: Capture, maxoutput: int) -> bytes:
+def probe_body(capture: Capture) -> bytes:
     """Slow enough on a large capture to belong on another thread."""
-    request = capture.read()
-    # The price was reserved for the cap at capture, so a higher one waits for the next request.
-    recipe = probe_for(request, capture.rules, min(maxoutput, capture.maxoutput))
-    assert isinstance(recipe, Recipe)  # Or there would be no capture.
-    body = recipe.apply(request, *capture.refused_fields)
+    body = capture.recipe.apply(capture.document())
     return compress(body, capture.headers.get("content-encoding", ""))
 
 
@@ -44,14 +39,14 @@ def probe_headers(capture: Capture, token: str | None) -> CIMultiDict[str] | Non
 
 
 async def send_probe(
-    upstream: Upstream, capture: Capture, headers: CIMultiDict[str], body: bytes, maxoutput: int
+    upstream: Upstream, capture: Capture, headers: CIMultiDict[str], body: bytes
 ) -> tuple[Reply, bool]:
     """The reply, and whether the provider may have seen the probe."""
     try:
         async with asyncio.timeout(TIMEOUT_S):
             reply = await _post(upstream, capture, headers, body)
             if reply.status == 400 and await asyncio.to_thread(_drop_retention, capture):
-                body = await asyncio.to_thread(probe_body, capture, maxoutput)
+                body = await asyncio.to_thread(probe_body, capture)
                 reply = await _post(upstream, capture, headers, body)
     except UPSTREAM_FAULTS as fault:
         return Reply.unanswered(describe_fault(fault)), not isinstance(fault, NEVER_CONNECTED)
@@ -72,9 +67,9 @@ async def _post(
 
 def _drop_retention(capture: Capture) -> bool:
     """Some servers take this field on a stream alone. It is not part of the prefix."""
-    if capture.refused_fields or _RETENTION not in capture.read().document:
+    if _RETENTION in capture.recipe.drop or _RETENTION not in capture.document():
         return False
-    capture.refused_fields.append(_RETENTION)
+    capture.recipe = replace(capture.recipe, drop=(*capture.recipe.drop, _RETENTION))
     return True
 
 
