@@ -59,9 +59,9 @@ def provider():
     return _started(lambda port, _: [sys.executable, "-m", "bench.proxy.provider", port], "/v1")
 
 
-def keepwarm(upstream: Server, lifetime: str = "5m"):
+def keepwarm(upstream: Server, *more: str):
     """With everything on: inspection, prices, the ledger, metrics, and probes in `auto`."""
-    settings = ("enabled=true", "cap=0", "dailycap=0", f"route.up.lifetime={lifetime}")
+    settings = ("enabled=true", "cap=0", "dailycap=0", "route.up.lifetime=5m", *more)
     options = [f"--route=up={upstream.url}", *(f"--set={setting}" for setting in settings)]
     command = [sys.executable, "-m", "keepwarm", "serve", *options]
     return _started(lambda port, _: [*command, f"--port={port}"], "/up")

@@ -45,7 +45,9 @@ def holding() -> Iterator[str]:
 
 def crowd() -> Iterator[str]:
     """10,000 conversations of 40 KB, opened flat out so that their probes fall due together."""
-    with contenders.provider() as direct, contenders.keepwarm(direct, f"{_LIFETIME_S}s") as proxy:
+    # `auto` would learn that nobody returns here, and spare some of the probes.
+    settings = ("mode=fixed", f"route.up.lifetime={_LIFETIME_S}s")
+    with contenders.provider() as direct, contenders.keepwarm(direct, *settings) as proxy:
         started = time.monotonic()
         costs = [_open_conversations(proxy, 1000, 40 * KB) for _ in range(10)]
         opening_s = time.monotonic() - started

@@ -25,6 +25,7 @@ class Books:
         self._thread = ThreadPoolExecutor(1, "keepwarm-ledger")
         self._ledger: Ledger | None = None
         self._rows: deque[Row] = deque()
+        self._lessons: deque[Lesson] = deque()
         self._edits: deque[Callable[[Ledger], None]] = deque()
         self._bookmark = 0
 
@@ -36,8 +37,8 @@ class Books:
         self._edits.append(lambda ledger: ledger.settle(row_id, reserved, settled))
 
     def remember(self, lesson: Lesson) -> None:
-        if len(self._edits) < MOST_WAITING:
-            self._edits.append(lambda ledger: ledger.remember([lesson], self._process))
+        if len(self._lessons) < MOST_WAITING:
+            self._lessons.append(lesson)
 
     def reset_cap(self, session: str) -> None:
         self._edits.append(lambda ledger: ledger.reset_cap(session))
@@ -48,7 +49,7 @@ class Books:
 
     async def sync(self) -> list[Lesson]:
         """Write what waits, and fetch what other processes have learned."""
-        return await self._with_ledger(self._recall) or []
+        return await self._with_ledger(self._share_lessons) or []
 
     async def close(self) -> None:
         await self.sync()
@@ -76,15 +77,13 @@ class Books:
         return result
 
     def _write_waiting(self, ledger: Ledger) -> None:
-        if rows := list(self._rows.copy()):
-            ledger.record(rows)
-            for _ in rows:
-                self._rows.popleft()
+        _drain(self._rows, ledger.record)
         while self._edits:
             self._edits[0](ledger)
             self._edits.popleft()
 
-    def _recall(self, ledger: Ledger) -> list[Lesson]:
+    def _share_lessons(self, ledger: Ledger) -> list[Lesson]:
+        _drain(self._lessons, lambda lessons: ledger.remember(lessons, self._process))
         lessons, self._bookmark = ledger.recall(self._bookmark, not_from=self._process)
         return lessons
 
@@ -92,3 +91,11 @@ class Books:
         if self._ledger:
             self._ledger.database.close()
             self._ledger = None
+
+
+def _drain(waiting: deque[_T], write: Callable[[list[_T]], None]) -> None:
+    """More may be added meanwhile, and if the write fails, all of it goes on waiting."""
+    if batch := list(waiting.copy()):
+        write(batch)
+        for _ in batch:
+            waiting.popleft()

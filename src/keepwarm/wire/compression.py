@@ -5,6 +5,7 @@ import io
 import sys
 import zlib
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 import brotli
@@ -17,6 +18,7 @@ else:
     from backports import zstd
 
 LARGEST_BODY = 128 * 2**20
+_PIECE = 2**17
 
 
 class _Codec(NamedTuple):
@@ -28,7 +30,7 @@ _CODECS = {
     "identity": _Codec(bytes, lambda data, _: data),
     "gzip": _Codec(
         lambda data: gzip.compress(data, 1),
-        lambda data, most: gzip.GzipFile(fileobj=io.BytesIO(data)).read(most),
+        lambda data, most: _read(gzip.GzipFile(fileobj=io.BytesIO(data)), most),
     ),
     "deflate": _Codec(
         lambda data: zlib.compress(data, 1),
@@ -40,7 +42,7 @@ _CODECS = {
     ),
     "zstd": _Codec(
         lambda data: zstd.compress(data, 1),
-        lambda data, most: zstd.ZstdFile(io.BytesIO(data)).read(most),
+        lambda data, most: _read(zstd.ZstdFile(io.BytesIO(data)), most),
     ),
 }
 
@@ -57,6 +59,11 @@ def decompress(data: bytes, encoding: str, limit: int = LARGEST_BODY) -> bytes:
 
 def compress(data: bytes, encoding: str) -> bytes:
     return _codec(encoding).compress(data)
+
+
+def _read(file: io.BufferedIOBase, most: int) -> bytes:
+    """In pieces, since one read would first allocate the whole limit."""
+    return b"".join(islice(iter(lambda: file.read(_PIECE), b""), most // _PIECE + 1))
 
 
 def _codec(encoding: str) -> _Codec:
