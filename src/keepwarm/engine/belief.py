@@ -6,7 +6,7 @@ that lose entries gradually. Each hit or miss reweighs them by Bayes' rule, and 
 it falls in, so the grid grows fine around the truth. Any use may also miss by chance: a stray miss.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from itertools import accumulate, groupby
 from operator import mul
@@ -38,7 +38,8 @@ class Belief:
         self._weights = list(self._prior)
         self._strays = _STRAY_PRIOR * _STRAY_PRIOR_USES
         self._uses = float(_STRAY_PRIOR_USES)
-        self._hit_ages_s: deque[float] = deque(maxlen=_HITS_KEPT)
+        self._hit_ages_s: deque[float] = deque()
+        self._sorted_hit_ages_s: list[float] = []
         self._slopes_at = [self._slopes(edge_s) for edge_s in self._edges_s]
         self._survival: list[float] = []
         self._likely: list[tuple[float, float]] = []
@@ -71,7 +72,7 @@ class Belief:
         self._sum_up()
 
         if hit:
-            self._hit_ages_s.append(age_s)
+            self._note_hit(age_s)
         was_alive = surviving * (1 - stray if hit else stray) / chance
         kept = 1 - was_alive / _STRAY_MEMORY_USES
         self._uses = self._uses * kept + was_alive
@@ -108,8 +109,8 @@ class Belief:
 
         Zero where entries fade, since there is then no later edge to be found.
         """
-        near_s = 0.8 * self.likely()[0][0]
-        return 0 if self._fades else len([age_s for age_s in self._hit_ages_s if age_s > near_s])
+        ages_s, near_s = self._sorted_hit_ages_s, 0.8 * self.likely()[0][0]
+        return 0 if self._fades else len(ages_s) - bisect_right(ages_s, near_s)
 
     @property
     def median_s(self) -> float:
@@ -160,6 +161,13 @@ class Belief:
     def _sureness(self, lifetime_s: float) -> str:
         near = self._unexpired(lifetime_s / 1.02) - self._unexpired(lifetime_s * 1.02)
         return f"{min(near, 0.99):.0%} sure"
+
+    def _note_hit(self, age_s: float) -> None:
+        self._hit_ages_s.append(age_s)
+        insort(self._sorted_hit_ages_s, age_s)
+        if len(self._hit_ages_s) > _HITS_KEPT:
+            oldest_s = self._hit_ages_s.popleft()
+            del self._sorted_hit_ages_s[bisect_left(self._sorted_hit_ages_s, oldest_s)]
 
     def _split(self, age_s: float) -> None:
         edges_s, cell = self._edges_s, bisect_left(self._edges_s, age_s) - 1

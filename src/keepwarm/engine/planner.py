@@ -79,7 +79,10 @@ def _run(outlook: Outlook, limits: Limits, index: int, cadence_s: float) -> Run:
 
     def outlasts(use_s: float) -> float:
         """The chance that the pause outlasts an entry used then, and that this cadence hits."""
-        return sum([share * away(use_s + span_s) for span_s, share in longer])
+        chance = 0.0
+        for span_s, share in longer:  # Quicker than `sum`, and a replay spends most time here.
+            chance += share * away(use_s + span_s)
+        return chance
 
     used_s = idle_s - outlook.age_s
     probe_s = max(idle_s, used_s + cadence_s)
