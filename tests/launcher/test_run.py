@@ -20,7 +20,9 @@ import json, os, sys, urllib.request
 def call(model="kimi-k3"):
     body = {"model": model, "messages": [{"role": "user", "content": "word" * 4000}]}
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    print(urllib.request.urlopen(url, json.dumps(body).encode()).status, flush=True)
+    with urllib.request.urlopen(url, json.dumps(body).encode()) as response:
+        response.read()  # A client that leaves early takes the usage with it.
+    print(response.status, flush=True)
 """
 
 
