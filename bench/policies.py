@@ -25,8 +25,7 @@ from keepwarm.engine import pauses
 from keepwarm.engine.settings import Settings
 from keepwarm.money import from_usd
 from keepwarm.providers.catalog import identify
-from keepwarm.providers.listing import list_price
-from keepwarm.providers.price import Price
+from keepwarm.providers.pricing import Price, list_price
 from keepwarm.replay import Cache, Recording, Result, Row, oracle, read_trace, replay
 from keepwarm.replay.provider import Entry
 

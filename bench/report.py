@@ -19,8 +19,8 @@ from pathlib import Path
 from random import Random
 
 from keepwarm.engine.calls import Cause
-from keepwarm.engine.knowledge import LESSONS_KEPT
-from keepwarm.engine.lessons import CacheId, Survival
+from keepwarm.learning.knowledge import LESSONS_KEPT
+from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.money import per_token
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.rows import Row, day_of
@@ -71,7 +71,7 @@ def fill(path: Path) -> None:
             ledger.record(batch)
         for cache in CACHES:
             ages_s = (dice.uniform(61, 1500) for _ in range(LESSONS_KEPT))
-            ledger.remember(Survival(cache, age_s, age_s < 780) for age_s in ages_s)
+            ledger.remember(EntryUse(cache, age_s, age_s < 780) for age_s in ages_s)
 
 
 def timed(command: str, home: Path) -> tuple[float, float]:

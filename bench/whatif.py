@@ -17,7 +17,7 @@ from keepwarm.durations import format_duration
 from keepwarm.engine.settings import Settings
 from keepwarm.money import to_usd
 from keepwarm.providers.catalog import identify
-from keepwarm.providers.listing import list_price
+from keepwarm.providers.pricing import list_price
 from keepwarm.replay import Cache, Recording, no_probes, read_trace, replay
 from tests.support.logged import write_logs
 

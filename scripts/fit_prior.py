@@ -13,10 +13,10 @@ from itertools import pairwise, product, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from keepwarm.engine.pauses import EDGES_S, PauseKind, ReturnRate
+from keepwarm.learning.idle_times import EDGES_S, IdleKind, ReturnRate
 from keepwarm.replay.trace import Recording, read_trace
 
-KINDS = {"tool_use": PauseKind.TOOL, "end_turn": PauseKind.USER}
+KINDS = {"tool_use": IdleKind.TOOL, "end_turn": IdleKind.USER}
 PULLS = [step / 20 for step in range(2, 61)]
 SOON_S = [10, 15, 20, 30, 50, 70, 100, 150, 200, 300]
 GONE_S = [400, 600, 800, 1000, 1250, 1500, 2000, 2500, 3000, 4000, 5000, 7000, 10000, 15000]
@@ -28,8 +28,8 @@ class Pause(NamedTuple):
     reused: int
 
 
-def pauses(recordings: list[Recording]) -> dict[PauseKind, list[Pause]]:
-    found: dict[PauseKind, list[Pause]] = {kind: [] for kind in PauseKind}
+def pauses(recordings: list[Recording]) -> dict[IdleKind, list[Pause]]:
+    found: dict[IdleKind, list[Pause]] = {kind: [] for kind in IdleKind}
     for recording in recordings:
         for row, following in zip_longest(recording.rows, recording.rows[1:]):
             if following:
@@ -40,7 +40,7 @@ def pauses(recordings: list[Recording]) -> dict[PauseKind, list[Pause]]:
                 continue  # A finished subagent is released, not waited for.
             else:
                 pause = Pause(math.inf, row.prompt_tokens, 0)
-            found[PauseKind.UNKNOWN].append(pause)  # An unknown ending could be either kind.
+            found[IdleKind.UNKNOWN].append(pause)  # An unknown ending could be either kind.
             if row.ended_with in KINDS:
                 found[KINDS[row.ended_with]].append(pause)
     return found
@@ -63,7 +63,7 @@ def fit(sample: list[Pause]) -> ReturnRate:
     return max((ReturnRate(*values) for values in product(PULLS, SOON_S, GONE_S)), key=likelihood)
 
 
-def fit_prior(recordings: list[Recording]) -> dict[PauseKind, ReturnRate]:
+def fit_prior(recordings: list[Recording]) -> dict[IdleKind, ReturnRate]:
     return {kind: fit(sample) for kind, sample in pauses(recordings).items()}
 
 
@@ -71,4 +71,4 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     for kind, rate in fit_prior(read_trace(Path(sys.argv[1]))).items():
-        print(f"    PauseKind.{kind.name}: {rate},")
+        print(f"    IdleKind.{kind.name}: {rate},")

@@ -4,8 +4,8 @@ from itertools import pairwise
 import msgspec
 import pytest
 
-from keepwarm.engine import events
-from keepwarm.engine.lessons import CacheId, Left, Lesson, Survival, Waited
+from keepwarm.engine import protocol
+from keepwarm.learning.lessons import CacheId, ConversationEnded, EntryUse, IdleSpan, Lesson
 from keepwarm.money import from_usd, per_token
 from tests.support.timeline import PRICE, UNDOCUMENTED, failure, timeline
 
@@ -118,7 +118,7 @@ def test_pauses_count_even_if_the_process_is_killed_and_in_any_mode():
 def test_every_moment_of_a_pause_is_reported_once():
     line = auto()
     work(line, [20, 1000, 10])
-    waits = [lesson for lesson in line.lessons if isinstance(lesson, Waited)]
+    waits = [lesson for lesson in line.lessons if isinstance(lesson, IdleSpan)]
     assert [(w.start_s, w.end_s, w.reused) for w in waits] == [
         (0, 240, 0), (240, 480, 0), (480, 960, 0), (960, 1000, 1),
     ]  # fmt: skip
@@ -132,7 +132,7 @@ def test_an_exit_or_a_compaction_ends_the_hold_and_the_pause(signal):
     line.signal(signal)
     line.until(DAY)
     assert line.probe_times == []
-    assert [(w.end_s, w.reused) for w in line.lessons if isinstance(w, Waited)] == [(200, 0)]
+    assert [(w.end_s, w.reused) for w in line.lessons if isinstance(w, IdleSpan)] == [(200, 0)]
 
 
 @pytest.mark.parametrize(("open_s", "promptly"), [(10, True), (600, False), (2 * DAY, False)])
@@ -143,12 +143,16 @@ def test_each_conversation_is_left_once(open_s, promptly):
     line.until(open_s)
     line.signal("exited")
     line.signal("exited")
-    assert [lesson.promptly for lesson in line.lessons if isinstance(lesson, Left)] == [promptly]
+    assert [
+        lesson.promptly for lesson in line.lessons if isinstance(lesson, ConversationEnded)
+    ] == [promptly]
 
 
 def test_it_waits_longer_for_a_user_who_closes_the_agent_when_done():
     def probes(*promptly):
-        lessons = [Left(CacheId("https://up", "m", "5m"), closed) for closed in promptly]
+        lessons = [
+            ConversationEnded(CacheId("https://up", "m", "5m"), closed) for closed in promptly
+        ]
         return work(auto(lessons=lessons, cap=0, maxidle=0), [DAY])
 
     assert probes() == probes(*[False] * 5) <= probes(True, False) < probes(*[True] * 5) < 12
@@ -180,10 +184,10 @@ def test_guardrails_bind_and_are_named(settings, reason):
 
 def test_no_probe_is_planned_past_a_logins_expiry():
     line = auto()
-    line.tell(events.LoginChanged("up", 200))
+    line.tell(protocol.LoginChanged("up", 200))
     line.request(wants_tool=True)
     assert line.shown()["reason"] == "login_expires"
-    line.tell(events.LoginChanged("up", 2000))
+    line.tell(protocol.LoginChanged("up", 2000))
     line.until(300)
     assert line.probe_times == [280]
 
@@ -240,14 +244,14 @@ def test_while_learning_it_points_to_the_lab_but_not_on_a_subscription():
     line.request()
     assert "still learning" in line.shown()["explanation"]
     assert "`keepwarm lab lifetime`" in line.shown()["explanation"]
-    (conversation,) = line.engine.tracker.conversations.values()
-    conversation.hold.target = replace(conversation.hold.target, notional=True)
+    (conversation,) = line.engine._tracker.conversations.values()
+    conversation.period.target = replace(conversation.period.target, notional=True)
     assert "lab" not in line.shown()["explanation"]
 
 
 def test_what_another_process_learned_is_used():
     cache = CacheId("https://up", "m")
-    lessons = [Survival(cache, age_s, age_s < 600) for age_s in (550, 590, 610, 700) * 3]
+    lessons = [EntryUse(cache, age_s, age_s < 600) for age_s in (550, 590, 610, 700) * 3]
     line = auto(lifetime=600, rules=UNDOCUMENTED, lessons=lessons)
     work(line, [700], wants_tool=True)
     assert line.probe_times == [580]

@@ -2,8 +2,8 @@ from itertools import pairwise
 
 import pytest
 
-from keepwarm.engine.events import Recalled
-from keepwarm.engine.lessons import Chose, SmartCadence
+from keepwarm.engine.protocol import Recalled
+from keepwarm.learning.lessons import SettingChosen, SmartCadence
 from tests.support.timeline import UNDOCUMENTED, timeline
 
 
@@ -64,7 +64,7 @@ def test_a_miss_drops_fixed_to_its_floor_and_the_next_process_starts_there():
     later = timeline(400, UNDOCUMENTED, lessons=line.lessons)
     later.request()
     assert later.shown()["next_probe_s"] == 300
-    later.tell(Recalled([Chose("interval")]))
+    later.tell(Recalled([SettingChosen("interval")]))
     assert later.shown()["next_probe_s"] == 480
 
 
@@ -123,7 +123,7 @@ def test_a_miss_parks_smart_one_step_back_until_it_is_chosen_again():
     assert later.shown()["reason"] == "parked"
     later.request("ab")
     assert later.shown()["reason"] == "parked"
-    later.tell(Recalled([Chose("smart")]))
+    later.tell(Recalled([SettingChosen("smart")]))
     assert later.shown()["next_probe_s"] == 510
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from keepwarm.engine.knowledge import MOST_UNTAUGHT
-from keepwarm.engine.lessons import CacheId, Survival
-from keepwarm.engine.tracker import MOST_RELEASED
+from keepwarm.engine.conversations import MOST_RELEASED
+from keepwarm.learning.knowledge import MOST_UNTAUGHT
+from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.money import from_usd
 from keepwarm.wire.reply import Reply
 from tests.support.timeline import failure, timeline
@@ -133,7 +133,7 @@ def test_a_reply_without_usage_is_held_but_teaches_nothing():
     line.until(200)
     call = line.request("ab", reply=Reply(200))
     assert (call.outcome, call.usage, call.cost, call.cause) == ("unknown", None, None, None)
-    assert not any(isinstance(lesson, Survival) for lesson in line.lessons)
+    assert not any(isinstance(lesson, EntryUse) for lesson in line.lessons)
     assert line.shown()["next_probe_s"] == 280
 
 
@@ -142,9 +142,9 @@ def test_conversations_that_are_over_do_not_pile_up():
     for number in range(MOST_RELEASED + 500):
         line.request(chr(number), session="")
     line.until(86_400)
-    tracker = line.engine.tracker
+    tracker = line.engine._tracker
     assert len(tracker.conversations) == len(tracker.sessions) == MOST_RELEASED
-    assert all(c.hold.capture is None for c in tracker.conversations.values())
+    assert all(c.period.capture is None for c in tracker.conversations.values())
 
 
 @pytest.mark.parametrize("session", ["s", ""])
@@ -220,9 +220,9 @@ def test_a_compaction_that_is_broken_off_leaves_the_capture(cut_short, probed):
 
 
 def test_made_up_models_do_not_pile_up_or_push_out_what_was_learned():
-    line = timeline(lessons=[Survival(CacheId("https://up", "m", "5m"), 200, True)])
+    line = timeline(lessons=[EntryUse(CacheId("https://up", "m", "5m"), 200, True)])
     for number in range(2 * MOST_UNTAUGHT):
         line.request(model=f"made-up-{number}", reply=failure(404))
-    caches = line.engine.schedule.knowledge.caches
+    caches = line.engine._schedule.knowledge.caches
     assert len(caches) == MOST_UNTAUGHT + 1
-    assert len(caches["https://up", "m", "5m"].survivals) == 1
+    assert len(caches["https://up", "m", "5m"].uses) == 1

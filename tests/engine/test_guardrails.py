@@ -2,8 +2,8 @@ from itertools import pairwise
 
 import pytest
 
-from keepwarm.engine import events
-from keepwarm.engine.lessons import CacheId, MeasuredRenewal, Survival
+from keepwarm.engine import protocol
+from keepwarm.learning.lessons import CacheId, EntryUse, MeasuredRenewal
 from keepwarm.money import from_usd
 from keepwarm.wire.reply import Reply
 from keepwarm.wire.usage import Usage
@@ -20,7 +20,7 @@ def idle(line, *replies, until=1500, **request):
 def test_nothing_is_spent_without_consent_not_even_on_demand():
     line = timeline(enabled="false")
     assert idle(line)["reason"] == "off"
-    line.tell(events.ProbeNow("s"))
+    line.tell(protocol.ProbeNow("s"))
     assert (line.probe_times, line.declined) == ([], ["off"])
 
 
@@ -57,10 +57,10 @@ def test_the_cap_is_never_passed_by_a_hit_and_only_reset_lifts_it():
     line = timeline(cap="0.07")
     assert (idle(line, until=600)["reason"], len(line.probes)) == ("cap", 2)
     line.request("ab")
-    line.tell(events.Resume("s"))
-    line.tell(events.ProbeNow("s"))
+    line.tell(protocol.Resume("s"))
+    line.tell(protocol.ProbeNow("s"))
     assert (line.shown()["reason"], line.declined) == ("cap", ["cap"])
-    line.tell(events.Reset("s"))
+    line.tell(protocol.Reset("s"))
     assert (line.shown()["next_probe_s"], line.session()["spent_usd"]) == (280, 0)
 
 
@@ -93,9 +93,9 @@ def test_a_failed_probe_is_tried_again_before_the_entry_expires():
 def test_three_failures_in_a_row_pause_and_now_passes_the_pause():
     line = timeline()
     assert idle(line, *[failure(500)] * 3, until=298)["reason"] == "errors"
-    line.tell(events.ProbeNow("s"))
+    line.tell(protocol.ProbeNow("s"))
     line.until(299)
-    line.tell(events.Resume("s"))
+    line.tell(protocol.Resume("s"))
     line.until(600)
     assert line.probe_times == [280, 285, 295, 298, 578]
 
@@ -134,7 +134,7 @@ def test_an_unknown_outcome_is_charged_as_an_estimate_and_moves_no_clock(reply):
     shown = idle(line, reply)
     assert [(probe.cost, probe.estimated) for probe in line.probes] == [(from_usd("0.03"), True)]
     assert (shown["errors"], shown["reason"]) == (1, "expired")
-    assert not any(isinstance(lesson, Survival) for lesson in line.lessons)
+    assert not any(isinstance(lesson, EntryUse) for lesson in line.lessons)
 
 
 def test_a_probe_that_reads_a_tenth_is_a_miss_at_its_true_cost():
@@ -167,18 +167,18 @@ def test_a_nap_inside_the_margin_loses_nothing():
 
 def test_no_probe_is_planned_past_the_logins_expiry_unless_it_is_renewed():
     line = timeline()
-    line.tell(events.LoginChanged("up", 200))
+    line.tell(protocol.LoginChanged("up", 200))
     assert idle(line, until=100)["reason"] == "login_expires"
-    line.tell(events.LoginChanged("up", 700))
+    line.tell(protocol.LoginChanged("up", 700))
     line.until(1500)
     assert line.probe_times == [280, 560]
 
 
 def test_a_ledger_fault_stops_probes_for_as_long_as_it_lasts():
     line = timeline(interval="4m")
-    line.tell(events.LedgerChanged("disk full"))
+    line.tell(protocol.LedgerChanged("disk full"))
     assert idle(line, until=250)["reason"] == "ledger"
-    line.tell(events.LedgerChanged(""))
+    line.tell(protocol.LedgerChanged(""))
     line.until(260)
     assert line.probe_times == [250]
 
@@ -188,7 +188,7 @@ def test_short_memory_releases_the_least_valuable_with_a_reason():
     line.request("a", session="stale")
     line.until(200)
     line.request("b", session="fresh")
-    line.tell(events.MemoryShort(1))
+    line.tell(protocol.MemoryShort(1))
     assert "memory" in line.shown("stale")["explanation"]
     assert line.shown("fresh")["state"] == "warm"
 

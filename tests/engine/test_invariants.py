@@ -17,10 +17,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from keepwarm.engine import events
+from keepwarm.engine import protocol
 from keepwarm.engine.calls import Outcome
-from keepwarm.engine.commands import RecordRequest, SendProbe, SettleProbe
-from keepwarm.engine.events import Signal
+from keepwarm.engine.protocol import RecordRequest, SendProbe, SettleProbe, Signal
 from keepwarm.wire.reply import Reply
 from tests.support.timeline import DOCUMENTED_5M, PRICE, UNDOCUMENTED, failure, timeline
 
@@ -51,7 +50,7 @@ CHOICES = st.sampled_from(
 class Entry:
     """One real request, as someone outside the engine would see it."""
 
-    request: events.RequestStarted
+    request: protocol.RequestStarted
     last_use: float
     finished: float | None = None
     failed: bool = False
@@ -86,7 +85,7 @@ class Witness:
             match command:
                 case SendProbe(id_, capture, call):
                     entry = next(e for e in self.entries.values() if e.request.capture is capture)
-                    self._judge_probe(entry, call, now, asked=isinstance(event, events.ProbeNow))
+                    self._judge_probe(entry, call, now, asked=isinstance(event, protocol.ProbeNow))
                     self.probes[id_] = entry, call
                 case SettleProbe(id_, call):
                     self._settle(*self.probes.pop(id_), call, event.reply, now)
@@ -96,23 +95,23 @@ class Witness:
 
     def _note(self, event, now):
         match event:
-            case events.RequestStarted(id_):
+            case protocol.RequestStarted(id_):
                 self.entries[id_] = Entry(event, now)
-            case events.RequestFinished(id_, reply):
+            case protocol.RequestFinished(id_, reply):
                 entry = self.entries[id_]
                 entry.finished, entry.failed = now, bool(reply.failure)
                 self._obey(entry, reply, now, is_real=True)
-            case events.Signalled(session, Signal.EXITED, ""):
+            case protocol.Signalled(session, Signal.EXITED, ""):
                 for entry in self._entries_of(session):
                     entry.is_over = True
-            case events.Resume(session):
+            case protocol.Resume(session):
                 for entry in self._entries_of(session):
                     entry.is_paused, entry.errors = False, 0
-            case events.Reset(session):
+            case protocol.Reset(session):
                 self.spent[session] = 0
-            case events.LedgerChanged(fault):
+            case protocol.LedgerChanged(fault):
                 self.ledger_fault = fault
-            case events.Wakeup():
+            case protocol.Wakeup():
                 self.wakeups[now] += 1
                 assert self.wakeups[now] < 100, "the engine spins"
 
@@ -227,7 +226,10 @@ class Keepalive(RuleBasedStateMachine):
     def signal(self, session, signal, subagent):
         self.line.signal(signal, session, subagent)
 
-    @rule(session=SESSIONS, order=st.sampled_from([events.ProbeNow, events.Resume, events.Reset]))
+    @rule(
+        session=SESSIONS,
+        order=st.sampled_from([protocol.ProbeNow, protocol.Resume, protocol.Reset]),
+    )
     def order(self, session, order):
         self.line.tell(order(session))
 
@@ -237,7 +239,8 @@ class Keepalive(RuleBasedStateMachine):
 
     @rule(
         event=st.sampled_from(
-            [events.LedgerChanged(fault) for fault in ("", "", "full")] + [events.MemoryShort(1)]
+            [protocol.LedgerChanged(fault) for fault in ("", "", "full")]
+            + [protocol.MemoryShort(1)]
         )
     )
     def trouble(self, event):
@@ -248,7 +251,7 @@ class Keepalive(RuleBasedStateMachine):
         """Not an invariant, since looking also sets alarms, and would hide one that is missing."""
         line = self.line
         wakeup_at = line.engine.wakeup_at
-        for name in list(line.engine.tracker.sessions):
+        for name in list(line.engine._tracker.sessions):
             session = line.session(name)
             assert session["spent_usd"] == pytest.approx(self.witness.spent[name] / 10**12)
             for shown in session["conversations"]:
@@ -263,7 +266,7 @@ class Keepalive(RuleBasedStateMachine):
         self.wait(24 * 3600)
         line = self.line
         assert self.witness.probes == {} and len(line.requests) == len(self.witness.entries)
-        held = [c.id for c in line.engine.tracker.conversations.values() if c.hold.capture]
+        held = [c.id for c in line.engine._tracker.conversations.values() if c.period.capture]
         assert held == [], "a prompt and its key stay in memory for ever"
         self.seen.update(call.outcome for call in line.probes)
         self.seen.update("rescue" for call in line.requests if call.saved)

@@ -2,15 +2,15 @@ import math
 
 import pytest
 
-from keepwarm.engine.belief import Belief
-from keepwarm.engine.pauses import Pace, PauseKind, fresh_absences
-from keepwarm.engine.planner import Limits, Outlook, best_run
+from keepwarm.engine.policy.planner import IdleForecast, Limits, best_run
+from keepwarm.learning.idle_times import IdleKind, Pace, fresh_idle_times
+from keepwarm.learning.lifetime import LifetimeBelief
 
 PROBE, RESCUE = 30_000, 270_000
 
 
 def sure_of(lifetime_s):
-    belief = Belief(lifetime_s)
+    belief = LifetimeBelief(lifetime_s)
     for _ in range(1500):
         belief.observe(0.7 * lifetime_s + 1, True)
     belief.observe(lifetime_s + 1, False)
@@ -25,8 +25,8 @@ def returns_evenly(until_s, never=0.0):
 
 
 def plan(away, belief=FIVE_MINUTES, age_s=0.0, **limits):
-    outlook = Outlook(belief, away, age_s, age_s, PROBE, RESCUE)
-    return best_run(outlook, Limits(lambda _: 20, **limits))
+    forecast = IdleForecast(belief, away, age_s, age_s, PROBE, RESCUE)
+    return best_run(forecast, Limits(lambda _: 20, **limits))
 
 
 def test_the_expected_figures_match_a_sum_by_hand():
@@ -71,7 +71,7 @@ def test_a_late_probe_keeps_a_quarter_of_its_margin():
 
 
 def test_stray_misses_make_a_marginal_probe_a_loss():
-    flaky = Belief(300)
+    flaky = LifetimeBelief(300)
     for use in range(500):
         flaky.observe(200, use % 10 != 0)
 
@@ -83,7 +83,7 @@ def test_stray_misses_make_a_marginal_probe_a_loss():
 
 
 def test_a_slower_cadence_is_risked_only_once_many_probes_could_repay_the_miss():
-    belief, away = Belief(), returns_evenly(2500, never=0.2)
+    belief, away = LifetimeBelief(), returns_evenly(2500, never=0.2)
     for _ in range(3):
         belief.observe(420, True)
         belief.observe(610, False)
@@ -95,23 +95,23 @@ def test_a_slower_cadence_is_risked_only_once_many_probes_could_repay_the_miss()
 
 
 def test_the_prior_expects_a_tool_to_end_sooner_than_a_user_returns():
-    tool, user = (fresh_absences(None)[kind].at for kind in (PauseKind.TOOL, PauseKind.USER))
+    tool, user = (fresh_idle_times(None)[kind].at for kind in (IdleKind.TOOL, IdleKind.USER))
     assert tool(600) / tool(300) < user(600) / user(300) < 0.9
     assert user(math.inf) > 0.1
 
 
 def test_a_pause_teaches_the_same_whole_or_in_stretches():
-    whole, pieces = (fresh_absences(None)[PauseKind.USER] for _ in range(2))
+    whole, pieces = (fresh_idle_times(None)[IdleKind.USER] for _ in range(2))
     for _ in range(60):
         whole.observe(0, 700, 1000, 1.0)
         for start_s, end_s, reused in (0, 240, 0.0), (240, 480, 0.0), (480, 700, 1.0):
             pieces.observe(start_s, end_s, 1000, reused)
     assert whole.at(900) == pytest.approx(pieces.at(900), rel=0.05)
-    assert whole.at(900) < 0.9 * fresh_absences(None)[PauseKind.USER].at(900)
+    assert whole.at(900) < 0.9 * fresh_idle_times(None)[IdleKind.USER].at(900)
 
 
 def test_a_conversation_that_is_often_returned_to_gets_better_odds():
-    absence, pace = fresh_absences(None)[PauseKind.USER], Pace()
+    idle_times, pace = fresh_idle_times(None)[IdleKind.USER], Pace()
     for _ in range(10):
-        pace.observe(absence, 400, 1.0)
-    assert pace.applied_to(absence)(600) < 0.85 * absence.at(600)
+        pace.observe(idle_times, 400, 1.0)
+    assert pace.applied_to(idle_times)(600) < 0.85 * idle_times.at(600)

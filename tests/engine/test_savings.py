@@ -1,6 +1,6 @@
 import pytest
 
-from keepwarm.engine.lessons import CacheId, Survival
+from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.money import from_usd, to_usd
 from keepwarm.wire.reply import Reply
 from tests.support.timeline import UNDOCUMENTED, failure, timeline
@@ -46,7 +46,7 @@ def test_the_credit_is_discounted_by_the_chance_of_living_anyway():
     cache = CacheId("https://up", "m")
     for lifetime, share in ((400, 1), (1500, 0)):
         ages = [200, 350, 450, 700, 1400, 1600, 2500] * 10
-        seen = [Survival(cache, age, age <= lifetime) for age in ages]
+        seen = [EntryUse(cache, age, age <= lifetime) for age in ages]
         line = paused(600, lifetime=lifetime, rules=UNDOCUMENTED, lessons=seen)
         assert to_usd(line.request("ab").saved) == pytest.approx(0.27 * share, abs=0.02)
 
@@ -108,4 +108,4 @@ def test_an_edit_after_a_long_pause_is_blamed_on_what_cost_more(pause_s, history
     line.request("abcd")
     line.until(pause_s)
     assert line.request(history, cached=0).cause == cause
-    assert not any(isinstance(one, Survival) for one in line.lessons)
+    assert not any(isinstance(one, EntryUse) for one in line.lessons)

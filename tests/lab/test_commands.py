@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from keepwarm.cli import main
-from keepwarm.engine.lessons import CacheId, MeasuredLifetime, MeasuredRenewal
 from keepwarm.lab.clock import VirtualClock
+from keepwarm.learning.lessons import CacheId, MeasuredLifetime, MeasuredRenewal
 from keepwarm.simulator import Simulator
 from keepwarm.store.ledger import Ledger
 

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from keepwarm.money import exact_usd, per_token
 from keepwarm.providers.catalog import PROVIDERS, identify
-from keepwarm.providers.listing import list_price
-from keepwarm.providers.price import with_own_rates
+from keepwarm.providers.pricing import list_price, with_own_rates
 from keepwarm.wire.usage import Usage
 
 

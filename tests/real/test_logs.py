@@ -9,7 +9,7 @@ from keepwarm.agents.logs import Reading, find_logs
 from keepwarm.cli import main
 from keepwarm.money import to_usd
 from keepwarm.providers.catalog import identify
-from keepwarm.providers.listing import list_price
+from keepwarm.providers.pricing import list_price
 from keepwarm.simulator import Simulator
 from keepwarm.wire.usage import Usage
 from tests.support import real_agents

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm.engine.lessons import CacheId, Survival
+from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.money import DOLLAR
 from keepwarm.report import drawings
 from keepwarm.report.page import ledger_view
@@ -26,7 +26,7 @@ def test_the_page_is_one_file_in_which_names_stay_text(tmp_path):
     names = dict.fromkeys(("session", "agent", "model", "route"), HOSTILE)
     record(miss(None, "model_changed", detail=HOSTILE, **names), call(saved="1", **names))
     with Ledger() as ledger:
-        ledger.remember([Survival(CacheId("https://api.moonshot.ai", HOSTILE, "5m"), 99, True)])
+        ledger.remember([EntryUse(CacheId("https://api.moonshot.ai", HOSTILE, "5m"), 99, True)])
     assert keepwarm("report", "--html", tmp_path / "page.html").exit_code == 0
 
     page = (tmp_path / "page.html").read_text()
@@ -64,7 +64,7 @@ def test_a_curve_shows_the_stated_lifetime_or_else_what_was_learned():
     record(call(), call(route="plan", **plan._asdict()), call(model="unheard-of", tier=""))
     with Ledger() as ledger:
         ages_s = Random(1).sample(range(500, 1000, 10), 50)
-        ledger.remember(Survival(plan, age_s, age_s < 750) for age_s in ages_s)
+        ledger.remember(EntryUse(plan, age_s, age_s < 750) for age_s in ages_s)
 
     stated, learned = (curve for curve, _ in ledger_view(None)["curves"])
     assert (stated.route, stated.uses, stated.belief.median_s) == ("kimi", 0, 300)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from keepwarm.control.choices import CONSENT
-from keepwarm.server.pi import bridge, tokens
+from keepwarm.server.pi import bridge
 from keepwarm.simulator import Simulator
 from keepwarm.store.settings import stored_values
 from tests.support.proxy import chat, running
@@ -93,7 +93,7 @@ async def test_a_probe_for_a_login_carries_the_token_that_pi_supplies():
 
 
 async def test_a_suspended_pi_leaves_the_probe_its_captured_token(monkeypatch):
-    monkeypatch.setattr(tokens, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(bridge, "PATIENCE_S", 0.01)
     async with extension(login=True) as pi:
         await pi.turn()
         assert "probe hit" in await pi.keepalive("now")
@@ -104,7 +104,7 @@ async def test_after_a_logout_no_token_is_asked_for():
         await pi.ask("attach")
         pi.model["login"] = False
         await pi.ask("attach")
-        assert pi.proxy.proxy.control.keeper.logins.sources == {}
+        assert pi.proxy.proxy.control.driver.logins.sources == {}
 
 
 @pytest.mark.parametrize(

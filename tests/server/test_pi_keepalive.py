@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.errors import UsageError
-from keepwarm.server.pi.keepalive import Command, completions, parse, wizard
+from keepwarm.server.pi.command import Command, completions, parse, wizard
 from keepwarm.store.keys import build_settings, describe
 
 DEFAULTS = describe({})

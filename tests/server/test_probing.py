@@ -8,7 +8,7 @@ import time
 import pytest
 
 from keepwarm.control.choices import choose
-from keepwarm.providers.listing import list_price
+from keepwarm.providers.pricing import list_price
 from keepwarm.simulator import Fault, Simulator
 from keepwarm.wire.compression import compress, decompress
 from tests.support.proxy import TOOLS, chat, ledger_rows, running
@@ -115,8 +115,8 @@ async def test_a_claude_or_chatgpt_login_is_only_observed(sim, login):
         await proxy.post(chat(), headers=login)
         await proxy.idle(900, sim)
         assert await shown(proxy) == ["unsafe"]
-        (conversation,) = proxy.proxy.control.keeper.engine.tracker.conversations.values()
-        assert conversation.hold.capture is None
+        (conversation,) = proxy.proxy.control.driver.engine._tracker.conversations.values()
+        assert conversation.period.capture is None
     assert [(row["role"], row["notional"]) for row in ledger_rows()] == [("main", 1)]
 
 
@@ -195,7 +195,7 @@ async def test_a_miss_is_stored_by_position_and_offset_alone(sim):
 async def test_a_hook_is_answered_at_once_and_heeded_however_slow_inspection_is(monkeypatch):
     go_on = threading.Event()
     monkeypatch.setattr(
-        "keepwarm.server.inspection.list_price", lambda *asked: go_on.wait() and list_price(*asked)
+        "keepwarm.server.inspect.list_price", lambda *asked: go_on.wait() and list_price(*asked)
     )
     async with Simulator() as sim, running(sim.url) as proxy:
         url, session = f"{proxy.url}/chat/completions", {"x-session-id": "s"}

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from keepwarm.engine.knowledge import LESSONS_KEPT
-from keepwarm.engine.lessons import CacheId, MeasuredRenewal, Survival
 from keepwarm.engine.reasons import Reason
 from keepwarm.engine.settings import Settings
+from keepwarm.learning.knowledge import LESSONS_KEPT
+from keepwarm.learning.lessons import CacheId, EntryUse, MeasuredRenewal
 from keepwarm.store.database import LedgerError
 from keepwarm.store.files import ledger_file
 from keepwarm.store.ledger import Ledger
@@ -61,11 +61,11 @@ def test_many_lessons_of_one_kind_never_push_out_those_of_another():
     verdict = MeasuredRenewal(CACHE, renews=False)
     with Ledger() as ledger:
         ledger.remember(
-            [verdict, *(Survival(CACHE, n, True) for n in range(LESSONS_KEPT + 5))], "a"
+            [verdict, *(EntryUse(CACHE, n, True) for n in range(LESSONS_KEPT + 5))], "a"
         )
         lessons, bookmark = ledger.recall()
         assert (lessons[:2], len(lessons)) == (
-            [verdict, Survival(CACHE, 5, True)],
+            [verdict, EntryUse(CACHE, 5, True)],
             LESSONS_KEPT + 1,
         )
         assert ledger.recall(not_from="a") == ledger.recall(bookmark) == ([], bookmark)
@@ -88,7 +88,7 @@ def test_a_ledger_that_is_not_ours_to_write_is_left_alone(statement, named):
 
 
 def test_a_bookmark_from_a_replaced_ledger_hides_no_lesson():
-    lesson = Survival(CacheId("https://up", "m"), 200, True)
+    lesson = EntryUse(CacheId("https://up", "m"), 200, True)
     with Ledger() as ledger:
         ledger.remember([lesson])
         assert ledger.recall(after=500) == ([lesson], 1)

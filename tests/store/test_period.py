@@ -12,11 +12,10 @@ from random import Random
 import pytest
 
 from keepwarm.control import registry
-from keepwarm.engine.lessons import CacheId, MeasuredLifetime, Survival
 from keepwarm.engine.reasons import Why
 from keepwarm.engine.settings import Settings
+from keepwarm.learning.lessons import CacheId, EntryUse, MeasuredLifetime
 from keepwarm.money import from_usd
-from keepwarm.store import pruning
 from keepwarm.store.files import ledger_file
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.period import midnight_before, period_of
@@ -68,7 +67,7 @@ def test_any_period_equals_the_sum_of_its_calls(rows):
 
 
 def test_pruning_changes_no_total(rows, monkeypatch):
-    monkeypatch.setattr(pruning, "_CALLS_AT_A_TIME", 10)
+    monkeypatch.setattr("keepwarm.store.ledger._CALLS_AT_A_TIME", 10)
     views = [("--by", by) for by in ("day", "session", "agent", "model")]
     views += [("--by", "session", "--since", day) for day in ("2026-03-07", "2026-03-10 15:00")]
     before, old = [reported(*view) for view in views], [r for r in rows if r.day < "2026-03-09"]
@@ -88,7 +87,7 @@ def test_pruning_changes_no_total(rows, monkeypatch):
 
 def test_pruning_beside_a_proxy_keeps_today_the_caps_and_the_lessons():
     registry.register("here", registry.Address(os.getpid(), "127.0.0.1", 0, ""))
-    lesson, cap = Survival(CacheId("u", "m"), 90, True), Settings(cap=from_usd("0.05"))
+    lesson, cap = EntryUse(CacheId("u", "m"), 90, True), Settings(cap=from_usd("0.05"))
     with Ledger() as ledger:
         ledger.remember([lesson])
         ledger.reserve(probe(START), cap)
@@ -111,7 +110,7 @@ def test_a_ledger_of_version_1_is_still_read_and_written(home):
 
     cache = CacheId("https://api.moonshot.ai", "kimi-k3", "5m")
     with Ledger() as ledger:
-        assert ledger.recall()[0][:2] == [Survival(cache, 280, True), MeasuredLifetime(cache, 310)]
+        assert ledger.recall()[0][:2] == [EntryUse(cache, 280, True), MeasuredLifetime(cache, 310)]
         assert ledger.reserve(probe(session="old"), Settings(cap=from_usd("0.05"))).why is Why.CAP
         ledger.record([call(session="old", saved="1")])
     assert reported()["net_usd"] == 1.24

@@ -86,17 +86,15 @@ class Running:
 
     async def idle(self, seconds, simulator=None):
         """Let this much time pass, stopping at each of the engine's alarms until its probes end."""
-        keeper = self.proxy.control.keeper
-        end = keeper.clock.now() + seconds
-        while (now := keeper.clock.now()) < end:
-            step = max(0.0, min(keeper.engine.wakeup_at, end) - now) + 0.001
+        driver = self.proxy.control.driver
+        end = driver.clock.now() + seconds
+        while (now := driver.clock.now()) < end:
+            step = max(0.0, min(driver.engine.wakeup_at, end) - now) + 0.001
             self.time.skipped += step
             if simulator:
                 simulator.advance(step)
-            keeper.wake()
-            await until(
-                lambda: not any(c.probing for c in keeper.engine.tracker.conversations.values())
-            )
+            driver.wake()
+            await until(lambda: not driver.engine.is_probing)
         await self.status()
 
 

@@ -9,16 +9,23 @@ from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from itertools import count
 
-from keepwarm.engine import events
+from keepwarm.engine import protocol
 from keepwarm.engine.calls import Role
-from keepwarm.engine.commands import Decline, RecordRequest, Remember, SendProbe, SettleProbe
 from keepwarm.engine.engine import Engine
-from keepwarm.engine.events import Origin, Signal, Target
-from keepwarm.engine.lessons import CacheId
-from keepwarm.engine.status import session_status
+from keepwarm.engine.protocol import (
+    Decline,
+    Origin,
+    RecordRequest,
+    Remember,
+    SendProbe,
+    SettleProbe,
+    Signal,
+    Target,
+)
+from keepwarm.learning.lessons import CacheId
 from keepwarm.money import per_token
 from keepwarm.providers.catalog import Rules
-from keepwarm.providers.price import Price
+from keepwarm.providers.pricing import Price
 from keepwarm.store.keys import build_settings
 from keepwarm.wire.failure import read_failure
 from keepwarm.wire.outline import Outline
@@ -82,7 +89,7 @@ class Timeline:
         capture = None if no_probe else held
         seen = None if compacts else outline
         self.tell(
-            events.RequestStarted(
+            protocol.RequestStarted(
                 id_, self.now, origin, target, seen, tokens, capture, no_probe, compacts
             )
         )
@@ -90,7 +97,7 @@ class Timeline:
             read = self._use(held)
             reply = Reply(200, Usage(tokens, read if cached is None else cached), wants_tool)
         heappush(
-            self._pending, (self.now + takes, next(self._ids), events.RequestFinished(id_, reply))
+            self._pending, (self.now + takes, next(self._ids), protocol.RequestFinished(id_, reply))
         )
         self.until(self.now)
         return None if takes else next(c for c in reversed(self.calls) if c.role is not Role.PROBE)
@@ -102,19 +109,19 @@ class Timeline:
             if at > end:
                 break
             self.now = max(self.now, at)
-            self.tell(heappop(self._pending)[2] if at == reply_at else events.Wakeup())
+            self.tell(heappop(self._pending)[2] if at == reply_at else protocol.Wakeup())
         self.now = end
 
     def sleep_until(self, end):
         self.now = end
-        self.tell(events.Wakeup())
+        self.tell(protocol.Wakeup())
 
     def signal(self, name, session="s", subagent=""):
-        self.tell(events.Signalled(session, Signal(name), subagent))
+        self.tell(protocol.Signalled(session, Signal(name), subagent))
 
     def set(self, **settings):
         self._typed |= {key.replace("__", "."): str(value) for key, value in settings.items()}
-        self.tell(events.SettingsChanged(build_settings(self._typed)))
+        self.tell(protocol.SettingsChanged(build_settings(self._typed)))
 
     def tell(self, event):
         for command in self.engine.handle(event, self.now):
@@ -124,7 +131,7 @@ class Timeline:
                     self.probed.append(held.key[1])
                     queued = self.probe_replies.popleft() if self.probe_replies else None
                     reply = queued or Reply(200, Usage(held.tokens, self._use(held)))
-                    finished = events.ProbeFinished(id_, reply)
+                    finished = protocol.ProbeFinished(id_, reply)
                     heappush(
                         self._pending, (self.now + self.probe_takes, next(self._ids), finished)
                     )
@@ -148,7 +155,7 @@ class Timeline:
         return sum(call.saved for call in self.requests) - sum(call.cost for call in self.probes)
 
     def session(self, name="s"):
-        return session_status(self.engine, self.engine.tracker.sessions[name], self.now)
+        return self.engine.status(name, self.now)
 
     def shown(self, name="s"):
         return self.session(name)["conversations"][0]
@@ -167,5 +174,5 @@ class Timeline:
 def timeline(lifetime=300, rules=DOCUMENTED_5M, price=PRICE, local=False, lessons=(), **settings):
     line = Timeline(Engine(build_settings({})), lifetime, rules, price, local)
     line.set(**{"enabled": "true", "mode": "fixed", **settings})
-    line.tell(events.Recalled(list(lessons)))
+    line.tell(protocol.Recalled(list(lessons)))
     return line

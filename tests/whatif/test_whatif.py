@@ -12,7 +12,7 @@ from keepwarm.cli import main
 from keepwarm.engine.settings import Settings
 from keepwarm.money import to_usd
 from keepwarm.providers.catalog import identify
-from keepwarm.providers.listing import list_price
+from keepwarm.providers.pricing import list_price
 from keepwarm.replay import Cache, Recording, Row, replay
 from keepwarm.whatif import workers
 from tests.support.logged import EPOCH_S, write_logs

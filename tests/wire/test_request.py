@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from keepwarm.wire.difference import difference
 from keepwarm.wire.document import Unreadable
 from keepwarm.wire.endpoints import DIALECTS, upstream_of
+from keepwarm.wire.outline import difference
 from keepwarm.wire.request import read_request
 from keepwarm.wire.sender import read_sender
 

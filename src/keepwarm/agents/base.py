@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keepwarm.control.registry import CONTROL_PATH
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route
-from keepwarm.engine.events import Signal
+from keepwarm.engine.protocol import Signal
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from keepwarm.check.prompt import Piece, Prompt, tokens_in
 from keepwarm.money import Money
 from keepwarm.text import printable
-from keepwarm.wire.difference import difference
-from keepwarm.wire.outline import Change, Section
+from keepwarm.wire.outline import Change, Section, difference
 
 _BEFORE, _AFTER = 28, 40
 """Characters shown on each side of a difference."""

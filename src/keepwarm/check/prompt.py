@@ -10,7 +10,7 @@ import msgspec
 
 from keepwarm.money import Money
 from keepwarm.providers.catalog import Provider, Rules
-from keepwarm.providers.price import Price
+from keepwarm.providers.pricing import Price
 from keepwarm.wire.document import loads
 from keepwarm.wire.outline import Section
 from keepwarm.wire.parts import evened

@@ -10,7 +10,7 @@ from keepwarm.lab.pricing import price_of
 from keepwarm.lab.saved_usage import read_saved_usage
 from keepwarm.money import exact_usd, to_usd
 from keepwarm.providers.catalog import PROVIDERS, identify
-from keepwarm.providers.price import Price, how_to_price
+from keepwarm.providers.pricing import Price, how_to_price
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.text import printable

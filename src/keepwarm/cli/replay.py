@@ -13,8 +13,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.errors import UsageError
 from keepwarm.money import Money, format_usd, to_usd
 from keepwarm.providers.catalog import identify
-from keepwarm.providers.listing import list_price
-from keepwarm.providers.price import Price, with_own_rates
+from keepwarm.providers.pricing import Price, list_price, with_own_rates
 from keepwarm.replay import Cache, Result, no_probes, oracle, read_trace, replay
 from keepwarm.replay.driver import LONGEST_ENDLESS_S
 from keepwarm.replay.provider import PROBE_TRAVEL_S

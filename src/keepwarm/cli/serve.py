@@ -12,9 +12,8 @@ from keepwarm.cli.output import json_option, route_option, set_option
 from keepwarm.control.spec import LOOPBACK, ProxySpec, listen, parse_routes
 from keepwarm.control.words import settings_line
 from keepwarm.errors import UsageError
-from keepwarm.server.faults import log
-from keepwarm.server.logs import log_call, logging_to_stderr
-from keepwarm.server.monitor import monitor_routes
+from keepwarm.server.logs import log, log_call, logging_to_stderr
+from keepwarm.server.metrics import monitor_routes
 from keepwarm.server.process import run_process, stop_on_signals
 from keepwarm.server.serving import Proxy, serving
 from keepwarm.store.keys import parse_assignments
@@ -90,7 +89,7 @@ async def _serve(
     monitor = partial(monitor_routes, token=metrics_token)
     async with serving(spec, listener, monitor=monitor) as proxy:
         if log_json:
-            proxy.control.keeper.recorder.listeners.append(log_call)
+            proxy.control.driver.recorder.listeners.append(log_call)
         status = await proxy.control.status()
         if as_json or log_json:
             click.echo(json.dumps({"url": url, "routes": proxy.routes.urls()}))

@@ -6,8 +6,7 @@ import click
 
 from keepwarm.cli.output import json_option, print_json, warn
 from keepwarm.cli.prompt import read_answer
-from keepwarm.control.choices import CONSENT, choose
-from keepwarm.control.wizard import LAST_QUESTION, STEPS
+from keepwarm.control.choices import CONSENT, LAST_QUESTION, STEPS, choose
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.store import files
 from keepwarm.store.keys import build_settings, conflicts, describe, parse_assignments

@@ -14,7 +14,7 @@ from keepwarm.errors import KeepwarmError
 from keepwarm.store import files
 from keepwarm.store.database import LedgerError
 from keepwarm.store.keys import parse_assignments
-from keepwarm.store.probe_times import probe_times
+from keepwarm.store.ledger import probe_times
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted
 from keepwarm.whatif import words

@@ -1,8 +1,9 @@
-"""Storing what the user chose, from the shell or from inside an agent."""
+"""Asking for the user's choices and storing them, from the shell or from inside an agent."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from keepwarm.engine.lessons import Chose
+from keepwarm.learning.lessons import SettingChosen
 from keepwarm.store.database import LedgerError
 from keepwarm.store.keys import build_settings, conflicts, parse_value
 from keepwarm.store.ledger import Ledger
@@ -18,9 +19,9 @@ def choose(values: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     """Store values that `parse_assignments` has checked. Returns all stored ones, and warnings."""
     stored = store_values(values)
     warnings = conflicts(build_settings(stored))
-    fresh_starts = [Chose("interval")] if "interval" in values else []
+    fresh_starts = [SettingChosen("interval")] if "interval" in values else []
     if values.get("mode") and parse_value("mode", values["mode"]) == "smart":
-        fresh_starts.append(Chose("smart"))
+        fresh_starts.append(SettingChosen("smart"))
     if fresh_starts:
         try:
             with Ledger() as ledger:
@@ -28,3 +29,18 @@ def choose(values: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
         except LedgerError as error:
             warnings.append(f"any back-off or parking stays, since {error}")
     return stored, warnings
+
+
+class Step(NamedTuple):
+    key: str
+    question: str
+
+
+STEPS = (
+    Step("maxidle", "Stop probing after how much idle time? 0 for no cutoff"),
+    Step("miss", "Pause after how many missed probes in a row?"),
+    Step("errors", "Pause after how many failed probes in a row?"),
+    Step("cap", "Spend at most how many dollars on probes in one session? 0 for no cap"),
+    Step("mode", "Which mode? auto probes when that pays, fixed keeps a cadence, smart tunes one"),
+)
+LAST_QUESTION = "Enable keepwarm?"

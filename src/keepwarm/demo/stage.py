@@ -11,7 +11,7 @@ import aiohttp
 
 from keepwarm.control.spec import ProxySpec, Route, listen, new_secret
 from keepwarm.demo.script import Seller, Step
-from keepwarm.engine.events import Signal
+from keepwarm.engine.protocol import Signal
 from keepwarm.errors import KeepwarmError
 from keepwarm.server.clock import Clock
 from keepwarm.server.serving import Proxy, serving
@@ -51,13 +51,12 @@ class Stage:
 
     async def skip_to(self, at: float) -> None:
         """Time jumps from each of the engine's alarms to the next, and waits there for probes."""
-        keeper = self._proxy.control.keeper
-        conversations = keeper.engine.tracker.conversations
+        driver = self._proxy.control.driver
         while (left_s := at - self._time.wall()) > 0:
-            alarm_s = keeper.engine.wakeup_at - keeper.clock.now()
+            alarm_s = driver.engine.wakeup_at - driver.clock.now()
             self._time.shift_s += max(0.0, min(alarm_s, left_s)) + _POLL_S
-            keeper.wake()
-            while any(conversation.probing for conversation in conversations.values()):
+            driver.wake()
+            while driver.engine.is_probing:
                 await asyncio.sleep(_POLL_S)
 
     async def _send(self, step: Step) -> None:

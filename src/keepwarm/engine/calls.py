@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from keepwarm.money import Money
 
 if TYPE_CHECKING:  # A report needs only the enums, and these would double its imports.
-    from keepwarm.engine.events import Origin, Target
+    from keepwarm.engine.protocol import Origin, Target
     from keepwarm.wire.usage import Usage
 
 

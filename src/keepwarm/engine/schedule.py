@@ -4,20 +4,19 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from keepwarm.durations import format_duration
-from keepwarm.engine import guardrails
 from keepwarm.engine.calls import Call
-from keepwarm.engine.events import Target
-from keepwarm.engine.knowledge import Knowledge, Terms
-from keepwarm.engine.lessons import Left, Lesson, Survival, Waited
-from keepwarm.engine.modes.auto import Auto
-from keepwarm.engine.modes.fixed import Fixed
-from keepwarm.engine.modes.mode import Mode, Situation
-from keepwarm.engine.modes.smart import Smart
+from keepwarm.engine.conversations import Conversation, IdlePeriod, Tracker
+from keepwarm.engine.policy import guardrails
+from keepwarm.engine.policy.auto import Auto
+from keepwarm.engine.policy.cadences import Fixed, Smart
+from keepwarm.engine.policy.mode import Mode, PlanningContext
+from keepwarm.engine.profile import CacheProfile, profile_of
+from keepwarm.engine.protocol import Target
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.settings import Settings
-from keepwarm.engine.state import Conversation, Hold
 from keepwarm.engine.timers import Departures, Timers
-from keepwarm.engine.tracker import Tracker
+from keepwarm.learning.knowledge import Knowledge
+from keepwarm.learning.lessons import ConversationEnded, EntryUse, IdleSpan, Lesson
 from keepwarm.wire.failure import Failure
 
 RELEASE_AFTER_S = 3 * 3600.0
@@ -50,44 +49,44 @@ class Schedule:
     def wakeup_at(self) -> float:
         return min(self._reviews.earliest, self._departures.next_at)
 
-    def terms(self, target: Target) -> Terms:
-        return self.knowledge.terms(target, self.settings)
+    def profile(self, target: Target) -> CacheProfile:
+        return profile_of(target, self.settings, self.knowledge)
 
-    def situation(
-        self, conversation: Conversation, now: float, hold: Hold | None = None
-    ) -> Situation:
-        target = (hold or conversation.hold).target
+    def context(
+        self, conversation: Conversation, now: float, period: IdlePeriod | None = None
+    ) -> PlanningContext:
+        target = (period or conversation.period).target
         expires = self._logins_expire.get(target.route)
-        return Situation(conversation, self.terms(target), self.settings, now, expires)
+        return PlanningContext(conversation, self.profile(target), self.settings, now, expires)
 
     def decide(self, conversation: Conversation, now: float) -> Plan | Reason:
-        situation = self.situation(conversation, now)
+        context = self.context(conversation, now)
         plan = (
-            guardrails.forbidden(situation, self.ledger_fault)
-            or conversation.hold.tripped
-            or self.mode.plan(situation)
+            guardrails.forbidden(context, self.ledger_fault)
+            or conversation.period.tripped
+            or self.mode.plan(context)
         )
         if isinstance(plan, Reason):
             return plan
-        return guardrails.bounded(plan, situation, self._retry_at(conversation.hold))
+        return guardrails.bounded(plan, context, self._retry_at(conversation.period))
 
     def objection(self, conversation: Conversation, now: float) -> Reason | None:
         """Why a probe that the user asks for cannot leave. It passes pauses, but never a cap."""
-        if reason := guardrails.forbidden(self.situation(conversation, now), self.ledger_fault):
+        if reason := guardrails.forbidden(self.context(conversation, now), self.ledger_fault):
             return reason
-        if conversation.hold.finished is None:
+        if conversation.period.finished is None:
             return Reason(Why.TURN_RUNNING, "a request is in flight")
-        if (wait_s := self._retry_at(conversation.hold) - now) > 0:
+        if (wait_s := self._retry_at(conversation.period) - now) > 0:
             return Reason(Why.RETRY_AFTER, f"the provider asks to wait {format_duration(wait_s)}")
         return None
 
     def review(self, conversation: Conversation, now: float) -> Plan | Reason | None:
         """Something changed, so look at this conversation again as soon as a probe could be due."""
-        hold = conversation.hold
-        if hold.capture is None:
+        period = conversation.period
+        if period.capture is None:
             self._reviews.cancel(conversation.id)
             return None
-        quiet_until = hold.last_use + self.mode.quiet_s(self.terms(hold.target))
+        quiet_until = period.last_use + self.mode.quiet_s(self.profile(period.target))
         if quiet_until > now:
             self._reviews.arm(conversation.id, quiet_until)
             return None
@@ -96,16 +95,16 @@ class Schedule:
         return decision
 
     def act_on(self, decision: Plan | Reason, conversation: Conversation, now: float) -> None:
-        hold = conversation.hold
+        period = conversation.period
         if isinstance(decision, Plan) and decision.at <= now:
             leave_by = min(decision.at + decision.margin_s / 2, decision.deadline)
             self._departures.join(conversation.id, leave_by, now)
         elif isinstance(decision, Plan):
             self._reviews.arm(conversation.id, decision.at)
-        elif hold.capture is None:
+        elif period.capture is None:
             return
-        elif now < hold.last_use + RELEASE_AFTER_S:
-            self._reviews.arm(conversation.id, hold.last_use + RELEASE_AFTER_S)
+        elif now < period.last_use + RELEASE_AFTER_S:
+            self._reviews.arm(conversation.id, period.last_use + RELEASE_AFTER_S)
         elif not conversation.probing:
             self._tracker.release(conversation, f"unused for {format_duration(RELEASE_AFTER_S)}")
 
@@ -115,7 +114,7 @@ class Schedule:
         while self._reviews.earliest <= now:
             at, id_ = self._reviews.pop()
             if conversation := self._tracker.conversations.get(id_):
-                conversation.hold.overslept |= now - at > _ASLEEP_AFTER_S
+                conversation.period.overslept |= now - at > _ASLEEP_AFTER_S
                 decided[id_] = self.review(conversation, now)
         while self._departures.next_at <= now:
             if conversation := self._tracker.conversations.get(self._departures.pop()):
@@ -147,7 +146,9 @@ class Schedule:
         for lesson in lessons:
             self.knowledge.learn(lesson)
         # One more hit, miss or pause changes little, and every plan is checked when it is due.
-        if not all(isinstance(lesson, Survival | Waited | Left) for lesson in lessons):
+        if not all(
+            isinstance(lesson, EntryUse | IdleSpan | ConversationEnded) for lesson in lessons
+        ):
             self._review_all(now)
 
     def change_settings(self, settings: Settings, now: float) -> None:
@@ -164,8 +165,8 @@ class Schedule:
 
     def lift(self, conversations: list[Conversation], pauses: Collection[Why], now: float) -> None:
         for conversation in conversations:
-            if conversation.hold.tripped and conversation.hold.tripped.why in pauses:
-                conversation.hold.tripped = None
+            if conversation.period.tripped and conversation.period.tripped.why in pauses:
+                conversation.period.tripped = None
             self.review(conversation, now)
 
     def shed(self, excess: int, now: float) -> None:
@@ -173,20 +174,20 @@ class Schedule:
         horizon_s = self.settings.maxidle_s or RELEASE_AFTER_S
 
         def worth(conversation: Conversation) -> tuple[bool, float]:
-            hold = conversation.hold
-            rescue = hold.cacheable * self.terms(hold.target).premium(hold.tokens)
-            stopped = hold.tripped is not None or now - hold.last_use > horizon_s
-            return not stopped, rescue / (hold.outline.sizes[-1] * (60 + now - hold.started))
+            period = conversation.period
+            rescue = period.cacheable * self.profile(period.target).premium(period.tokens)
+            stopped = period.tripped is not None or now - period.last_use > horizon_s
+            return not stopped, rescue / (period.outline.sizes[-1] * (60 + now - period.started))
 
-        held = [c for c in self._tracker.conversations.values() if c.hold.capture]
+        held = [c for c in self._tracker.conversations.values() if c.period.capture]
         for conversation in sorted(held, key=worth):
             if excess <= 0:
                 break
-            excess -= conversation.hold.capture.size if conversation.hold.capture else 0
+            excess -= conversation.period.capture.size if conversation.period.capture else 0
             self._tracker.release(conversation, "the memory limit was reached")
             self._reviews.cancel(conversation.id)
 
-    def _retry_at(self, sent: Hold | Call) -> float:
+    def _retry_at(self, sent: IdlePeriod | Call) -> float:
         wait = self._waits.get(_account_of(sent))
         return wait.until if wait else sent.started
 
@@ -195,5 +196,5 @@ class Schedule:
             self.review(conversation, now)
 
 
-def _account_of(sent: Hold | Call) -> tuple[str, str]:
+def _account_of(sent: IdlePeriod | Call) -> tuple[str, str]:
     return sent.target.cache.upstream, sent.origin.account

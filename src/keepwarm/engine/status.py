@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from keepwarm.engine.engine import Engine
+from keepwarm.engine.conversations import Conversation, Session, Tally
 from keepwarm.engine.reasons import Plan, Reason, Why
-from keepwarm.engine.state import Conversation, Session, Tally
+from keepwarm.engine.schedule import Schedule
 from keepwarm.money import to_usd
 
 _STATES = {
@@ -18,39 +18,39 @@ _STATES = {
 }
 
 
-def session_status(
-    engine: Engine, session: Session, now: float, most: int | None = None
-) -> dict[str, Any]:
-    """With its newest conversations first, and at most `most` of them."""
-    newest = sorted(session.conversations.values(), key=lambda c: -c.hold.started)[:most]
+def session_status(schedule: Schedule, session: Session, now: float) -> dict[str, Any]:
+    """With its newest conversations first."""
+    newest = sorted(session.conversations.values(), key=lambda c: -c.period.started)
     return {
         "session": session.name,
         "agent": session.agent,
-        "notional": any(conversation.hold.target.notional for conversation in newest),
+        "notional": any(conversation.period.target.notional for conversation in newest),
         **_counters(session.tally),
-        "conversations": [_conversation_status(engine, c, now) for c in newest],
+        "conversations": [_conversation_status(schedule, c, now) for c in newest],
     }
 
 
-def _conversation_status(engine: Engine, conversation: Conversation, now: float) -> dict[str, Any]:
-    decision = engine.schedule.decide(conversation, now)
+def _conversation_status(
+    schedule: Schedule, conversation: Conversation, now: float
+) -> dict[str, Any]:
+    decision = schedule.decide(conversation, now)
     # The belief may have moved since the last review, and what is shown must also happen.
-    engine.schedule.act_on(decision, conversation, now)
-    hold = conversation.hold
+    schedule.act_on(decision, conversation, now)
+    period = conversation.period
     return {
         "conversation": conversation.id,
         "role": conversation.role.value,
-        "route": hold.target.route,
-        "model": hold.outline.model,
-        "prompt_tokens": hold.tokens,
-        "idle_s": 0.0 if hold.finished is None else round(now - hold.finished, 3),
-        **_outlook(decision, now),
+        "route": period.target.route,
+        "model": period.outline.model,
+        "prompt_tokens": period.tokens,
+        "idle_s": 0.0 if period.finished is None else round(now - period.finished, 3),
+        **_forecast(decision, now),
         **_counters(conversation.tally),
         "last_miss": conversation.last_miss or None,
     }
 
 
-def _outlook(decision: Plan | Reason, now: float) -> dict[str, Any]:
+def _forecast(decision: Plan | Reason, now: float) -> dict[str, Any]:
     if isinstance(decision, Plan):
         state, in_s, reason = "warm", round(max(0.0, decision.at - now), 3), None
     else:

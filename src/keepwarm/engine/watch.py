@@ -9,19 +9,19 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 
 from keepwarm.engine.calls import Role
-from keepwarm.engine.events import Target
-from keepwarm.engine.knowledge import Terms
-from keepwarm.engine.lessons import Left, Lesson, Waited
-from keepwarm.engine.state import Conversation, Hold
+from keepwarm.engine.conversations import Conversation, IdlePeriod
+from keepwarm.engine.profile import CacheProfile
+from keepwarm.engine.protocol import Target
 from keepwarm.engine.timers import Timers
+from keepwarm.learning.lessons import ConversationEnded, IdleSpan, Lesson
 
 
-class PauseWatch:
+class IdleWatch:
     def __init__(
-        self, conversations: Mapping[str, Conversation], terms: Callable[[Target], Terms]
+        self, conversations: Mapping[str, Conversation], profile: Callable[[Target], CacheProfile]
     ) -> None:
         self._conversations = conversations
-        self._terms = terms
+        self._profile = profile
         self._timers = Timers()
 
     @property
@@ -29,47 +29,54 @@ class PauseWatch:
         return self._timers.earliest
 
     def watch(self, conversation: Conversation) -> None:
-        hold = conversation.hold
-        if hold.finished is not None and hold.watched_s is not None:
-            absence = self._terms(hold.target).absence(hold.pause_kind)
-            self._timers.arm(conversation.id, hold.finished + absence.band_end_s(hold.watched_s))
+        period = conversation.period
+        if period.finished is not None and period.watched_s is not None:
+            idle_times = self._profile(period.target).idle_times(period.idle_kind)
+            self._timers.arm(
+                conversation.id, period.finished + idle_times.band_end_s(period.watched_s)
+            )
 
     def due(self, now: float) -> Iterator[Lesson]:
         while self._timers.earliest <= now:
             conversation = self._conversations.get(self._timers.pop()[1])
             if conversation is None:
                 continue
-            hold = conversation.hold
-            if hold.finished is None or hold.watched_s is None:
+            period = conversation.period
+            if period.finished is None or period.watched_s is None:
                 continue
-            absence = self._terms(hold.target).absence(hold.pause_kind)
-            end_s = hold.watched_s
-            while hold.finished + absence.band_end_s(end_s) <= now:
-                end_s = absence.band_end_s(end_s)
-            if end_s > hold.watched_s:
-                yield _lesson(hold, hold.watched_s, end_s, 0.0)
-                hold.watched_s = end_s
-                if conversation.role is Role.MAIN and absence.band_end_s(end_s) == math.inf:
-                    yield Left(hold.target.cache, promptly=False)
+            idle_times = self._profile(period.target).idle_times(period.idle_kind)
+            end_s = period.watched_s
+            while period.finished + idle_times.band_end_s(end_s) <= now:
+                end_s = idle_times.band_end_s(end_s)
+            if end_s > period.watched_s:
+                yield _lesson(period, period.watched_s, end_s, 0.0)
+                period.watched_s = end_s
+                if conversation.role is Role.MAIN and idle_times.band_end_s(end_s) == math.inf:
+                    yield ConversationEnded(period.target.cache, promptly=False)
             self.watch(conversation)
 
     def end(
-        self, conversation: Conversation, hold: Hold, at: float, reused: float = 0.0
+        self, conversation: Conversation, period: IdlePeriod, at: float, reused: float = 0.0
     ) -> list[Lesson]:
         """The pause is over: a request came, the agent exited, or the history was compacted."""
-        start_s, hold.watched_s = hold.watched_s, None
-        if hold.finished is None or start_s is None:
+        start_s, period.watched_s = period.watched_s, None
+        if period.finished is None or start_s is None:
             return []
-        end_s, absence = at - hold.finished, self._terms(hold.target).absence(hold.pause_kind)
+        end_s, idle_times = (
+            at - period.finished,
+            self._profile(period.target).idle_times(period.idle_kind),
+        )
         lessons: list[Lesson] = []
-        if absence.teaches(end_s):
-            conversation.paces[hold.pause_kind].observe(absence, end_s, reused)
-            lessons.append(_lesson(hold, min(start_s, end_s), end_s, reused))
+        if idle_times.teaches(end_s):
+            conversation.paces[period.idle_kind].observe(idle_times, end_s, reused)
+            lessons.append(_lesson(period, min(start_s, end_s), end_s, reused))
         exited = conversation.session.ended and conversation.role is Role.MAIN
-        if exited and absence.band_end_s(start_s) < math.inf:  # Later, it was counted as open.
-            lessons.append(Left(hold.target.cache, promptly=not absence.teaches(end_s)))
+        if exited and idle_times.band_end_s(start_s) < math.inf:  # Later, it was counted as open.
+            lessons.append(
+                ConversationEnded(period.target.cache, promptly=not idle_times.teaches(end_s))
+            )
         return lessons
 
 
-def _lesson(hold: Hold, start_s: float, end_s: float, reused: float) -> Waited:
-    return Waited(hold.target.cache, hold.pause_kind, start_s, end_s, hold.cacheable, reused)
+def _lesson(period: IdlePeriod, start_s: float, end_s: float, reused: float) -> IdleSpan:
+    return IdleSpan(period.target.cache, period.idle_kind, start_s, end_s, period.cacheable, reused)

@@ -16,7 +16,7 @@ from keepwarm.lab.redact import holds_secret
 from keepwarm.lab.report import page
 from keepwarm.lab.result import Result
 from keepwarm.money import exact_usd
-from keepwarm.providers.price import Bill
+from keepwarm.providers.pricing import Bill
 
 MANIFEST = "manifest.json"
 

@@ -4,8 +4,7 @@ import time
 
 from keepwarm.engine.settings import Settings
 from keepwarm.providers.catalog import Provider
-from keepwarm.providers.listing import list_price
-from keepwarm.providers.price import Price, with_own_rates
+from keepwarm.providers.pricing import Price, list_price, with_own_rates
 
 
 def price_of(provider: Provider, model: str, settings: Settings) -> Price | None:

@@ -11,7 +11,7 @@ from msgspec import Meta
 from keepwarm.lab import prefix
 from keepwarm.money import Money
 from keepwarm.providers.catalog import Rules
-from keepwarm.providers.price import RATES, Price
+from keepwarm.providers.pricing import RATES, Price
 from keepwarm.providers.probes import Recipe
 from keepwarm.wire.document import Document
 

@@ -9,7 +9,7 @@ from keepwarm.lab.protocol import FORMAT
 from keepwarm.lab.record import Run
 from keepwarm.lab.score import Score, scores_of
 from keepwarm.money import Money, exact_usd, to_usd
-from keepwarm.providers.price import Bill
+from keepwarm.providers.pricing import Bill
 from keepwarm.text import counted
 from keepwarm.wire.document import Json
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from keepwarm.errors import KeepwarmError
 from keepwarm.text import printable
-from keepwarm.wire.dialect import Dialect, Gleaned
+from keepwarm.wire.dialect import Dialect, ReplyFacts
 from keepwarm.wire.document import Json, Unreadable, as_object, as_objects, as_text, loads
 from keepwarm.wire.endpoints import DIALECTS
-from keepwarm.wire.reply import LARGEST_REPLY, glean
+from keepwarm.wire.reply import LARGEST_REPLY, take_facts
 from keepwarm.wire.stream import EventReader
 from keepwarm.wire.usage import Usage, required_count
 
@@ -32,24 +32,24 @@ def read_saved_usage(data: bytes) -> SavedUsage:
         raise KeepwarmError(
             f"it is larger than the {LARGEST_REPLY >> 20} MB that a response may be"
         )
-    gleaned, responses, messages = Gleaned(), set[object](), 0
+    facts, responses, messages = ReplyFacts(), set[object](), 0
     for messages, message in enumerate(_messages(data), 1):
         if any(name in message for name in _PROMPT_FIELDS + _OUTPUT_FIELDS):
             message = {"usage": message, "model": message.get("model")}
         for dialect in DIALECTS.values():
-            glean(dialect, message, gleaned)
+            take_facts(dialect, message, facts)
         responses.add(_response_of(message, messages))
     if len(responses := responses - {""}) > 1:
         raise KeepwarmError(f"it holds {len(responses):,} responses; price them one at a time")
-    if not gleaned.usage:
-        raise KeepwarmError(_why_no_usage(gleaned, messages))
+    if not facts.usage:
+        raise KeepwarmError(_why_no_usage(facts, messages))
     try:
-        usage = _dialect_of(gleaned.usage).usage(gleaned.usage)
-        own = ("output_tokens",) if "input_tokens" in gleaned.usage else ()
-        required_count(gleaned.usage, *own, *_OUTPUT_FIELDS, "timings.predicted_n")
+        usage = _dialect_of(facts.usage).usage(facts.usage)
+        own = ("output_tokens",) if "input_tokens" in facts.usage else ()
+        required_count(facts.usage, *own, *_OUTPUT_FIELDS, "timings.predicted_n")
     except Unreadable as error:
         raise KeepwarmError(str(error)) from error
-    return SavedUsage(usage, printable(gleaned.model), messages > 1 and not gleaned.finish_reason)
+    return SavedUsage(usage, printable(facts.model), messages > 1 and not facts.finish_reason)
 
 
 def _messages(data: bytes) -> Iterator[Json]:
@@ -106,9 +106,9 @@ def _dialect_of(usage: Json) -> Dialect:
     return DIALECTS["responses" if "input_tokens_details" in usage else "messages"]
 
 
-def _why_no_usage(gleaned: Gleaned, messages: int) -> str:
-    if gleaned.error is not None:
-        return f"it has no usage, only an error: {printable(as_text(gleaned.error.get('message')))}"
+def _why_no_usage(facts: ReplyFacts, messages: int) -> str:
+    if facts.error is not None:
+        return f"it has no usage, only an error: {printable(as_text(facts.error.get('message')))}"
     if messages > 1:
         return "the stream has no usage; a chat request gets it with stream_options.include_usage"
     return "it has no usage; expected a usage object with prompt_tokens or input_tokens"

@@ -7,13 +7,13 @@ from keepwarm.lab.protocol import Protocol, sha256
 from keepwarm.lab.record import Event, Record, Run
 from keepwarm.lab.redact import REASONING_CHARS
 from keepwarm.money import Money, to_usd
-from keepwarm.providers.price import Bill
+from keepwarm.providers.pricing import Bill
 from keepwarm.text import printable
-from keepwarm.wire.dialect import Gleaned
+from keepwarm.wire.dialect import ReplyFacts
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text
 from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.failure import Failure, Trouble, read_failure
-from keepwarm.wire.reply import glean
+from keepwarm.wire.reply import take_facts
 from keepwarm.wire.usage import Usage
 
 Outcome: TypeAlias = Literal["hit", "partial", "miss", "unknown", "failed"]
@@ -75,16 +75,16 @@ def score(run: Run, number: int) -> Score:
     protocol, record = run.protocol, run.records[number - 1]
     response, dialect = record.response, DIALECTS[protocol.dialect]
     messages = [(event.at_ms, event.data) for event in record.events if event.data is not None]
-    gleaned = Gleaned()
+    facts = ReplyFacts()
     for _, message in messages:
-        glean(dialect, message, gleaned)
+        take_facts(dialect, message, facts)
     spoken = [(at_ms, dialect.answer_in(message)) for at_ms, message in messages]
     answer = "".join(text for _, text in spoken)
     done = any(map(_ends_stream, record.events))
 
-    usage, failure = None, _failure(record, gleaned, finished=done or bool(gleaned.finish_reason))
+    usage, failure = None, _failure(record, facts, finished=done or bool(facts.finish_reason))
     try:
-        usage = protocol.reading.rules.interpret(dialect.usage(gleaned.usage))
+        usage = protocol.reading.rules.interpret(dialect.usage(facts.usage))
     except Unreadable as error:
         failure = failure or Failure(Trouble.TRANSIENT, str(error))
     bill = protocol.price.price.bill(usage) if protocol.price and usage else None
@@ -99,7 +99,7 @@ def score(run: Run, number: int) -> Score:
         prefix_sha256=sha256(protocol.prefix_for(response.step, run.template).encode()),
         started_s=response.started_s,
         requested_model=protocol.model,
-        returned_model=printable(gleaned.model) or None,
+        returned_model=printable(facts.model) or None,
         status=response.status,
         outcome=_outcome(usage, protocol) if usage and not failure else "failed",
         error=failure.message if failure else None,
@@ -115,7 +115,7 @@ def score(run: Run, number: int) -> Score:
         events=len(messages),
         done=done,
         parse_errors=sum(event.unparsed_bytes is not None for event in record.events),
-        finish_reason=printable(gleaned.finish_reason) or None,
+        finish_reason=printable(facts.finish_reason) or None,
         answer=answer,
         exact_answer=answer.strip() == protocol.expected_answer,
         bill=bill,
@@ -124,10 +124,10 @@ def score(run: Run, number: int) -> Score:
     )
 
 
-def _failure(record: Record, gleaned: Gleaned, *, finished: bool) -> Failure | None:
+def _failure(record: Record, facts: ReplyFacts, *, finished: bool) -> Failure | None:
     response = record.response
-    if response.status is not None and (response.status >= 300 or gleaned.error is not None):
-        return read_failure(response.status, response.headers, gleaned.error or {}, now=0)
+    if response.status is not None and (response.status >= 300 or facts.error is not None):
+        return read_failure(response.status, response.headers, facts.error or {}, now=0)
     if response.broken or not finished:
         return Failure(Trouble.TRANSIENT, response.broken or "the response ended early")
     return None

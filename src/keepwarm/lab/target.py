@@ -12,7 +12,7 @@ from keepwarm.errors import UsageError
 from keepwarm.lab.pricing import price_of
 from keepwarm.lab.protocol import DialectName
 from keepwarm.providers.catalog import BUILT_IN_ROUTES, Provider, Rules, identify
-from keepwarm.providers.price import Price
+from keepwarm.providers.pricing import Price
 from keepwarm.urls import is_exposed, is_local, parse_base_url
 from keepwarm.wire.endpoints import DIALECTS, dialect_at, upstream_of
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from keepwarm.agents.base import Agent
 from keepwarm.control.spec import ProxySpec, Route
 from keepwarm.money import format_usd
-from keepwarm.providers.price import how_to_price
+from keepwarm.providers.pricing import how_to_price
 from keepwarm.store.database import LedgerError
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.rows import Row, added, sums_of

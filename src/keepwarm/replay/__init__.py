@@ -4,10 +4,9 @@ history = [(recording, Cache("kimi-k3", price, lifetime_s=300)) for recording in
 replay(history, Settings(mode="auto")).net, oracle(history).net
 """
 
+from keepwarm.replay.baselines import no_probes, oracle
 from keepwarm.replay.driver import replay
-from keepwarm.replay.provider import Cache
-from keepwarm.replay.result import Result
+from keepwarm.replay.provider import Cache, Result
 from keepwarm.replay.trace import Recording, Row, read_trace
-from keepwarm.replay.yardsticks import no_probes, oracle
 
 __all__ = ["Cache", "Recording", "Result", "Row", "no_probes", "oracle", "read_trace", "replay"]

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
-from keepwarm.engine import events, guardrails
-from keepwarm.engine.commands import RecordRequest, SendProbe
+from keepwarm.engine import protocol
 from keepwarm.engine.engine import Engine
-from keepwarm.engine.lessons import CacheId
+from keepwarm.engine.policy import guardrails
+from keepwarm.engine.protocol import RecordRequest, SendProbe
 from keepwarm.engine.reasons import Reason, Why
 from keepwarm.engine.settings import Settings
+from keepwarm.learning.lessons import CacheId
 from keepwarm.providers.catalog import Rules
-from keepwarm.replay.provider import Cache, Entry
-from keepwarm.replay.result import Result
+from keepwarm.replay.provider import Cache, Entry, Result
 from keepwarm.replay.trace import Recording, Row
 from keepwarm.wire.outline import Outline
 from keepwarm.wire.reply import Reply
@@ -66,8 +66,8 @@ class _Agent:
     """One conversation in play. It stands in for its own captures."""
 
     entry: Entry
-    origin: events.Origin
-    target: events.Target
+    origin: protocol.Origin
+    target: protocol.Target
     offset_s: float
     """From the trace's clock to the engine's."""
     output_tokens: int
@@ -110,15 +110,15 @@ class _User:
                 ends_s = (row.t_start_s + row.duration_s for row in recording.rows)
                 free_s = offset_s + max(ends_s) + _DAY_S
             subagent = "subagent" if recording.subagent else ""
-            origin = events.Origin(str(number), named=True, subagent=subagent)
+            origin = protocol.Origin(str(number), named=True, subagent=subagent)
             rules = Rules(lifetimes={"": cache.stated_s} if cache.stated_s else {})
-            target = events.Target(ROUTE, CacheId(ROUTE, cache.model), rules, cache.price)
+            target = protocol.Target(ROUTE, CacheId(ROUTE, cache.model), rules, cache.price)
             yield _Agent(entry, origin, target, offset_s, self._settings.maxoutput)
 
     def _wait_until(self, until: float) -> None:
         while (wakeup := self._engine.wakeup_at) < until:
             self._now = max(self._now, wakeup)
-            self._tell(events.Wakeup())
+            self._tell(protocol.Wakeup())
         self._now = until
 
     def _start(self, id_: int, agent: _Agent, row: Row) -> None:
@@ -133,16 +133,16 @@ class _User:
         usage = Usage(tokens, cached, row.output_tokens, written=tokens - cached)
         self._replies[id_] = Reply(200, usage, wants_tool=row.ended_with == "tool_use")
         origin, target = agent.origin, agent.target
-        self._tell(events.RequestStarted(id_, self._now, origin, target, prompt, tokens, agent))
+        self._tell(protocol.RequestStarted(id_, self._now, origin, target, prompt, tokens, agent))
 
     def _finish(self, id_: int, agent: _Agent, row: Row) -> None:
         ending_known = row.ended_with != "unknown"
-        self._tell(events.RequestFinished(id_, self._replies.pop(id_), ending_known))
+        self._tell(protocol.RequestFinished(id_, self._replies.pop(id_), ending_known))
         agent.finished += 1
         if self._exits and agent.finished == len(agent.entry.recording.rows):
-            self._tell(events.Signalled(agent.origin.session, events.Signal.EXITED))
+            self._tell(protocol.Signalled(agent.origin.session, protocol.Signal.EXITED))
 
-    def _tell(self, event: events.Event) -> None:
+    def _tell(self, event: protocol.Event) -> None:
         for command in self._engine.handle(event, self._now):
             if isinstance(command, RecordRequest):
                 self.saved += command.call.saved
@@ -150,7 +150,7 @@ class _User:
             elif isinstance(command, SendProbe):
                 self._tell(self._probe(command))
 
-    def _probe(self, probe: SendProbe) -> events.Event:
+    def _probe(self, probe: SendProbe) -> protocol.Event:
         agent, settings, day = probe.capture, self._settings, self._now // _DAY_S
         assert isinstance(agent, _Agent)
         entry, t_s = agent.entry, self._now - agent.offset_s
@@ -159,14 +159,14 @@ class _User:
         endless = not stops and agent.started == len(entry.recording.rows)
         if t_s - row.t_start_s > (LONGEST_ENDLESS_S if endless else LONGEST_PAUSE_S):
             self.cut_off += 1
-            return events.ProbeWithheld(probe.id, _CUT_OFF)
+            return protocol.ProbeWithheld(probe.id, _CUT_OFF)
         # The engine counts the session's cap; the daily cap is the ledger's job.
         if reason := guardrails.over_cap(
             settings, probe.call.cost or 0, 0, self._spent_by_day[day]
         ):
-            return events.ProbeWithheld(probe.id, reason)
+            return protocol.ProbeWithheld(probe.id, reason)
         hit = entry.probe(t_s)
         self._spent_by_day[day] += entry.probe_price(hit)
         tokens = row.prompt_tokens
         usage = Usage(tokens, tokens * hit, agent.output_tokens, written=tokens * (not hit))
-        return events.ProbeFinished(probe.id, Reply(200, usage))
+        return protocol.ProbeFinished(probe.id, Reply(200, usage))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from keepwarm.engine.belief import Belief
-from keepwarm.engine.events import Target
-from keepwarm.engine.knowledge import Knowledge
-from keepwarm.engine.lessons import CacheId, MeasuredLifetime, Survival
+from keepwarm.engine.profile import profile_of
+from keepwarm.engine.protocol import Target
 from keepwarm.engine.settings import Settings
+from keepwarm.learning.knowledge import Knowledge
+from keepwarm.learning.lessons import CacheId, EntryUse, MeasuredLifetime
+from keepwarm.learning.lifetime import LifetimeBelief
 from keepwarm.providers.catalog import identify
 from keepwarm.store.period import Period
 
@@ -18,13 +19,13 @@ MOST_CURVES = 6
 MOST_USES = 400
 """Each takes time to weigh, and the latest count the most."""
 _AMONG_CALLS = 20_000
-_LESSONS = msgspec.json.Decoder(MeasuredLifetime | Survival)
+_LESSONS = msgspec.json.Decoder(MeasuredLifetime | EntryUse)
 
 
 class Curve(NamedTuple):
     route: str
     cache: CacheId
-    belief: Belief
+    belief: LifetimeBelief
     uses: int
     """How many hits and misses it rests on."""
 
@@ -44,6 +45,6 @@ def _curves(period: Period, settings: Settings) -> Iterator[Curve]:
         provider = identify(provider_id=named, url=cache.upstream, model=cache.model)
         rules = provider.rules_for(cache.model)
         target = Target(route, cache, rules, list_price=None, estimate_s=rules.estimate_s)
-        terms = knowledge.terms(target, settings)
-        if uses or terms.stated_s:
-            yield Curve(route, cache, terms.belief, len(uses))
+        profile = profile_of(target, settings, knowledge)
+        if uses or profile.stated_s:
+            yield Curve(route, cache, profile.belief, len(uses))

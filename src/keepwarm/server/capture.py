@@ -10,9 +10,8 @@ from keepwarm.control.spec import Route
 from keepwarm.providers.probes import Recipe
 from keepwarm.wire.compression import compress, decompress
 from keepwarm.wire.dialect import Dialect
-from keepwarm.wire.difference import difference
 from keepwarm.wire.document import Document
-from keepwarm.wire.outline import Change, Section
+from keepwarm.wire.outline import Change, Section, difference
 from keepwarm.wire.request import Request, read_request
 
 _OVERHEAD = 8192

@@ -10,15 +10,13 @@ import msgspec
 from aiohttp import web
 
 from keepwarm.control.registry import CONTROL_PATH
-from keepwarm.engine import events
+from keepwarm.engine import protocol
 from keepwarm.engine.calls import Call, Outcome
 from keepwarm.engine.reasons import Reason
-from keepwarm.engine.state import Session
-from keepwarm.engine.status import session_status
 from keepwarm.money import format_usd, to_usd
+from keepwarm.server.driver import Driver
 from keepwarm.server.gate import Gate, Refusal
-from keepwarm.server.keeper import Keeper
-from keepwarm.server.observer import Observer
+from keepwarm.server.inspector import Inspector
 from keepwarm.store.keys import describe
 from keepwarm.text import printable
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text, loads
@@ -29,15 +27,17 @@ _SESSIONS_AT_A_TIME = 50
 
 
 class Control:
-    def __init__(self, gate: Gate, keeper: Keeper, observer: Observer) -> None:
-        self.keeper = keeper
-        self._gate, self._observer = gate, observer
+    def __init__(self, gate: Gate, driver: Driver, inspector: Inspector) -> None:
+        self.driver = driver
+        self._gate, self._inspector = gate, inspector
 
     def endpoints(self) -> list[web.RouteDef]:
         return [
             self.endpoint("GET", "status", self._on_status),
             self.endpoint("POST", "{order:now|resume|reset}", self._on_order),
-            self.endpoint("POST", f"signal/{{signal:{'|'.join(events.Signal)}}}", self._on_signal),
+            self.endpoint(
+                "POST", f"signal/{{signal:{'|'.join(protocol.Signal)}}}", self._on_signal
+            ),
         ]
 
     def endpoint(self, method: str, path: str, handler: Handler) -> web.RouteDef:
@@ -54,53 +54,49 @@ class Control:
         self, session: str | None = None, *, newest: bool = False, ended: bool = False
     ) -> dict[str, Any]:
         """Of every running session, of one by name, or only of the one that was last used."""
-        await self._catch_up(with_ledger=not newest)  # A status line cannot wait for its lock.
-        keeper, engine = self.keeper, self.keeper.engine
-        sessions = [s for s in engine.tracker.sessions.values() if ended or not s.ended]
-        sessions = [s for s in sessions if session in (None, s.name)]
-        # Codex asks for its title in a session of its own, which holds nothing.
-        sessions = [s for s in sessions if s.conversations or s.tally.probes] or sessions
-        if newest and sessions:
-            sessions = [max(sessions, key=_last_used)]
+        await self._catch_up(with_ledger=not newest)  # A status line cannot wait for it.
+        driver, engine = self.driver, self.driver.engine
+        names = [name for name in engine.sessions(ended=ended) if session in (None, name)]
         shown = []
-        for number, one in enumerate(sessions, 1):
-            shown.append(session_status(engine, one, keeper.clock.now()))
+        for number, name in enumerate(engine.worth_showing(names, only_newest=newest), 1):
+            if status := engine.status(name, driver.clock.now()):
+                shown.append(status)
             if number % _SESSIONS_AT_A_TIME == 0:
                 await asyncio.sleep(0)  # Real streams go on meanwhile.
         return {
             "pid": os.getpid(),
             "enabled": engine.settings.enabled,
             "mode": engine.settings.mode,
-            "settings": describe(keeper.settings.values),
-            "warnings": keeper.warnings(),
+            "settings": describe(driver.settings.values),
+            "warnings": driver.warnings(),
             "sessions": shown,
         }
 
-    def signal(self, session: str, signal: events.Signal, subagent: str = "") -> None:
+    def signal(self, session: str, signal: protocol.Signal, subagent: str = "") -> None:
         """A signal speaks of the requests before it, so it waits its turn. The agent does not."""
-        event = events.Signalled(session, signal, subagent)
-        self._observer.afterwards(partial(self.keeper.tell, event))
+        event = protocol.Signalled(session, signal, subagent)
+        self._inspector.afterwards(partial(self.driver.tell, event))
 
     async def order(self, what: str, session: str) -> dict[str, Any]:
         """Carry out `now`, `resume` or `reset`, and say how it went."""
         await self._catch_up()
         if what == "now":
-            answer = _probe_answer(await self.keeper.probe_now(session))
+            answer = _probe_answer(await self.driver.probe_now(session))
         elif what == "resume":
-            self.keeper.tell(events.Resume(session))
+            self.driver.tell(protocol.Resume(session))
             answer = {"ok": True, "message": "pauses cleared"}
         else:
-            self.keeper.books.reset_cap(session)
-            self.keeper.tell(events.Reset(session))
+            self.driver.ledger_writer.reset_cap(session)
+            self.driver.tell(protocol.Reset(session))
             answer = {"ok": True, "message": "counters and cap zeroed; the ledger is unchanged"}
-        await self.keeper.sync()
+        await self.driver.sync()
         return {"session": session, **answer}
 
     async def _catch_up(self, *, with_ledger: bool = True) -> None:
-        await self._observer.catch_up()
-        if with_ledger and not self.keeper.books.fault:
-            await self.keeper.sync()
-        self.keeper.wake()
+        await self._inspector.catch_up()
+        if with_ledger and not self.driver.ledger_writer.fault:
+            await self.driver.sync()
+        self.driver.wake()
 
     async def _on_status(self, request: web.Request) -> web.Response:
         query = request.query
@@ -111,7 +107,7 @@ class Control:
 
     async def _on_order(self, request: web.Request) -> web.Response:
         session = name_in(await read_object(request), "session")
-        if session not in self.keeper.engine.tracker.sessions:
+        if session not in self.driver.engine.sessions(ended=True):
             raise Refusal(404, "no such session")
         return web.json_response(await self.order(request.match_info["order"], session))
 
@@ -119,7 +115,7 @@ class Control:
         """The body is that of an agent's hook. Anything in the answer could enter its prompt."""
         hook = await read_object(request)
         if session := name_in(hook, "session_id"):
-            signal = events.Signal(request.match_info["signal"])
+            signal = protocol.Signal(request.match_info["signal"])
             self.signal(session, signal, name_in(hook, "agent_id"))
         return web.json_response({})
 
@@ -133,10 +129,6 @@ async def read_object(request: web.Request) -> Json:
 
 def name_in(body: Json, field: str) -> str:
     return printable(as_text(body.get(field)), LONGEST_NAME)
-
-
-def _last_used(session: Session) -> float:
-    return max((c.hold.started for c in session.conversations.values()), default=0.0)
 
 
 def _probe_answer(result: Call | Reason | None) -> dict[str, Any]:

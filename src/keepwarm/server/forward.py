@@ -8,14 +8,11 @@ import aiohttp
 from aiohttp import web
 
 from keepwarm.errors import UsageError
-from keepwarm.server.breaks import break_off
 from keepwarm.server.clock import Clock
-from keepwarm.server.exchange import Exchange
-from keepwarm.server.gate import Gate, Refusal
-from keepwarm.server.headers import end_to_end
-from keepwarm.server.observer import Observer
-from keepwarm.server.routes import Routes
-from keepwarm.server.upstream import UPSTREAM_FAULTS, Upstream, describe_fault
+from keepwarm.server.exchange import Exchange, end_to_end
+from keepwarm.server.gate import Gate, Refusal, Routes
+from keepwarm.server.inspector import Inspector
+from keepwarm.server.upstream import UPSTREAM_FAULTS, Upstream, break_off, describe_fault
 from keepwarm.wire.compression import LARGEST_BODY
 from keepwarm.wire.endpoints import DIALECTS, counts_tokens, dialect_at
 
@@ -42,10 +39,10 @@ async def strip_added_headers(_: web.Request, response: web.StreamResponse) -> N
 
 class Forwarder:
     def __init__(
-        self, gate: Gate, routes: Routes, upstream: Upstream, observer: Observer, clock: Clock
+        self, gate: Gate, routes: Routes, upstream: Upstream, inspector: Inspector, clock: Clock
     ) -> None:
         self._gate, self._routes, self._upstream = gate, routes, upstream
-        self._observer, self._clock = observer, clock
+        self._inspector, self._clock = inspector, clock
         self.in_flight = 0
         self.draining = False
         self._drained = asyncio.Event()
@@ -76,7 +73,7 @@ class Forwarder:
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         exchange = await self._read(request)
         is_model_call = exchange.dialect or counts_tokens(request.path)
-        ticket = self._observer.admit(exchange) if is_model_call and exchange.body else None
+        ticket = self._inspector.admit(exchange) if is_model_call and exchange.body else None
         headers = end_to_end(request.headers)
         response = None
         try:

@@ -1,9 +1,10 @@
-"""The log of `serve`, on standard error: warnings in words, or every call as a line of JSON."""
+"""The proxy's log, and the guard that keeps its own faults away from real traffic."""
 
 import json
 import logging
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -11,8 +12,21 @@ from queue import Full, Queue
 
 from keepwarm.engine.calls import Role
 from keepwarm.money import to_usd
-from keepwarm.server.faults import log
 from keepwarm.store.rows import Row
+
+log = logging.getLogger("keepwarm")
+
+
+@contextmanager
+def contained(what: str) -> Iterator[None]:
+    """Log the fault and go on. Its message is left out, since it could quote a prompt."""
+    try:
+        yield
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        kind = type(error).__name__
+        log.error("%s failed: %s at %s:%s", what, kind, place.filename, place.lineno)
+
 
 _MOST_WAITING = 10_000
 _LOGGED = (

@@ -13,13 +13,12 @@ from keepwarm.control import registry
 from keepwarm.control.spec import LOOPBACK, ProxySpec
 from keepwarm.server.clock import Clock
 from keepwarm.server.control import Control
-from keepwarm.server.faults import log
+from keepwarm.server.driver import Driver
 from keepwarm.server.forward import Forwarder, strip_added_headers
-from keepwarm.server.gate import Gate
-from keepwarm.server.keeper import Keeper
-from keepwarm.server.observer import Observer
+from keepwarm.server.gate import Gate, Routes
+from keepwarm.server.inspector import Inspector
+from keepwarm.server.logs import log
 from keepwarm.server.pi.bridge import Bridge
-from keepwarm.server.routes import Routes
 from keepwarm.server.upstream import LARGEST_HEADER, MOST_HEADERS, Upstream
 from keepwarm.store.settings import LiveSettings
 from keepwarm.wire.compression import LARGEST_BODY
@@ -51,7 +50,7 @@ async def serving(
     *,
     drain_s: float = 1.0,
     clock: Clock | None = None,
-    monitor: Callable[[Keeper, Forwarder], Iterable[web.RouteDef]] | None = None,
+    monitor: Callable[[Driver, Forwarder], Iterable[web.RouteDef]] | None = None,
 ) -> AsyncIterator[Proxy]:
     """On leaving, streams get `drain_s` to finish, and then the ledger is flushed."""
     clock, gate = clock or Clock(), Gate(spec)
@@ -60,17 +59,17 @@ async def serving(
     async with AsyncExitStack() as stack:
         upstream = Upstream()
         stack.push_async_callback(upstream.close)
-        keeper = Keeper(spec.name, settings, upstream, clock)
-        stack.push_async_callback(keeper.close)
-        observer = Observer(keeper, spec)
-        stack.push_async_callback(observer.close)
-        control = Control(gate, keeper, observer)
+        driver = Driver(spec.name, settings, upstream, clock)
+        stack.push_async_callback(driver.close)
+        inspector = Inspector(driver, spec)
+        stack.push_async_callback(inspector.close)
+        control = Control(gate, driver, inspector)
 
         app = web.Application(client_max_size=LARGEST_BODY)
         app.add_routes(control.endpoints() + Bridge(control, routes).endpoints())
-        forwarder = Forwarder(gate, routes, upstream, observer, clock)
+        forwarder = Forwarder(gate, routes, upstream, inspector, clock)
         if monitor:
-            app.add_routes(monitor(keeper, forwarder))
+            app.add_routes(monitor(driver, forwarder))
         app.router.add_route("*", r"/{path:[\s\S]*}", forwarder.handle)
         app.on_response_prepare.append(strip_added_headers)
         runner = web.AppRunner(

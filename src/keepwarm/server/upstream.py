@@ -1,20 +1,24 @@
 """An HTTP client that adds nothing to a request and changes nothing in a reply."""
 
+import asyncio
 import os
+import socket
 import ssl
+import struct
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
+from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
-from keepwarm.server.breaks import noticing_breaks
 from keepwarm.urls import is_loopback
 
 LARGEST_HEADER = 2**18
@@ -150,3 +154,36 @@ def _proxy_for(origin: str) -> str | None:
     if not proxy or proxy.startswith("socks") or stays_here or proxy_bypass(parts.netloc):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class _Protocol(ResponseHandler):
+    """Left to itself, aiohttp waits for ever on a reply whose chunks turn to garbage, and takes a
+    reset for the proper end of a reply that names no length.
+    """
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if (exc or self.exception()) and self._payload and not self._payload.is_eof():
+            self._payload.set_exception(aiohttp.ClientPayloadError("the reply broke off"))
+        super().connection_lost(exc)
+
+
+def noticing_breaks(connector: aiohttp.TCPConnector) -> aiohttp.TCPConnector:
+    # aiohttp has no public way to choose the protocol. The fault tests notice if this one goes.
+    protocol: type[ResponseHandler] = _Protocol
+    connector._factory = partial(protocol, loop=asyncio.get_running_loop())
+    return connector
+
+
+def break_off(request: web.Request) -> None:
+    """Merely returning from the handler would end the reply as if it were whole."""
+    if not request.transport:
+        return
+    if request.version >= aiohttp.HttpVersion11:
+        request.transport.close()
+    else:  # With no chunks, a plain close is how a whole reply ends.
+        connection = request.transport.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        request.transport.abort()

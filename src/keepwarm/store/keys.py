@@ -12,7 +12,7 @@ from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S, RouteSettings, S
 from keepwarm.errors import UsageError
 from keepwarm.money import format_usd, from_usd, parse_usd
 from keepwarm.providers.catalog import PROVIDERS
-from keepwarm.providers.price import RATES
+from keepwarm.providers.pricing import RATES
 from keepwarm.urls import check_route_name, parse_base_url
 
 _SHORTEST_S = 0.01

@@ -1,23 +1,25 @@
-"""Writing the ledger: calls, the reservations that keep the caps, and lessons."""
+"""Writing the ledger: calls and their totals, the reservations that keep the caps, and lessons."""
 
 import sqlite3
+import time
+from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Self
 
 import msgspec
 
-from keepwarm.engine.guardrails import over_cap
-from keepwarm.engine.knowledge import LESSONS_KEPT
-from keepwarm.engine.lessons import Lesson
+from keepwarm.engine.calls import Role
+from keepwarm.engine.policy.guardrails import over_cap
 from keepwarm.engine.reasons import Reason
 from keepwarm.engine.settings import Settings
+from keepwarm.learning.knowledge import LESSONS_KEPT
+from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
 from keepwarm.store import files
 from keepwarm.store.database import Database
-from keepwarm.store.rows import Row
-from keepwarm.store.totals import add_to_totals
+from keepwarm.store.rows import Row, Sums, sums_of
 
 _INSERT_CALL = (
     f"INSERT INTO calls ({','.join(Row._fields)}) VALUES ({','.join('?' * len(Row._fields))})"
@@ -134,3 +136,68 @@ def _charge(db: sqlite3.Connection, probe: Row, sign: int = 1) -> None:
     add_to_totals(db, [probe], sign)
     for scope in _scopes_of(probe):
         db.execute(_ADD_TO_BUDGET, {"scope": scope, "amount": sign * (probe.cost or 0)})
+
+
+_SUMS = ",".join("?" * len(Sums._fields))
+_ADD = ",".join(f"{name} = {name} + excluded.{name}" for name in Sums._fields)
+_ADD_TO_TOTALS = f"INSERT INTO totals VALUES (?,?,?,?,?,{_SUMS}) ON CONFLICT DO UPDATE SET {_ADD}"
+_ADD_TO_DAYS = f"INSERT INTO session_days VALUES (?,?,{_SUMS}) ON CONFLICT DO UPDATE SET {_ADD}"
+_ADD_TO_SESSIONS = f"""INSERT INTO sessions VALUES (?,?,?,?,?,?,{_SUMS})
+    ON CONFLICT DO UPDATE SET {_ADD},
+        agent = iif(agent = '', excluded.agent, agent),
+        model = iif(? OR model = '', excluded.model, model),
+        notional = max(notional, excluded.notional),
+        first_day = min(first_day, excluded.first_day),
+        last_at = max(last_at, excluded.last_at)"""
+
+
+def add_to_totals(db: sqlite3.Connection, rows: Iterable[Row], sign: int = 1) -> None:
+    for row in rows:
+        sums = [sign * number for number in sums_of(row)]
+        db.execute(_ADD_TO_TOTALS, (row.day, row.agent, row.model, row.notional, row.cause, *sums))
+        db.execute(_ADD_TO_DAYS, (row.session, row.day, *sums))
+        # A session goes by its main conversation's model, not by that of a title or a subagent.
+        about = (row.session, row.agent, row.model, row.notional, row.day, row.at)
+        db.execute(_ADD_TO_SESSIONS, (*about, *sums, row.role == Role.MAIN))
+
+
+_CALLS_AT_A_TIME = 5000
+_TURN_FOR_OTHERS_S = 0.1
+_DELETE = "DELETE FROM calls WHERE id IN (SELECT id FROM calls WHERE at < ? ORDER BY at LIMIT ?)"
+
+
+def count_calls(database: Database, before: float) -> int:
+    with database.reading() as db:
+        return int(db.execute("SELECT count(*) FROM calls WHERE at < ?", (before,)).fetchone()[0])
+
+
+def delete_calls(database: Database, before: float, *, shared: bool) -> int:
+    """Returns how many. It works in short steps, since a proxy that is locked out stops probing.
+
+    If the ledger is not `shared` with a running proxy, its file also shrinks.
+    """
+    deleted = 0
+    while True:
+        with database.writing() as db:
+            count = db.execute(_DELETE, (before, _CALLS_AT_A_TIME)).rowcount
+        deleted += count
+        if count < _CALLS_AT_A_TIME:
+            break
+        if shared:
+            time.sleep(_TURN_FOR_OTHERS_S)
+    if not shared:
+        with database.explained():
+            if db.execute("PRAGMA freelist_count").fetchone()[0]:
+                db.execute("VACUUM")
+    return deleted
+
+
+def probe_times(ledger: Path) -> dict[str, list[float]]:
+    """For each model, in order. A ledger that does not exist is not created."""
+    times: defaultdict[str, list[float]] = defaultdict(list)
+    if ledger.exists():
+        with closing(Database(ledger)) as database, database.reading() as db:
+            query = "SELECT model, at FROM calls WHERE role = ? ORDER BY at"
+            for model, at in db.execute(query, (Role.PROBE.value,)):
+                times[model].append(at)
+    return dict(times)

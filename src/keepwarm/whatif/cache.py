@@ -7,8 +7,7 @@ from typing import Literal
 
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
-from keepwarm.providers.listing import list_price
-from keepwarm.providers.price import Price, with_own_rates
+from keepwarm.providers.pricing import Price, list_price, with_own_rates
 from keepwarm.whatif.history import CacheKey, History, Request
 from keepwarm.whatif.lifetime import SHORTEST_S, Lifetime, Strays, implied_lifetime, strays_within
 

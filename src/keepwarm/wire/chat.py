@@ -1,6 +1,6 @@
 """Chat completions: Kimi, OpenAI and nearly every other server."""
 
-from keepwarm.wire.dialect import Dialect, Gleaned
+from keepwarm.wire.dialect import Dialect, ReplyFacts
 from keepwarm.wire.document import Document, Json, as_object, as_objects, as_text
 from keepwarm.wire.usage import Usage, count, required_count
 
@@ -12,19 +12,19 @@ class Chat(Dialect):
     system_field = None
     cap_fields = ("max_tokens", "max_completion_tokens")
 
-    def glean(self, message: Json, gleaned: Gleaned) -> None:
-        gleaned.model = gleaned.model or as_text(message.get("model"))
+    def take_facts(self, message: Json, facts: ReplyFacts) -> None:
+        facts.model = facts.model or as_text(message.get("model"))
         for choice in as_objects(message.get("choices"))[:1]:
-            gleaned.merge_usage(choice.get("usage"))  # Kimi's place for it in a stream.
+            facts.merge_usage(choice.get("usage"))  # Kimi's place for it in a stream.
             if reason := as_text(choice.get("finish_reason")):
-                gleaned.finish_reason = reason
+                facts.finish_reason = reason
             if reason == "tool_calls" or _said(choice).get("tool_calls"):
-                gleaned.wants_tool = True
-        gleaned.merge_usage(message.get("usage") or message.get("usageMetadata"))
+                facts.wants_tool = True
+        facts.merge_usage(message.get("usage") or message.get("usageMetadata"))
         if "timings" in message:
-            gleaned.merge_usage({"timings": message["timings"]})
+            facts.merge_usage({"timings": message["timings"]})
         if as_object(message.get("base_resp")).get("status_code"):  # MiniMax fails with a 200.
-            gleaned.error = {"message": message["base_resp"].get("status_msg")}
+            facts.error = {"message": message["base_resp"].get("status_msg")}
 
     def usage(self, fields: Json) -> Usage:
         if "prompt_tokens" not in fields and "timings" in fields:

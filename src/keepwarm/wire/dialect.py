@@ -8,7 +8,7 @@ from keepwarm.wire.usage import Usage
 
 
 @dataclass(slots=True)
-class Gleaned:
+class ReplyFacts:
     """What the events of one reply have said so far."""
 
     usage: Json = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Dialect(ABC):
     cap_fields: tuple[str, ...]
 
     @abstractmethod
-    def glean(self, message: Json, gleaned: Gleaned) -> None:
+    def take_facts(self, message: Json, facts: ReplyFacts) -> None:
         """Take the facts from one stream event, or from a whole unstreamed reply."""
 
     @abstractmethod

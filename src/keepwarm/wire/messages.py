@@ -1,6 +1,6 @@
 """Messages: Anthropic's format, which Kimi and others also serve."""
 
-from keepwarm.wire.dialect import Dialect, Gleaned
+from keepwarm.wire.dialect import Dialect, ReplyFacts
 from keepwarm.wire.document import Document, Json, as_object, as_objects, as_text
 from keepwarm.wire.usage import Usage, count, required_count
 
@@ -15,14 +15,14 @@ class Messages(Dialect):
     system_roles = ()
     cap_fields = ("max_tokens",)
 
-    def glean(self, message: Json, gleaned: Gleaned) -> None:
+    def take_facts(self, message: Json, facts: ReplyFacts) -> None:
         whole = as_object(message.get("message")) or message
-        gleaned.model = gleaned.model or as_text(whole.get("model"))
-        gleaned.merge_usage(whole.get("usage"))
+        facts.model = facts.model or as_text(whole.get("model"))
+        facts.merge_usage(whole.get("usage"))
         ending = as_object(message.get("delta")) or whole
         if reason := as_text(ending.get("stop_reason")):
-            gleaned.finish_reason = reason
-            gleaned.wants_tool = reason in ("tool_use", "pause_turn")
+            facts.finish_reason = reason
+            facts.wants_tool = reason in ("tool_use", "pause_turn")
 
     def usage(self, fields: Json) -> Usage:
         cached = count(fields, "cache_read_input_tokens")

@@ -1,9 +1,12 @@
 """A prompt reduced to hashes: enough to tell where two prompts part, and nothing of their text."""
 
 import enum
+import json
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any, NamedTuple
 
 
 class Section(enum.Enum):
@@ -95,3 +98,26 @@ def _tool_change(old: Outline, new: Outline) -> Change:
     else:
         name, fate = now or "", f"was moved from place {old.tool_names.index(now) + 1}"
     return Change(Section.TOOLS, index, f"tool {index + 1} {fate}", name)
+
+
+class Difference(NamedTuple):
+    offset: int
+    """The number of characters that both sides share."""
+    old: str
+    new: str
+
+
+def difference(old_part: Any, new_part: Any) -> Difference:
+    """Counted in the text where only that differs, since text is what people search in."""
+    old, new = _text_of(old_part), _text_of(new_part)
+    if old == new or not (old and new):
+        old, new = (json.dumps(part, ensure_ascii=False) for part in (old_part, new_part))
+    return Difference(len(commonprefix([old, new])), old, new)  # noqa: RUF071
+
+
+def _text_of(part: Any) -> str:
+    if isinstance(part, dict):
+        return _text_of(part.get("content", part.get("text")))
+    if isinstance(part, list):
+        return "\n".join(map(_text_of, part))
+    return part if isinstance(part, str) else ""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from keepwarm.wire.compression import decompress
-from keepwarm.wire.dialect import Dialect, Gleaned
+from keepwarm.wire.dialect import Dialect, ReplyFacts
 from keepwarm.wire.document import Json, Unreadable, as_object, loads
 from keepwarm.wire.failure import Failure, Trouble, read_failure
 from keepwarm.wire.stream import EventReader
@@ -34,27 +34,25 @@ def read_reply(
     dialect: Dialect, status: int, headers: Mapping[str, str], body: bytes, now: float
 ) -> Reply:
     """Never raises: what cannot be read is unknown. Headers are looked up in lower case."""
-    gleaned = Gleaned()
+    facts = ReplyFacts()
     with suppress(Unreadable):
         plain = decompress(body, headers.get("content-encoding", ""), LARGEST_REPLY)
         for message in _messages_in(plain):
-            glean(dialect, message, gleaned)
+            take_facts(dialect, message, facts)
     usage = None
     with suppress(Unreadable):
-        usage = _with_write_tier(dialect.usage(gleaned.usage), headers)
-    failed = not 200 <= status < 300 or gleaned.error is not None
-    failure = read_failure(status, headers, gleaned.error or {}, now) if failed else None
-    return Reply(status, usage, gleaned.wants_tool, failure, not gleaned.finish_reason)
+        usage = _with_write_tier(dialect.usage(facts.usage), headers)
+    failed = not 200 <= status < 300 or facts.error is not None
+    failure = read_failure(status, headers, facts.error or {}, now) if failed else None
+    return Reply(status, usage, facts.wants_tool, failure, not facts.finish_reason)
 
 
-def glean(dialect: Dialect, message: Json, gleaned: Gleaned) -> None:
+def take_facts(dialect: Dialect, message: Json, facts: ReplyFacts) -> None:
     """Take the facts from one event or whole reply; every dialect reports errors alike."""
     error = message.get("error")
     if error or message.get("type") == "error":
-        gleaned.error = (
-            {"message": error} if isinstance(error, str) else as_object(error or message)
-        )
-    dialect.glean(message, gleaned)
+        facts.error = {"message": error} if isinstance(error, str) else as_object(error or message)
+    dialect.take_facts(message, facts)
 
 
 def _messages_in(body: bytes) -> Iterator[Json]:

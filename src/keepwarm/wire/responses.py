@@ -1,6 +1,6 @@
 """Responses: OpenAI's newer format, and the only one that Codex speaks."""
 
-from keepwarm.wire.dialect import Dialect, Gleaned
+from keepwarm.wire.dialect import Dialect, ReplyFacts
 from keepwarm.wire.document import Document, Json, as_object, as_objects, as_text
 from keepwarm.wire.usage import Usage, count, required_count
 
@@ -17,18 +17,18 @@ class Responses(Dialect):
     system_field = "instructions"
     cap_fields = ("max_output_tokens",)
 
-    def glean(self, message: Json, gleaned: Gleaned) -> None:
+    def take_facts(self, message: Json, facts: ReplyFacts) -> None:
         whole = as_object(message.get("response")) or message
-        gleaned.model = gleaned.model or as_text(whole.get("model"))
-        gleaned.merge_usage(whole.get("usage"))
+        facts.model = facts.model or as_text(whole.get("model"))
+        facts.merge_usage(whole.get("usage"))
         items = as_objects(whole.get("output")) or [as_object(message.get("item"))]
-        gleaned.wants_tool |= any(item.get("type") in _CLIENT_CALLS for item in items)
+        facts.wants_tool |= any(item.get("type") in _CLIENT_CALLS for item in items)
         status = as_text(whole.get("status"))
         if status == "failed" or message.get("type") == "response.failed":
-            gleaned.error = as_object(whole.get("error"))
+            facts.error = as_object(whole.get("error"))
         elif status in ("completed", "incomplete"):
             cut_short = as_text(as_object(whole.get("incomplete_details")).get("reason"))
-            gleaned.finish_reason = cut_short or status
+            facts.finish_reason = cut_short or status
 
     def usage(self, fields: Json) -> Usage:
         long = count(fields, "input_tokens_details.cache_write_tokens_details.ttl_12h_tokens") or 0

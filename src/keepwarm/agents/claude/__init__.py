@@ -10,7 +10,7 @@ from keepwarm.agents.claude.settings import BASE_URL, flag_settings, variables_i
 from keepwarm.agents.files import merged, table, text
 from keepwarm.agents.routes import route_to
 from keepwarm.control.spec import Route
-from keepwarm.engine.events import Signal
+from keepwarm.engine.protocol import Signal
 from keepwarm.errors import KeepwarmError
 from keepwarm.store.files import write_private
 

@@ -98,7 +98,7 @@ def lifetime(min_age: float | None, max_age: float, max_calls: int, **options: A
 def renewal(given: float | None, pairs: int, **options: Any) -> None:
     """Find whether keepwarm's own probe renews the cache."""
     from keepwarm.cli.lab.flow import run_experiment
-    from keepwarm.lab.memory import known_lifetime
+    from keepwarm.lab.lessons import known_lifetime
 
     seconds = None if given is None else _age("--lifetime", given)
     run_experiment(

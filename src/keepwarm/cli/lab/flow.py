@@ -13,7 +13,7 @@ from keepwarm.cli.lab import screen
 from keepwarm.cli.lab.options import Options
 from keepwarm.cli.output import print_json
 from keepwarm.errors import KeepwarmError, UsageError
-from keepwarm.lab import bundle, memory, plan
+from keepwarm.lab import bundle, lessons, plan
 from keepwarm.lab.conduct import conduct
 from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.protocol import Design
@@ -75,7 +75,7 @@ def _prepare(options: Options, design_for: Callable[[Target], Design]) -> tuple[
     if not options.dry_run:
         target.check_key()
         if options.save:
-            memory.check_can_save(target)
+            lessons.check_can_save(target)
     return target, run
 
 
@@ -126,7 +126,7 @@ async def _run_and_keep(
             faults.append(str(error))
     if options.save:
         try:
-            kept["saved"], said = memory.save(result, target)
+            kept["saved"], said = lessons.save(result, target)
             (notes if kept["saved"] else faults).append(said)
         except KeepwarmError as error:
             faults.append(str(error))

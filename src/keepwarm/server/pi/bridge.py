@@ -1,7 +1,9 @@
 """What the extension asks, and the answers. Each call carries all that it needs, so a proxy
 that has just been restarted answers as well as the one before it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -10,16 +12,12 @@ from aiohttp import web
 
 from keepwarm.control.spec import Route
 from keepwarm.control.words import Status, one_line
-from keepwarm.engine.events import Signal
+from keepwarm.engine.protocol import Signal
 from keepwarm.engine.reasons import Why
-from keepwarm.engine.status import session_status
 from keepwarm.server.control import Control
-from keepwarm.server.gate import Refusal
-from keepwarm.server.pi.command import KeepaliveCommand
-from keepwarm.server.pi.keepalive import Notice, Question
+from keepwarm.server.gate import Refusal, Routes
+from keepwarm.server.pi.command import KeepaliveCommand, Notice, Question
 from keepwarm.server.pi.routing import Model, Unrouted, route_for
-from keepwarm.server.pi.tokens import Tokens
-from keepwarm.server.routes import Routes
 from keepwarm.store import files
 from keepwarm.text import printable
 from keepwarm.wire.sender import LONGEST_NAME
@@ -51,7 +49,7 @@ class Message(msgspec.Struct):
 
 class Bridge:
     def __init__(self, control: Control, routes: Routes) -> None:
-        self._control, self._keeper, self._routes = control, control.keeper, routes
+        self._control, self._driver, self._routes = control, control.driver, routes
         self._command = KeepaliveCommand(control)
         self._tokens = Tokens()
 
@@ -87,7 +85,7 @@ class Bridge:
         except Unrouted:
             return {"route": None}
         self._routes.add(route)
-        sources = self._keeper.logins.sources
+        sources = self._driver.logins.sources
         sources.pop((route.name, route.url), None)
         if message.model and message.model.login:
             sources[route.name, route.url] = partial(self._tokens.current, route.provider)
@@ -123,7 +121,7 @@ class Bridge:
         return {"question" if isinstance(said, Question) else "notices": said}
 
     def _route(self, message: Message) -> Route:
-        return route_for(message.model, self._keeper.settings.current)
+        return route_for(message.model, self._driver.settings.current)
 
     def _why_unrouted(self, message: Message) -> str:
         try:
@@ -134,10 +132,9 @@ class Bridge:
 
     def _glance(self, name: str) -> Status:
         """As much of the status as a footer needs, with no wait for inspection or the ledger."""
-        engine, now = self._keeper.engine, self._keeper.clock.now()
-        session = engine.tracker.sessions.get(name)
-        sessions = [session_status(engine, session, now)] if session else []
-        return {"enabled": engine.settings.enabled, "sessions": sessions}
+        engine, now = self._driver.engine, self._driver.clock.now()
+        session = engine.status(name, now)
+        return {"enabled": engine.settings.enabled, "sessions": [session] if session else []}
 
 
 async def _handle(
@@ -150,3 +147,42 @@ async def _handle(
     message.session = printable(message.session, LONGEST_NAME)
     answer = await answerer(message)
     return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+
+
+PATIENCE_S = 10.0
+
+
+class Tokens:
+    """The extension listens on no port, so a wish waits here until it calls."""
+
+    def __init__(self) -> None:
+        self._wishes: dict[asyncio.Future[str | None], str] = {}
+        self._news = asyncio.Event()
+
+    async def current(self, provider: str) -> str | None:
+        """None if Pi has none, or is suspended. The probe then tries the captured token."""
+        wish: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._wishes[wish] = provider
+        self._news.set()
+        try:
+            return await asyncio.wait_for(wish, PATIENCE_S)
+        except TimeoutError:
+            return None
+        finally:
+            del self._wishes[wish]
+
+    async def wanted(self, within_s: float) -> list[str]:
+        """The providers whose tokens are wanted, as soon as there is one."""
+        if not self._open():
+            self._news.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), within_s)
+        return self._open()
+
+    def supply(self, provider: str, token: str | None) -> None:
+        for wish, wished in self._wishes.items():
+            if wished == provider and not wish.done():
+                wish.set_result(token)
+
+    def _open(self) -> list[str]:
+        return sorted({provider for wish, provider in self._wishes.items() if not wish.done()})

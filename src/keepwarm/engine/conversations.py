@@ -1,0 +1,336 @@
+"""Sessions and their conversations: which request is captured, and each one's idle period."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
+
+from keepwarm.engine.calls import Call, Outcome, Role
+from keepwarm.engine.protocol import Capture, Origin, RequestStarted, Target
+from keepwarm.engine.reasons import Reason, Why
+from keepwarm.learning.idle_times import IdleKind, Pace
+from keepwarm.money import Money
+from keepwarm.wire.outline import Outline
+from keepwarm.wire.usage import Usage
+
+
+@dataclass(slots=True)
+class Tally:
+    requests: int = 0
+    probes: int = 0
+    hits: int = 0
+    misses: int = 0
+    errors: int = 0
+    probe_tokens: int = 0
+    spent: Money = 0
+    saved: Money = 0
+    unverified: Money = 0
+
+    def add(self, call: Call) -> None:
+        if call.role is not Role.PROBE:
+            self.requests += 1
+            self.saved += call.saved
+            self.unverified += call.unverified
+            return
+        self.probes += 1
+        self.hits += call.outcome is Outcome.HIT
+        self.misses += call.outcome is Outcome.MISS
+        self.errors += call.outcome in (Outcome.ERROR, Outcome.UNKNOWN)
+        self.probe_tokens += call.usage.prompt if call.usage else 0
+        self.spent += call.cost or 0
+
+
+@dataclass(slots=True, eq=False)
+class IdlePeriod:
+    """One real request's cache entry, from that request's start until the next one's."""
+
+    origin: Origin
+    target: Target
+    outline: Outline
+    capture: Capture | None
+    no_probe: str
+    started: float
+    last_use: float
+    """The start of the last call that is known to have read or written the entry."""
+    tokens: int
+    cacheable: int
+    """The part of `tokens` that the provider was asked to cache."""
+    counted: bool = False
+    """A reply gave the token counts; until then they are estimates."""
+    finished: float | None = None
+    wants_tool: bool = False
+    idle_kind: IdleKind = IdleKind.TOOL
+    watched_s: float | None = 0.0
+    """How much of the pause has been learned from; None once it is over."""
+    renewals: int = 0
+    misses: int = 0
+    errors: int = 0
+    failed_at: float | None = None
+    age_is_sure: bool = True
+    """False after a probe that may or may not have renewed the entry."""
+    overslept: bool = False
+    tripped: Reason | None = None
+    """The guardrail that has paused its probes."""
+    released: Reason | None = None
+    failed: bool = False
+    replaced: "IdlePeriod | None" = None
+    """While the request is in flight: the period to go back to if it fails."""
+
+    def count(self, usage: Usage) -> None:
+        self.tokens = self.cacheable = usage.prompt
+        self.counted = True
+        if self.target.rules.markers == "required":  # Nothing past the last marker is cached.
+            self.cacheable = (usage.cached or 0) + usage.written or usage.prompt
+
+    def release(self, reason: Reason) -> None:
+        self.capture = None
+        self.released = self.released or reason
+        if self.replaced:
+            self.replaced.release(reason)
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    name: str
+    agent: str = ""
+    conversations: "dict[str, Conversation]" = field(default_factory=dict)
+    mains: "dict[str, Conversation]" = field(default_factory=dict)
+    """By account, in a session that the agent named."""
+    tally: Tally = field(default_factory=Tally)
+    turn_running: bool | None = None
+    """None until the agent signals its turns."""
+    compacting: bool = False
+    uses_tools: bool = False
+    last_guess: Outline | None = None
+    """The last request of what was taken for a subagent, though no header said so."""
+    ended: bool = False
+
+    @property
+    def last_used(self) -> float:
+        return max((c.period.started for c in self.conversations.values()), default=0.0)
+
+
+@dataclass(slots=True, eq=False)
+class Conversation:
+    id: str
+    session: Session
+    role: Role
+    period: IdlePeriod
+    tally: Tally = field(default_factory=Tally)
+    probing: bool = False
+    last_miss: str = ""
+    paces: defaultdict[IdleKind, Pace] = field(default_factory=lambda: defaultdict(Pace))
+
+    @property
+    def turn_running(self) -> bool:
+        if self.period.finished is None:
+            return True
+        signalled = self.session.turn_running
+        if signalled is None or self.role is Role.SUBAGENT:
+            return self.period.wants_tool
+        return signalled
+
+
+MOST_RELEASED = 2000
+"""A released conversation keeps its hashes, so that a late return can still be explained."""
+MOST_EMPTY_SESSIONS = 1000
+_WAITS_FOR_SUBAGENTS_S = 3600
+
+
+class Placement(NamedTuple):
+    role: Role
+    session: Session
+    conversation: Conversation | None = None
+    period: IdlePeriod | None = None
+    predecessor: IdlePeriod | None = None
+    """What the request most plausibly continues, perhaps in another conversation."""
+
+
+class Tracker:
+    def __init__(self, name: str) -> None:
+        self.sessions: dict[str, Session] = {}
+        self.conversations: dict[str, Conversation] = {}
+        self._ids = (f"{name}-{number}" for number in count(1))
+        self._unplaced = Session(name)
+        self._by_tip: dict[Hashable, Conversation] = {}
+        self._by_opening: dict[Hashable, Conversation] = {}
+        self._released: OrderedDict[str, Conversation] = OrderedDict()
+        self._empty: OrderedDict[str, Session] = OrderedDict()
+
+    def session(self, name: str) -> Session:
+        if name not in self.sessions:
+            self.sessions[name] = Session(name)
+            self._note_empty(self.sessions[name])
+        return self.sessions[name]
+
+    def place(self, request: RequestStarted) -> Placement:
+        origin, outline = request.origin, request.outline
+        session = self.session(origin.session) if origin.session else self._unplaced
+        session.agent, session.ended = origin.agent or session.agent, False
+        if outline is None:
+            return Placement(Role.NOT_INSPECTED if request.no_probe else Role.SIDE, session)
+        compaction = session.compacting and not origin.subagent
+        if compaction or (session.uses_tools and not outline.tools):
+            return Placement(Role.SIDE, session)
+        if outline.tools and origin.session and not (session.uses_tools or origin.subagent):
+            # What came before the first request with tools was a title or a quota check.
+            session.uses_tools = True
+            for earlier in list(session.conversations.values()):
+                self.forget(earlier)
+
+        tokens, started = request.estimated_tokens, request.started
+        period = IdlePeriod(
+            origin, request.target, outline, request.capture, request.no_probe,
+            started=started, last_use=started, tokens=tokens, cacheable=tokens,
+        )  # fmt: skip
+        conversation = self._extended_by(period) or self._diverged_by(period, session)
+        if conversation:
+            predecessor: IdlePeriod | None = conversation.period
+            period.replaced = predecessor
+            self._rehold(conversation, period)
+        else:
+            conversation, predecessor = self._open(period, session)
+        return Placement(conversation.role, conversation.session, conversation, period, predecessor)
+
+    def roll_back(self, conversation: Conversation, period: IdlePeriod) -> None:
+        """A request that failed cached nothing, so the one before it is held again."""
+        period.failed = True
+        if conversation.period is not period or conversation.id not in self.conversations:
+            return
+        earlier = period.replaced
+        while earlier and earlier.failed:
+            earlier = earlier.replaced
+        if earlier:
+            self._rehold(conversation, earlier)
+        else:
+            self.forget(conversation)
+
+    def release(self, conversation: Conversation, because: str) -> None:
+        conversation.period.release(Reason(Why.RELEASED, f"released: {because}"))
+        self._note_if_released(conversation)
+
+    def release_other_routes(self, main: Conversation) -> None:
+        """Call this once a request has succeeded, since after a failure the agent may go back."""
+        if main.period.origin.named:
+            for other in _on_other_routes(main.session, main.period):
+                self.release(other, "the agent moved to another provider")
+
+    def forget(self, conversation: Conversation) -> None:
+        if self.conversations.pop(conversation.id, None) is None:
+            return
+        self._unindex(conversation)
+        conversation.period.release(Reason(Why.RELEASED, "released"))
+        session = conversation.session
+        del session.conversations[conversation.id]
+        if session.mains.get(conversation.period.origin.account) is conversation:
+            del session.mains[conversation.period.origin.account]
+        if session.conversations:
+            return
+        if conversation.period.origin.session:
+            self._note_empty(session)
+        else:
+            del self.sessions[session.name]
+
+    def _extended_by(self, period: IdlePeriod) -> Conversation | None:
+        line = _line_of(period)
+        for tip in reversed(period.outline.history):
+            if conversation := self._by_tip.get((line, tip)):
+                return conversation
+        return None
+
+    def _diverged_by(self, period: IdlePeriod, session: Session) -> Conversation | None:
+        """The conversation of the same agent, where the session says which that is."""
+        origin = period.origin
+        if not origin.named:
+            return None
+        if origin.subagent:
+            own = (
+                c for c in session.conversations.values() if _same_sender(c.period.origin, origin)
+            )
+            return next(own, None)
+        main = session.mains.get(origin.account)
+        return None if main and _looks_like_subagent(period, main) else main
+
+    def _open(self, period: IdlePeriod, session: Session) -> tuple[Conversation, IdlePeriod | None]:
+        origin, id_ = period.origin, next(self._ids)
+        if not origin.session:
+            session = self.sessions[id_] = Session(id_, origin.agent)
+        is_subagent = origin.subagent or origin.account in session.mains
+        conversation = Conversation(
+            id_, session, Role.SUBAGENT if is_subagent else Role.MAIN, period
+        )
+        similar = None if is_subagent else self._by_opening.get(_opening_of(period))
+        if origin.named and not is_subagent:
+            similar = next(iter(_on_other_routes(session, period)), similar)
+            session.mains[origin.account] = conversation
+        session.conversations[id_] = self.conversations[id_] = conversation
+        self._empty.pop(session.name, None)
+        self._index(conversation)
+        return conversation, similar.period if similar else None
+
+    def _rehold(self, conversation: Conversation, period: IdlePeriod) -> None:
+        self._unindex(conversation)
+        conversation.period = period
+        self._index(conversation)
+
+    def _index(self, conversation: Conversation) -> None:
+        period = conversation.period
+        self._by_tip[_line_of(period), period.outline.history[-1]] = conversation
+        self._by_opening[_opening_of(period)] = conversation
+        self._note_if_released(conversation)
+
+    def _unindex(self, conversation: Conversation) -> None:
+        period = conversation.period
+        tip = (_line_of(period), period.outline.history[-1])
+        for index, key in ((self._by_tip, tip), (self._by_opening, _opening_of(period))):
+            if index.get(key) is conversation:
+                del index[key]
+        self._released.pop(conversation.id, None)
+
+    def _note_if_released(self, conversation: Conversation) -> None:
+        if conversation.period.capture is None and conversation.id in self.conversations:
+            self._released[conversation.id] = conversation
+            if len(self._released) > MOST_RELEASED:
+                self.forget(next(iter(self._released.values())))
+
+    def _note_empty(self, session: Session) -> None:
+        self._empty[session.name] = session
+        if len(self._empty) > MOST_EMPTY_SESSIONS:
+            del self.sessions[self._empty.popitem(last=False)[0]]
+
+
+def _line_of(period: IdlePeriod) -> int:
+    """Equal for requests that may extend one another."""
+    origin, outline = period.origin, period.outline
+    sender = (origin.session, origin.subagent, origin.account, period.target.cache.upstream)
+    return hash((sender, outline.model, outline.tools, outline.system))
+
+
+def _opening_of(period: IdlePeriod) -> Hashable:
+    return period.origin.session, period.origin.account, period.outline.history[0]
+
+
+def _on_other_routes(session: Session, period: IdlePeriod) -> list[Conversation]:
+    return [c for c in session.mains.values() if c.period.target.route != period.target.route]
+
+
+def _same_sender(one: Origin, other: Origin) -> bool:
+    return (one.subagent, one.account) == (other.subagent, other.account)
+
+
+def _looks_like_subagent(period: IdlePeriod, main: Conversation) -> bool:
+    """Some agents mark subagents with nothing but a fresh history under other instructions."""
+    new: Outline = period.outline
+    old: Outline = main.period.outline
+    guess = main.session.last_guess
+    if guess and new.extends(guess) and not main.period.wants_tool:
+        return False  # It goes on after its turn has ended, and nobody waits for its result.
+    waiting = main.turn_running or period.started - main.period.started < _WAITS_FOR_SUBAGENTS_S
+    return (
+        waiting
+        and main.period.released is None
+        and (new.system, new.tools) != (old.system, old.tools)
+        and new.history[0] != old.history[0]
+        and (bool(old.tools) or new.sizes[-1] < old.sizes[-1])
+    )

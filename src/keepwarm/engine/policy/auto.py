@@ -1,0 +1,107 @@
+"""`auto`: probe only while that is expected to pay, under what has been learned so far."""
+
+import math
+
+from keepwarm.durations import format_duration
+from keepwarm.engine.conversations import IdlePeriod
+from keepwarm.engine.policy import guardrails
+from keepwarm.engine.policy.mode import Mode, PlanningContext, ProbeVerdict
+from keepwarm.engine.policy.planner import IdleForecast, Limits, ProbeRun, best_run
+from keepwarm.engine.profile import CacheProfile
+from keepwarm.engine.reasons import Plan, Reason, Why
+from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S
+from keepwarm.learning.idle_times import IdleKind
+from keepwarm.money import format_usd
+
+_WAITING_FOR = {
+    IdleKind.TOOL: "the turn is running",
+    IdleKind.USER: "the turn has ended",
+    IdleKind.UNKNOWN: "the turn may have ended",
+}
+
+
+class Auto(Mode):
+    def quiet_s(self, profile: CacheProfile) -> float:
+        shortest_s, _ = profile.belief.likely()[0]
+        return shortest_s - profile.margin_s(shortest_s)
+
+    def plan(self, context: PlanningContext) -> Plan | Reason:
+        period, profile = context.conversation.period, context.profile
+        forecast = _forecast(context)
+        run = best_run(forecast, _limits(context, forecast))
+        if run is None or not run.pays:
+            return _why_not(context, forecast, run)
+        cadence = format_duration(run.lifetime_s - profile.margin_s(run.lifetime_s))
+        probes = f"up to {run.probes} probes" if run.probes > 1 else "one probe"
+        text = f"{_WAITING_FOR[period.idle_kind]}: {probes} at {cadence}, {_odds(forecast, run)}"
+        return _timed_for(run.lifetime_s, context, f"{text}; {_belief(profile)}")
+
+    def judge(
+        self, context: PlanningContext, probed: IdlePeriod, plan: Plan, *, hit: bool
+    ) -> ProbeVerdict:
+        return ProbeVerdict(counts_as_miss=not hit)
+
+
+def _forecast(context: PlanningContext) -> IdleForecast:
+    period, profile, now = context.conversation.period, context.profile, context.now
+    return IdleForecast(
+        profile.belief,
+        context.conversation.paces[period.idle_kind].applied_to(
+            profile.idle_times(period.idle_kind)
+        ),
+        age_s=now - period.last_use,
+        # A long generation is waited for like a tool that began with the request.
+        idle_s=now - (period.started if period.finished is None else period.finished),
+        probe=profile.probe_price(period),
+        rescue=period.cacheable * profile.premium(period.tokens),
+    )
+
+
+def _limits(context: PlanningContext, forecast: IdleForecast) -> Limits:
+    conversation, profile, settings, now, login_expires = context
+    window_s = probes = math.inf
+    if settings.maxidle_s and conversation.period.finished is not None:
+        window_s = settings.maxidle_s - forecast.idle_s
+    if login_expires is not None:
+        window_s = min(window_s, login_expires - now)
+    if settings.cap and forecast.probe:
+        probes = (settings.cap - conversation.session.tally.spent) // forecast.probe
+    shortest_s = 0.0 if profile.target.local else SHORTEST_REMOTE_CADENCE_S
+    return Limits(profile.margin_s, shortest_s, window_s, probes)
+
+
+def _timed_for(lifetime_s: float, context: PlanningContext, text: str = "") -> Plan:
+    last_use, margin_s = context.conversation.period.last_use, context.profile.margin_s(lifetime_s)
+    cadence_s = lifetime_s - margin_s
+    return Plan(last_use + cadence_s, margin_s, last_use + lifetime_s, cadence_s, text)
+
+
+def _why_not(context: PlanningContext, forecast: IdleForecast, run: ProbeRun | None) -> Reason:
+    period, profile = context.conversation.period, context.profile
+    usual = _timed_for(profile.belief.median_s, context)
+    if not profile.target.local and usual.cadence_s < SHORTEST_REMOTE_CADENCE_S:
+        limit = format_duration(SHORTEST_REMOTE_CADENCE_S)
+        text = f"a remote route is probed at most every {limit}, too seldom for this cache"
+        return Reason(Why.NOT_WORTH_IT, f"{text}; {_belief(profile)}")
+    if context.now >= usual.deadline and not period.overslept and period.failed_at is None:
+        return Reason(Why.EXPIRED, f"the entry has probably expired; {_belief(profile)}")
+    if isinstance(stopped := guardrails.bounded(usual, context, period.started), Reason):
+        return stopped
+    if run is None or context.now > usual.deadline - usual.margin_s / 4:
+        return Reason(Why.EXPIRED, f"too late for a probe to arrive in time; {_belief(profile)}")
+    text = f"{_WAITING_FOR[period.idle_kind]}: a probe would not pay, {_odds(forecast, run)}"
+    return Reason(Why.NOT_WORTH_IT, f"{text}; {_belief(profile)}")
+
+
+def _odds(forecast: IdleForecast, run: ProbeRun) -> str:
+    return (
+        f"about {format_usd(run.spent)} for a {run.rescue_chance:.0%} chance"
+        f" to save {format_usd(forecast.rescue)}"
+    )
+
+
+def _belief(profile: CacheProfile) -> str:
+    # The lab sends requests of its own, which only an API key allows.
+    can_measure = not profile.belief.known and not profile.target.notional
+    hint = "; `keepwarm lab lifetime` measures it" if can_measure else ""
+    return profile.belief.describe() + hint

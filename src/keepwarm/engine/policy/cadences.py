@@ -1,0 +1,110 @@
+"""The two modes that probe at a steady pace."""
+
+from dataclasses import dataclass
+
+from keepwarm.engine.conversations import IdlePeriod
+from keepwarm.engine.policy.mode import (
+    SHORTEST_USUAL_LIFETIME_S,
+    CadenceMode,
+    PlanningContext,
+    ProbeVerdict,
+    starting_cadence_s,
+)
+from keepwarm.engine.profile import CacheProfile
+from keepwarm.engine.reasons import Plan, Reason, Why
+from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S
+from keepwarm.learning.lessons import BackedOff, CacheId, SmartCadence
+
+
+class Fixed(CadenceMode):
+    def cadence(self, context: PlanningContext) -> tuple[float, str]:
+        profile, interval_s = context.profile, context.settings.interval_s
+        chosen_s = interval_s or starting_cadence_s(profile)
+        if _back_off(context) in profile.known.back_offs and chosen_s > _floor_s(profile):
+            return _floor_s(profile), "fixed, backed off after a miss"
+        if profile.stated_s and chosen_s >= profile.stated_s:
+            return chosen_s, "fixed; warning: interval is not below the cache's lifetime"
+        return chosen_s, "fixed"
+
+    def judge(
+        self, context: PlanningContext, probed: IdlePeriod, plan: Plan, *, hit: bool
+    ) -> ProbeVerdict:
+        if hit:
+            return ProbeVerdict()
+        if plan.cadence_s <= _floor_s(context.profile):
+            return ProbeVerdict(counts_as_miss=True)
+        # The miss has rebuilt the entry, so probing goes on, sooner.
+        return ProbeVerdict([_back_off(context)])
+
+
+def _back_off(context: PlanningContext) -> BackedOff:
+    return BackedOff(context.profile.target.cache, context.settings.interval_s, context.payer)
+
+
+def _floor_s(profile: CacheProfile) -> float:
+    floor_s = min(SHORTEST_USUAL_LIFETIME_S, starting_cadence_s(profile))
+    return floor_s if profile.target.local else max(floor_s, SHORTEST_REMOTE_CADENCE_S)
+
+
+STEP_S = 30.0
+HITS_TO_CONFIRM = 3
+LARGEST_PROMPT_TO_RISK = 200_000
+
+
+@dataclass(slots=True)
+class _Trial:
+    """A cadence that is not confirmed yet, and so is not stored."""
+
+    after: SmartCadence | None
+    cadence_s: float
+    hits: int = 0
+
+
+class Smart(CadenceMode):
+    def __init__(self) -> None:
+        self._trials: dict[tuple[CacheId, str], _Trial] = {}
+
+    def plan(self, context: PlanningContext) -> Plan | Reason:
+        stored = context.profile.known.smart.get(context.payer)
+        if stored and stored.parked:
+            return Reason(Why.PARKED, "parked after a miss; set mode=smart to go on")
+        return super().plan(context)
+
+    def cadence(self, context: PlanningContext) -> tuple[float, str]:
+        profile = context.profile
+        if context.conversation.period.tokens > LARGEST_PROMPT_TO_RISK:
+            return starting_cadence_s(profile), "smart, no growth above 200k tokens"
+        if profile.stated_s:
+            return starting_cadence_s(profile), "smart, held under the known lifetime"
+        trial = self._trial(context)
+        return trial.cadence_s, f"smart, {trial.hits} of {HITS_TO_CONFIRM} hits"
+
+    def judge(
+        self, context: PlanningContext, probed: IdlePeriod, plan: Plan, *, hit: bool
+    ) -> ProbeVerdict:
+        profile, cache, payer = context.profile, probed.target.cache, context.payer
+        floor_s, trial = starting_cadence_s(profile), self._trial(context)
+        if not hit:
+            stepped_back_s = max(floor_s, plan.cadence_s - STEP_S)
+            return ProbeVerdict([SmartCadence(cache, stepped_back_s, parked=True, payer=payer)])
+        if profile.stated_s or (trial.after and trial.after.parked):
+            return ProbeVerdict()
+        if probed.tokens > LARGEST_PROMPT_TO_RISK:
+            trial.hits = 0
+            back_to_floor = SmartCadence(cache, floor_s, parked=False, payer=payer)
+            return ProbeVerdict([back_to_floor] if trial.cadence_s > floor_s else [])
+        trial.hits += plan.cadence_s == trial.cadence_s
+        if trial.hits < HITS_TO_CONFIRM:
+            return ProbeVerdict()
+        confirmed = SmartCadence(cache, trial.cadence_s, parked=False, payer=payer)
+        self._trials[cache, payer] = _Trial(confirmed, trial.cadence_s + STEP_S)
+        return ProbeVerdict([confirmed])
+
+    def _trial(self, context: PlanningContext) -> _Trial:
+        """The trial in progress. Any newer lesson, from this process or another, ends it."""
+        profile, key = context.profile, (context.profile.target.cache, context.payer)
+        stored, trial = profile.known.smart.get(context.payer), self._trials.get(key)
+        if trial is None or trial.after is not stored:
+            cadence_s = max(starting_cadence_s(profile), stored.confirmed_s if stored else 0)
+            trial = self._trials[key] = _Trial(stored, cadence_s)
+        return trial

@@ -1,0 +1,102 @@
+"""The limits that bind in every mode, each with the words that the user sees."""
+
+from dataclasses import replace
+
+from keepwarm.durations import format_duration
+from keepwarm.engine.conversations import IdlePeriod
+from keepwarm.engine.policy.mode import PlanningContext
+from keepwarm.engine.profile import CacheProfile
+from keepwarm.engine.reasons import Plan, Reason, Why
+from keepwarm.engine.settings import Settings
+from keepwarm.money import Money, format_usd
+from keepwarm.providers.pricing import how_to_price
+from keepwarm.text import counted
+from keepwarm.wire.failure import Failure, Trouble
+
+_STOPS_AT_ONCE = {
+    Trouble.LOGIN: (Why.LOGIN, "the login or key was rejected"),
+    Trouble.QUOTA: (Why.QUOTA, "the quota or balance is used up"),
+    Trouble.REFUSED: (Why.REFUSED, "the provider refused this login or client"),
+}
+
+
+def forbidden(context: PlanningContext, ledger_fault: str) -> Reason | None:
+    """Why no probe may leave, not even one that the user asks for."""
+    conversation, profile, settings = context.conversation, context.profile, context.settings
+    period, smallest = conversation.period, max(settings.token, profile.target.rules.minimum)
+    if period.released:
+        return period.released
+    if period.no_probe or period.capture is None:
+        return Reason(Why.UNSAFE, f"only observed: {period.no_probe}")
+    if not settings.enabled:
+        return Reason(Why.OFF, "off, only observing; `keepwarm on` allows probes")
+    if ledger_fault:
+        return Reason(Why.LEDGER, f"the caps cannot be counted: {ledger_fault}")
+    if period.tokens < smallest:
+        return Reason(Why.TOO_SMALL, f"prefix too small: {period.tokens} tokens, under {smallest}")
+    if profile.price is None:
+        return Reason(Why.NO_PRICE, how_to_price(period.outline.model or "MODEL"))
+    if not profile.premium(period.tokens):
+        return Reason(Why.NOT_WORTH_IT, "a cached read costs no less than a miss")
+    if not profile.known.renews:
+        return Reason(Why.NOT_RENEWED, "the lab found that probes do not renew this cache")
+    if conversation.probing:
+        return Reason(Why.PROBING, "a probe is in flight")
+    return over_cap(settings, reservation(profile, period), conversation.session.tally.spent)
+
+
+def reservation(profile: CacheProfile, period: IdlePeriod) -> Money:
+    """What a probe holds against the caps. Dense text can have twice the tokens guessed for it."""
+    return profile.probe_price(period) * (1 if period.counted else 2)
+
+
+def over_cap(
+    settings: Settings, price: Money, session_spent: Money, spent_today: Money | None = None
+) -> Reason | None:
+    """Only the ledger knows what all processes have spent today, so it asks again."""
+    if settings.cap and session_spent + price > settings.cap:
+        limit = format_usd(settings.cap)
+        return Reason(Why.CAP, f"paused: a probe would pass the session's cap of {limit}")
+    if settings.dailycap and spent_today is not None and spent_today + price > settings.dailycap:
+        limit = format_usd(settings.dailycap)
+        return Reason(Why.DAILYCAP, f"paused: a probe would pass the dailycap of {limit}")
+    return None
+
+
+def bounded(plan: Plan, context: PlanningContext, retry_after: float) -> Plan | Reason:
+    """The mode's plan, put off after a failure, or dropped if it would come too late."""
+    period, settings, now = context.conversation.period, context.settings, context.now
+    if now < plan.deadline <= retry_after:
+        return Reason(Why.RETRY_AFTER, "the provider's Retry-After outlasts the entry")
+    at = max(plan.at, retry_after)
+    if period.failed_at is not None:
+        backoff_s = (plan.deadline - plan.at) / 4 * 2 ** min(period.errors - 1, 20)
+        at = max(at, period.failed_at + min(backoff_s, plan.cadence_s))
+    idle_since = now if period.finished is None else period.finished
+    leaves = at if period.overslept and now >= plan.deadline else max(at, now)
+    if settings.maxidle_s and leaves - idle_since > settings.maxidle_s:
+        limit = format_duration(settings.maxidle_s)
+        return Reason(Why.MAXIDLE, f"the next probe would come after maxidle ({limit})")
+    if now >= plan.deadline:
+        when = "during sleep" if period.overslept else "before a probe could leave"
+        return Reason(Why.EXPIRED, f"expired {when}")
+    if at >= plan.deadline:
+        return Reason(Why.EXPIRED, "a probe failed, and the entry expires before a retry")
+    if context.login_expires is not None and max(at, now) >= context.login_expires:
+        return Reason(Why.LOGIN_EXPIRES, "the login's token expires before the next probe")
+    if at == plan.at:
+        return plan
+    return replace(plan, at=at, margin_s=(plan.deadline - at) / 2, text="waiting after a failure")
+
+
+def pause_after(period: IdlePeriod, failure: Failure | None, settings: Settings) -> Reason | None:
+    """Whether the latest probe trips a breaker."""
+    if failure and failure.trouble in _STOPS_AT_ONCE:
+        why, text = _STOPS_AT_ONCE[failure.trouble]
+        return Reason(why, f"paused: {text} ({failure.message})")
+    if period.errors >= settings.errors:
+        last = failure.message if failure else "its reply did not say what was cached"
+        return Reason(Why.ERRORS, f"paused after {counted(period.errors, 'failed probe')} ({last})")
+    if period.misses >= settings.miss:
+        return Reason(Why.MISSES, f"paused after {counted(period.misses, 'missed probe')}")
+    return None

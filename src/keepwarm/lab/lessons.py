@@ -1,0 +1,66 @@
+"""What the lab and the keepalive tell each other, through the ledger's lessons."""
+
+from keepwarm.durations import format_duration
+from keepwarm.errors import UsageError
+from keepwarm.lab.conduct import simulated_style
+from keepwarm.lab.plan import tier_of
+from keepwarm.lab.protocol import LONGEST_AGE_S
+from keepwarm.lab.result import Result
+from keepwarm.lab.target import Target
+from keepwarm.learning.lessons import CacheId, MeasuredLifetime, MeasuredRenewal
+from keepwarm.simulator import STYLES
+from keepwarm.store.files import ledger_file
+from keepwarm.store.ledger import Ledger
+from keepwarm.wire.endpoints import upstream_of
+
+
+def known_lifetime(target: Target) -> float:
+    """As the keepalive ranks them: the user's, the lab's, the documented, the vendor's hint."""
+    if target.simulated:
+        return STYLES[simulated_style(target)].lifetime
+    cache, measured = _cache_of(target), None
+    if ledger_file().exists():
+        with Ledger() as ledger:
+            for lesson in ledger.recall()[0]:
+                if isinstance(lesson, MeasuredLifetime) and lesson.cache == cache:
+                    measured = lesson.lifetime_s
+    documented = target.rules.lifetimes.get(cache.tier) or target.rules.estimate_s
+    if lifetime := target.route.lifetime_s or measured or documented:
+        return min(lifetime, LONGEST_AGE_S)
+    raise UsageError(
+        "this route's lifetime is unknown: give --lifetime, or run `keepwarm lab lifetime --save`"
+    )
+
+
+def check_can_save(target: Target) -> None:
+    """Before a long run, rather than after it."""
+    if target.simulated:
+        raise UsageError("a simulated result says nothing of a real route, so it cannot be saved")
+    with Ledger() as ledger:
+        ledger.check_writable()
+
+
+def save(result: Result, target: Target) -> tuple[bool, str]:
+    """Whether the result was saved, and what follows from that."""
+    figures, cache = result.analysis.figures, _cache_of(target)
+    route = f"{cache.model} at {cache.upstream}"
+    lesson: MeasuredLifetime | MeasuredRenewal
+    if result.run.stopped:
+        return False, "Not saved: the run is incomplete."
+    if lifetime := figures.get("safe_s"):
+        lesson = MeasuredLifetime(cache, lifetime)
+        said = f"the keepalive takes {format_duration(lifetime)} as the lifetime of {route}"
+        if target.route.lifetime_s:
+            said += ", once you remove the route's own `lifetime` setting, which overrules it"
+    elif figures.get("renews") is not None:
+        lesson = MeasuredRenewal(cache, figures["renews"])
+        said = f"the keepalive {'may probe' if lesson.renews else 'no longer probes'} {route}"
+    else:
+        return False, "Not saved: the result is too uncertain to act on."
+    with Ledger() as ledger:
+        ledger.remember([lesson])
+    return True, f"Saved: {said}."
+
+
+def _cache_of(target: Target) -> CacheId:
+    return CacheId(upstream_of(target.url), target.model, tier_of(target))

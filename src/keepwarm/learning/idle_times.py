@@ -1,0 +1,195 @@
+"""When users come back from a pause.
+
+For each kind of pause, a smooth prior gives the rate of return at each moment. The user's own
+pauses then scale that rate up or down: at each moment, by the returns seen around it over those
+that the prior expected. Working with rates lets every pause count, however it ended: one cut short
+by an exit or a rewind, or one that never ends, adds its waiting time and no return.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import accumulate, pairwise
+from operator import mul, truediv
+
+
+class IdleKind(StrEnum):
+    """What the agent is waiting for. These names are stored."""
+
+    TOOL = "tool"
+    USER = "user"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class ReturnRate:
+    """Returns per second, `t` into a pause: `pull / ((t + soon_s) * (1 + t / gone_s))`.
+
+    The rate is level up to about `soon_s` and then falls as 1/t. Past `gone_s` it falls so fast
+    that some users never return.
+    """
+
+    pull: float
+    soon_s: float
+    gone_s: float
+
+    def total(self, t_s: float) -> float:
+        """The rate's integral from zero."""
+        ratio = (1 + t_s / self.soon_s) / (1 + t_s / self.gone_s)
+        return self.pull * math.log(ratio) / (1 - self.soon_s / self.gone_s)
+
+    @property
+    def never(self) -> float:
+        """The share of pauses that do not end."""
+        ratio = self.soon_s / self.gone_s
+        return math.pow(ratio, self.pull / (1 - ratio))
+
+
+# Fitted by scripts/fit_prior.py on the traces of github.com/callanjfox/kv-cache-tester
+# (Copyright 2024 Callan Fox, from research at WEKA, Apache-2.0).
+PRIOR = {
+    IdleKind.TOOL: ReturnRate(pull=1.25, soon_s=30, gone_s=600),
+    IdleKind.USER: ReturnRate(pull=0.6, soon_s=150, gone_s=1250),
+    IdleKind.UNKNOWN: ReturnRate(pull=0.7, soon_s=10, gone_s=1000),
+}
+SHORTEST_S = 120.0  # Shorter pauses hardly ever need a probe, so nothing is learned from them.
+
+# A lifetime of a few seconds belongs to a demo or a test, whose pauses are as short: they last a
+# few lifetimes. No provider's cache is that brief, and real people's pauses would never repay it.
+_STAGED = ReturnRate(pull=3, soon_s=1500, gone_s=15000)
+_STAGED_BELOW_S, _STAGED_AS_S = 30.0, 300.0
+
+# A pause is reported in bands, each twice as long as the last. The curve has a few steps to a band.
+_BANDS, _STEPS = 8, 3
+EDGES_S = tuple(SHORTEST_S * 2**band for band in range(_BANDS + 1))
+_EARLY_STEPS = 4 * _STEPS
+_TIMES_S = (
+    0.0,
+    *(SHORTEST_S * 2 ** (i / _STEPS) for i in range(1 - _EARLY_STEPS, _BANDS * _STEPS + 1)),
+)
+
+_PRIOR_RETURNS = 12.0  # At each step, the prior weighs as much as this many of the user's returns.
+_SPREAD = 0.65  # Evidence at one step counts this much at the next.
+_CONVERSATION_RETURNS = 10.0  # In one conversation, the user's curve weighs as much as this many.
+_MEMORY = 0.999  # Habits change: each pause fades those before it.
+_LEAVING_MEMORY = 0.98
+_LEFT_OPEN_AT_FIRST = 0.5
+_LEFT_OPEN_WEIGHT = 2.0  # In prompt exits, which come cheap: a script leaves one with every run.
+_REDRAW_AFTER = 0.02  # The curve is dear to draw, so it waits for this share of new evidence.
+_LARGEST_TOTAL = 30.0  # Keeps every chance above zero, since plans divide by them.
+
+
+class IdleTimes:
+    """The chance that the user is still away, as a pause of one kind goes on."""
+
+    def __init__(self, prior: ReturnRate, speed: float = 1.0) -> None:
+        self._prior = prior
+        self._speed = speed
+        self._times_s = [t_s / speed for t_s in _TIMES_S]
+        self._band_ends_s = [*(edge_s / speed for edge_s in EDGES_S[1:]), math.inf]
+        self._totals = [prior.total(t_s) for t_s in _TIMES_S]
+        self._returns = [0.0] * (len(_TIMES_S) - 1)
+        self._expected = list(self._returns)  # The returns that the prior expected meanwhile.
+        self._tokens = self._stretches = 0.0
+        self._closed = self._left = 0.0
+        self._pending = 0
+        self._away: list[float] = []
+
+    def at(self, t_s: float) -> float:
+        away, times_s = self._away or self._curve(), self._times_s
+        after = bisect_right(times_s, t_s)
+        if after == 0:
+            return 1.0
+        if after == len(times_s):
+            return away[-1]
+        part = (t_s - times_s[after - 1]) / (times_s[after] - times_s[after - 1])
+        return away[after - 1] + part * (away[after] - away[after - 1])
+
+    def teaches(self, t_s: float) -> bool:
+        return t_s * self._speed > SHORTEST_S
+
+    def band_end_s(self, t_s: float) -> float:
+        """When the band that is running at this time ends; infinity after the last."""
+        return self._band_ends_s[bisect_right(self._band_ends_s, t_s, hi=_BANDS)]
+
+    def observe(self, start_s: float, end_s: float, tokens: int, reused: float) -> None:
+        """Learn from a stretch of a pause, timed from the end of a response.
+
+        `reused` is the share of the prompt that a request reused at `end_s`, or zero if none came.
+        Large prompts weigh more, as they do in the bill.
+        """
+        totals = self._totals
+        start, end = (self._prior.total(t_s * self._speed) for t_s in (start_s, end_s))
+        first = max(bisect_right(totals, start) - 1, _EARLY_STEPS)
+        for step in range(first, min(bisect_left(totals, end), len(self._returns))):
+            low, high = totals[step], totals[step + 1]
+            waited, came = min(end, high) - max(start, low), reused if end <= high else 0.0
+            self._expected[step] = self._expected[step] * _MEMORY + tokens * waited
+            self._returns[step] = self._returns[step] * _MEMORY + tokens * came
+        self._tokens = self._tokens * _MEMORY + tokens
+        self._stretches = self._stretches * _MEMORY + 1
+        self._note_evidence()
+
+    def observe_leaving(self, promptly: bool) -> None:
+        """Learn how a conversation was left: by an exit soon after its last reply, or open.
+
+        The prior's users never report an exit. One who does is likelier to be back if none came.
+        """
+        self._closed = self._closed * _LEAVING_MEMORY + promptly
+        self._left = self._left * _LEAVING_MEMORY + (1 if promptly else _LEFT_OPEN_WEIGHT)
+        self._note_evidence()
+
+    def _note_evidence(self) -> None:
+        self._pending += 1
+        if self._pending > _REDRAW_AFTER * self._stretches:
+            self._away, self._pending = [], 0
+
+    def _curve(self) -> list[float]:
+        gone_at_once = self._prior.never * self._closed / (self._left + _LEFT_OPEN_AT_FIRST)
+        staying = (math.exp(-total) - gone_at_once for total in self._totals)
+        rates = [math.log(before / after) for before, after in pairwise(staying)]
+        raised = map(truediv, rates, (end - start for start, end in pairwise(self._totals)))
+
+        tokens = _PRIOR_RETURNS * (self._tokens / self._stretches if self._tokens else 1)
+        seen, due = _blurred(self._returns), _blurred(list(map(mul, self._expected, raised)))
+        scales = ((tokens + some) / (tokens + of) for some, of in zip(seen, due, strict=True))
+        totals = accumulate(map(mul, rates, scales), initial=0.0)
+        self._away = [math.exp(-min(total, _LARGEST_TOTAL)) for total in totals]
+        return self._away
+
+
+def _blurred(values: list[float]) -> list[float]:
+    """Each value with its neighbours added, the further the fainter."""
+
+    def carried(so_far: float, value: float) -> float:
+        return so_far * _SPREAD + value
+
+    forward, backward = accumulate(values, carried), list(accumulate(reversed(values), carried))
+    return [a + b - own for a, b, own in zip(forward, reversed(backward), values, strict=True)]
+
+
+@dataclass(slots=True)
+class Pace:
+    """How much sooner the user comes back to one conversation than to the others."""
+
+    returns: float = 0.0
+    expected: float = 0.0
+
+    def observe(self, idle_times: IdleTimes, length_s: float, reused: float) -> None:
+        counted_from_s = idle_times.band_end_s(0)
+        if length_s > counted_from_s:
+            self.returns += reused
+            self.expected += math.log(idle_times.at(counted_from_s) / idle_times.at(length_s))
+
+    def applied_to(self, idle_times: IdleTimes) -> Callable[[float], float]:
+        factor = (_CONVERSATION_RETURNS + self.returns) / (_CONVERSATION_RETURNS + self.expected)
+        return lambda t_s: math.pow(idle_times.at(t_s), factor)
+
+
+def fresh_idle_times(stated_s: float | None) -> dict[IdleKind, IdleTimes]:
+    """What is assumed of a new user, in front of a cache with this stated lifetime."""
+    if stated_s is not None and stated_s < _STAGED_BELOW_S:
+        return {kind: IdleTimes(_STAGED, _STAGED_AS_S / stated_s) for kind in IdleKind}
+    return {kind: IdleTimes(PRIOR[kind]) for kind in IdleKind}

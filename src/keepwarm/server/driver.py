@@ -1,0 +1,177 @@
+"""Gives the engine its events and the time, and carries out its commands."""
+
+import asyncio
+import math
+import secrets
+from contextlib import suppress
+
+from keepwarm.engine import protocol
+from keepwarm.engine.calls import Call
+from keepwarm.engine.engine import Engine
+from keepwarm.engine.protocol import (
+    Command,
+    Decline,
+    RecordRequest,
+    Remember,
+    SendProbe,
+    SettleProbe,
+)
+from keepwarm.engine.reasons import Reason, Why
+from keepwarm.server.capture import Capture
+from keepwarm.server.clock import Clock
+from keepwarm.server.ledger_writer import LedgerWriter, Recorder
+from keepwarm.server.logs import contained, log
+from keepwarm.server.probe import ByteBudget, Logins, probe_body, probe_headers, send_probe
+from keepwarm.server.upstream import Upstream
+from keepwarm.store.keys import conflicts
+from keepwarm.store.settings import LiveSettings
+from keepwarm.wire.request import BYTES_PER_TOKEN
+
+_TICK_S = 0.5
+"""Timers stand still during sleep, and other processes change files, so both are polled."""
+_BATCH_S = 0.05
+_PROBE_BYTES_IN_FLIGHT = 64 * 2**20
+"""A slow provider must not make thousands of unpacked probes pile up in memory."""
+_OTHER_ACCOUNT = Reason(Why.LOGIN, "paused: the agent is now logged in to another account")
+_OWN_FAULT = Reason(Why.ERRORS, "paused: keepwarm could not build the probe")
+
+
+class Driver:
+    def __init__(self, name: str, settings: LiveSettings, upstream: Upstream, clock: Clock) -> None:
+        # A restarted proxy keeps its name, but must not reuse its conversations' ids.
+        life = name + secrets.token_hex(2)
+        self.settings, self.clock = settings, clock
+        self.engine = Engine(settings.current, life)
+        self.ledger_writer = LedgerWriter(life)
+        self.logins = Logins()
+        self.recorder = Recorder(name, self.ledger_writer, clock)
+        self._upstream = upstream
+        self._budget = ByteBudget(_PROBE_BYTES_IN_FLIGHT)
+        self._probes: dict[int, asyncio.Task[Call | Reason | None]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+        self._unwritten = asyncio.Event()
+        self.recorder.listeners.append(lambda _: self._unwritten.set())
+        self._ticker = asyncio.create_task(self._tick())
+        self._ledger_fault = ""
+
+    def warnings(self) -> list[str]:
+        warnings = [self.settings.fault, self.ledger_writer.fault, self.recorder.warning]
+        return [*filter(None, warnings), *conflicts(self.engine.settings)]
+
+    def tell(self, event: protocol.Event) -> list[Command]:
+        commands = self.engine.handle(event, self.clock.now())
+        for command in commands:
+            match command:
+                case SendProbe(id_):
+                    self._probes[id_] = asyncio.create_task(self._probe(command))
+                case RecordRequest():
+                    self.recorder.record_request(command)
+                case Remember(lesson):
+                    self.ledger_writer.remember(lesson)
+        self._set_timer()
+        return commands
+
+    def refresh_settings(self) -> None:
+        fault = self.settings.fault
+        if self.settings.refresh():
+            self.tell(protocol.SettingsChanged(self.settings.current))
+        if self.settings.fault not in ("", fault):
+            log.warning("%s; the earlier settings stay in force", self.settings.fault)
+
+    def wake(self) -> None:
+        with contained("scheduling"):
+            self.refresh_settings()
+            for route, expires in self.logins.changed_expiries():
+                offset = self.clock.unix_time(0)
+                self.tell(protocol.LoginChanged(route, expires and expires - offset))
+            self._timer_at = math.inf
+            self.tell(protocol.Wakeup())
+
+    async def probe_now(self, session: str) -> Call | Reason | None:
+        """The probe as it ended, or why none left."""
+        for command in self.tell(protocol.ProbeNow(session)):
+            if isinstance(command, Decline):
+                return command.reason
+            if isinstance(command, SendProbe):
+                return await asyncio.shield(self._probes[command.id])
+        return None
+
+    async def sync(self) -> None:
+        if lessons := await self.ledger_writer.sync():
+            self.tell(protocol.Recalled(lessons))
+        self._note_ledger_fault()
+
+    async def close(self) -> None:
+        """A probe that is cut off here stays in the ledger at its reserved price."""
+        for session in self.engine.sessions(ended=True):
+            self.tell(protocol.Signalled(session, protocol.Signal.EXITED))
+        self._ticker.cancel()
+        if self._timer:
+            self._timer.cancel()
+        if tasks := {*self._probes.values(), *self.recorder.tasks}:
+            _, unfinished = await asyncio.wait(tasks, timeout=0.5)
+            for task in unfinished:
+                task.cancel()
+            await asyncio.gather(*unfinished, return_exceptions=True)
+        await self.ledger_writer.close()
+
+    async def _tick(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_S):
+                    await self._unwritten.wait()
+                await asyncio.sleep(_BATCH_S)
+            self._unwritten.clear()
+            self.wake()
+            with contained("the ledger"):
+                await self.sync()
+
+    async def _probe(self, order: SendProbe) -> Call | Reason | None:
+        try:
+            result: Call | Reason | None = _OWN_FAULT
+            with contained("a probe"):
+                async with self._budget.taking((order.call.reusable or 0) * BYTES_PER_TOKEN):
+                    result = await self._send(order)
+            if not isinstance(result, Call):
+                self.tell(protocol.ProbeWithheld(order.id, result))
+            return result
+        finally:
+            del self._probes[order.id]
+
+    async def _send(self, order: SendProbe) -> Call | Reason | None:
+        capture, settings = order.capture, self.settings.current
+        assert isinstance(capture, Capture)
+        body = await asyncio.to_thread(probe_body, capture)
+        headers = probe_headers(capture, await self.logins.current_token(capture.route))
+        if headers is None:
+            return _OTHER_ACCOUNT
+        reserved = self.recorder.row(order.call)
+        row_id = await self.ledger_writer.reserve(reserved, settings)
+        if not isinstance(row_id, int):
+            self._note_ledger_fault()
+            return row_id
+        self.refresh_settings()
+        if not self.engine.still_wants(order.id, self.clock.now()):
+            self.ledger_writer.settle(row_id, reserved, None)
+            return None
+        reply, seen = await send_probe(self._upstream, capture, headers, body)
+        commands = self.tell(protocol.ProbeFinished(order.id, reply, seen))
+        call = next(command.call for command in commands if isinstance(command, SettleProbe))
+        self.recorder.record_probe(row_id, reserved, call)
+        return call
+
+    def _set_timer(self) -> None:
+        if (at := self.engine.wakeup_at) < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            delay_s = max(0.001, at - self.clock.now())
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self.wake)
+            self._timer_at = at
+
+    def _note_ledger_fault(self) -> None:
+        if self.ledger_writer.fault != self._ledger_fault:
+            self._ledger_fault = self.ledger_writer.fault
+            if self.ledger_writer.fault:
+                log.warning("%s; requests go on, and probes stop", self.ledger_writer.fault)
+            self.tell(protocol.LedgerChanged(self.ledger_writer.fault))

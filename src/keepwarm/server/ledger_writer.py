@@ -1,0 +1,165 @@
+"""Writes calls to the ledger on its own thread. While the ledger fails, they wait in memory."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from keepwarm.engine.calls import Call, Role
+from keepwarm.engine.protocol import RecordRequest
+from keepwarm.engine.reasons import Reason
+from keepwarm.engine.settings import Settings
+from keepwarm.learning.lessons import Lesson
+from keepwarm.server.capture import Capture, offset_of
+from keepwarm.server.clock import Clock
+from keepwarm.server.logs import contained
+from keepwarm.store import files
+from keepwarm.store.database import LedgerError
+from keepwarm.store.ledger import Ledger
+from keepwarm.store.rows import Row, row_of
+from keepwarm.text import counted
+from keepwarm.wire.outline import Change
+
+_T = TypeVar("_T")
+MOST_WAITING = 50_000
+
+
+class LedgerWriter:
+    def __init__(self, process: str) -> None:
+        self.fault = ""
+        self._process, self._path = process, files.ledger_file()
+        self._thread = ThreadPoolExecutor(1, "keepwarm-ledger")
+        self._ledger: Ledger | None = None
+        self._rows: deque[Row] = deque()
+        self._lessons: deque[Lesson] = deque()
+        self._edits: deque[Callable[[Ledger], None]] = deque()
+        self._bookmark = 0
+
+    def record(self, row: Row) -> None:
+        if len(self._rows) < MOST_WAITING:
+            self._rows.append(row)
+
+    def settle(self, row_id: int, reserved: Row, settled: Row | None) -> None:
+        self._edits.append(lambda ledger: ledger.settle(row_id, reserved, settled))
+
+    def remember(self, lesson: Lesson) -> None:
+        if len(self._lessons) < MOST_WAITING:
+            self._lessons.append(lesson)
+
+    def reset_cap(self, session: str) -> None:
+        self._edits.append(lambda ledger: ledger.reset_cap(session))
+
+    async def reserve(self, probe: Row, settings: Settings) -> int | Reason | None:
+        """None if the ledger cannot be used."""
+        return await self._with_ledger(lambda ledger: ledger.reserve(probe, settings))
+
+    async def sync(self) -> list[Lesson]:
+        """Write what waits, and fetch what other processes have learned."""
+        return await self._with_ledger(self._share_lessons) or []
+
+    async def close(self) -> None:
+        await self.sync()
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._close_ledger)
+        self._thread.shutdown(wait=False)
+
+    async def _with_ledger(self, work: Callable[[Ledger], _T]) -> _T | None:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
+
+    def _attempt(self, work: Callable[[Ledger], _T]) -> _T | None:
+        if self._ledger and self._ledger.database.is_gone():
+            self._close_ledger()
+            self._bookmark = 0
+        try:
+            if self._ledger is None:
+                self._ledger = Ledger(self._path)
+                self._ledger.check_writable()
+            self._write_waiting(self._ledger)
+            result = work(self._ledger)
+        except LedgerError as error:
+            self.fault = str(error)
+            self._close_ledger()
+            return None
+        self.fault = ""
+        return result
+
+    def _write_waiting(self, ledger: Ledger) -> None:
+        _drain(self._rows, ledger.record)
+        while self._edits:
+            self._edits[0](ledger)
+            self._edits.popleft()
+
+    def _share_lessons(self, ledger: Ledger) -> list[Lesson]:
+        _drain(self._lessons, lambda lessons: ledger.remember(lessons, self._process))
+        lessons, self._bookmark = ledger.recall(self._bookmark, not_from=self._process)
+        return lessons
+
+    def _close_ledger(self) -> None:
+        if self._ledger:
+            self._ledger.database.close()
+            self._ledger = None
+
+
+def _drain(waiting: deque[_T], write: Callable[[list[_T]], None]) -> None:
+    """More may be added meanwhile, and if the write fails, all of it goes on waiting."""
+    if batch := list(waiting.copy()):
+        write(batch)
+        for _ in batch:
+            waiting.popleft()
+
+
+class Recorder:
+    def __init__(self, process: str, ledger_writer: LedgerWriter, clock: Clock) -> None:
+        self.listeners: list[Callable[[Row], None]] = []
+        """Each is told of every finished request and probe."""
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._process, self._ledger_writer, self._clock = process, ledger_writer, clock
+        self._not_inspected = 0
+        self._why_not_inspected = ""
+
+    @property
+    def warning(self) -> str:
+        if not self._not_inspected:
+            return ""
+        many = counted(self._not_inspected, "request")
+        return f"{many} forwarded but not inspected: {self._why_not_inspected}"
+
+    def row(self, call: Call) -> Row:
+        return row_of(call, self._clock.unix_time(call.started), self._process)
+
+    def record_request(self, record: RecordRequest) -> None:
+        row = self.row(record.call)
+        if record.call.role is Role.NOT_INSPECTED:
+            self._not_inspected += 1
+            self._why_not_inspected = row.detail
+        old, new = record.predecessor, record.capture
+        if record.change and isinstance(old, Capture) and isinstance(new, Capture):
+            task = asyncio.create_task(self._record_with_offset(row, record.change, old, new))
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
+        else:
+            self._record(row)
+
+    def record_probe(self, row_id: int, reserved: Row, call: Call) -> None:
+        settled = self.row(call)
+        self._ledger_writer.settle(row_id, reserved, settled)
+        self._announce(settled)
+
+    async def _record_with_offset(
+        self, row: Row, change: Change, old: Capture, new: Capture
+    ) -> None:
+        try:
+            with contained("inspection"):
+                if (offset := await asyncio.to_thread(offset_of, change, old, new)) is not None:
+                    row = row._replace(detail=f"{row.detail}, at offset {offset}")
+        finally:
+            self._record(row)
+
+    def _record(self, row: Row) -> None:
+        self._ledger_writer.record(row)
+        self._announce(row)
+
+    def _announce(self, row: Row) -> None:
+        for listener in self.listeners:
+            with contained("a listener"):
+                listener(row)
