@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from keepwarm.errors import KeepwarmError
 from keepwarm.lab.saved_usage import read_saved_usage
-from keepwarm.simulator import Provider
+from keepwarm.simulator import SimulatedProvider
 from keepwarm.wire.compression import compress
 from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.reply import read_reply
@@ -29,7 +29,7 @@ def seeds() -> list[bytes]:
     for name, dialect in DIALECTS.items():
         history = [{"role": "user", "content": "word" * 2000}]
         request = {"model": "kimi-k3", dialect.history_field: history, dialect.cap_fields[0]: 16}
-        provider = Provider()
+        provider = SimulatedProvider()
         for fields in ({}, {"stream": True, "stream_options": {"include_usage": True}}):
             body = provider.post(dialect.endpoint, request | fields, now=0).body
             inputs.append(f"{name} 200 identity 30\n".encode() + body)

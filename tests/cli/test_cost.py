@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.cli import main
-from keepwarm.simulator import Provider
+from keepwarm.simulator import SimulatedProvider
 
 HIT = {"prompt_tokens": 937, "completion_tokens": 96, "cached_tokens": 937}
 RESPONSE = {"id": "a", "model": "kimi-k2.6", "choices": [], "usage": HIT}
@@ -74,7 +74,7 @@ def test_each_dialect_is_recognised(path, stream):
         turns = [{"role": "user", "content": "word " * words}]
         return {"model": "kimi-k3", "messages": turns, "input": turns, "max_tokens": 50}
 
-    provider = Provider()
+    provider = SimulatedProvider()
     provider.post(path, request(500), 0)
     reply = provider.post(path, {**request(1000), "stream": stream}, 1)
     bill = priced(reply.body)

@@ -9,7 +9,7 @@ from random import Random
 import aiohttp
 import pytest
 
-from keepwarm.simulator import Provider
+from keepwarm.simulator import SimulatedProvider
 from keepwarm.wire.endpoints import DIALECTS
 from tests.support.proxy import KEY, chat, ledger_rows, running, until
 from tests.support.upstream import (
@@ -99,7 +99,7 @@ async def test_a_stream_split_at_any_byte_passes_unchanged_and_is_counted(
     history = [{"role": "user", "content": "word" * 2000 + "\nReply with exactly: é😀"}]
     request = {"model": "kimi-k3", dialect.history_field: history, dialect.cap_fields[0]: 99}
     request |= {"stream": True, "stream_options": {"include_usage": True}}
-    provider, random = Provider(), Random(dialect.name + encoding)
+    provider, random = SimulatedProvider(), Random(dialect.name + encoding)
     for most_pieces in (2, 30, 300):
         truth = provider.post(dialect.endpoint, request, now=0)
         body = truth.body.replace(b"\n", random.choice([b"\n", b"\r\n"]))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm.simulator import Provider
+from keepwarm.simulator import SimulatedProvider
 
 CHAT, MESSAGES, RESPONSES = "/chat/completions", "/messages", "/responses"
 LONG = "word " * 1000  # 1,250 tokens
@@ -41,29 +41,29 @@ def events(reply):
 
 
 def test_a_hit_reads_whole_blocks_and_restarts_the_lifetime():
-    assert reads(Provider(), chat(), [0, 299, 598, 898]) == [0, 1024, 1024, 0]
+    assert reads(SimulatedProvider(), chat(), [0, 299, 598, 898]) == [0, 1024, 1024, 0]
 
 
 def test_a_cache_can_report_hits_without_renewing():
-    assert reads(Provider(renews=False), chat(), [0, 200, 299, 300]) == [0, 1024, 1024, 0]
+    assert reads(SimulatedProvider(renews=False), chat(), [0, 200, 299, 300]) == [0, 1024, 1024, 0]
 
 
 @pytest.mark.parametrize(("from_end", "cached"), [(False, 0), (True, 1024)])
 def test_generation_uses_up_the_lifetime_unless_it_counts_from_the_end(from_end, cached):
-    provider = Provider(clock_from_end=from_end)
+    provider = SimulatedProvider(clock_from_end=from_end)
     provider.finish(provider.post(CHAT, chat(), 0), 100)
     assert reads(provider, chat(), [350]) == [cached]
 
 
 def test_kimi_code_reads_all_of_an_exact_resend_but_only_blocks_of_a_longer_prompt():
-    provider = Provider("kimi-coding")
+    provider = SimulatedProvider("kimi-coding")
     assert reads(provider, chat(), [0, 1]) == [0, 1254]
     assert reads(provider, chat(user(LONG), user("more")), [2]) == [1024]
 
 
 @given(shared=st.integers(0, 5000))
 def test_a_change_loses_its_own_block_and_all_that_follow(shared):
-    provider = Provider()
+    provider = SimulatedProvider()
     provider.post(CHAT, chat(user("a" * 6000)), 0)
     changed = chat(user("a" * shared + "b" * 2000))
     before_the_text = 8 + len("<user>")
@@ -71,7 +71,7 @@ def test_a_change_loses_its_own_block_and_all_that_follow(shared):
 
 
 def test_an_altered_probe_keeps_only_its_own_entry_warm():
-    provider = Provider()
+    provider = SimulatedProvider()
     tools = [{"type": "function", "function": {"name": "t", "description": "x" * 1100}}]
     real, altered = chat(tools=tools, thinking={"effort": "high"}), chat(tools=tools)
     first = provider.post(CHAT, real, 0)
@@ -95,27 +95,27 @@ def test_an_altered_probe_keeps_only_its_own_entry_warm():
     ],
 )
 def test_what_is_part_of_the_key(switches, change, cached):
-    provider = Provider(**switches)
+    provider = SimulatedProvider(**switches)
     provider.post(CHAT, chat(), 0)
     assert reads(provider, chat(**change), [1]) == [cached]
 
 
 def test_kimi_fixes_the_tier_at_the_first_write():
     hourly = chat(prompt_cache_options={"ttl": "1h"})
-    assert reads(Provider(), hourly, [0, 3599]) == [0, 1024]
-    provider = Provider()
+    assert reads(SimulatedProvider(), hourly, [0, 3599]) == [0, 1024]
+    provider = SimulatedProvider()
     provider.post(CHAT, chat(), 0)
     assert reads(provider, hourly, [1, 302]) == [1024, 0]
 
 
 def test_stray_misses_are_seeded_and_near_their_rate():
-    runs = [reads(Provider(miss_rate=0.1, seed=7), chat(), range(500)) for _ in range(2)]
+    runs = [reads(SimulatedProvider(miss_rate=0.1, seed=7), chat(), range(500)) for _ in range(2)]
     assert runs[0] == runs[1]
     assert 30 < runs[0].count(0) < 70
 
 
 def test_expired_entries_are_dropped():
-    provider = Provider()
+    provider = SimulatedProvider()
     for number in range(100):
         provider.post(CHAT, chat(user(f"{number:03}{LONG}")), number * 100)
     assert len(provider.cache) <= 6 * 4
@@ -123,27 +123,27 @@ def test_expired_entries_are_dropped():
 
 def test_anthropic_caches_only_up_to_a_marker_and_above_the_minimum():
     for unmarked in (claude(user(LONG)), claude(user(marked("short")))):
-        assert reads(Provider("anthropic"), unmarked, [0, 1], MESSAGES) == [0, 0]
+        assert reads(SimulatedProvider("anthropic"), unmarked, [0, 1], MESSAGES) == [0, 0]
     automatic = claude(user(LONG), cache_control=MARK)
-    assert reads(Provider("anthropic"), automatic, [0, 1], MESSAGES) == [0, 1254]
+    assert reads(SimulatedProvider("anthropic"), automatic, [0, 1], MESSAGES) == [0, 1254]
 
 
 def test_a_moved_marker_and_a_bare_string_are_the_same_prompt():
-    provider = Provider("anthropic")
+    provider = SimulatedProvider("anthropic")
     provider.post(MESSAGES, claude(), 0)
     longer = claude(user(LONG), {"role": "assistant", "content": "ok"}, user(marked("next")))
     assert reads(provider, longer, [1], MESSAGES) == [1254]
 
 
 def test_anthropic_looks_back_only_twenty_blocks():
-    provider = Provider("anthropic")
+    provider = SimulatedProvider("anthropic")
     provider.post(MESSAGES, claude(), 0)
     far = claude(user(LONG), *[user("x")] * 19, user(marked("next")))
     assert reads(provider, far, [1], MESSAGES) == [0]
 
 
 def test_anthropic_splits_writes_by_tier_and_keeps_the_hour():
-    provider, body = Provider("anthropic"), claude(system=marked(LONG, HOUR))
+    provider, body = SimulatedProvider("anthropic"), claude(system=marked(LONG, HOUR))
     usage = json.loads(provider.post(MESSAGES, body, 0).body)["usage"]
     assert list(usage["cache_creation"].values()) == [1254, 1252]
     assert reads(provider, body, [3000], MESSAGES) == [1252]
@@ -151,7 +151,7 @@ def test_anthropic_splits_writes_by_tier_and_keeps_the_hour():
 
 @pytest.mark.parametrize(("renews", "cached"), [(True, 1254), (False, 0)])
 def test_a_cap_of_zero_gives_no_output_and_may_renew(renews, cached):
-    provider = Provider("anthropic", prewarm_renews=renews)
+    provider = SimulatedProvider("anthropic", prewarm_renews=renews)
     provider.post(MESSAGES, claude(), 0)
     probe = json.loads(provider.post(MESSAGES, claude(max_tokens=0), 200).body)
 
@@ -161,7 +161,7 @@ def test_a_cap_of_zero_gives_no_output_and_may_renew(renews, cached):
 
 
 def test_a_thread_holds_the_history_and_is_continued_once():
-    provider = Provider("anthropic")
+    provider = SimulatedProvider("anthropic")
 
     def continuing(reply):
         thread = {"type": "continue", "previous_message_id": json.loads(reply.body)["id"]}
@@ -175,14 +175,14 @@ def test_a_thread_holds_the_history_and_is_continued_once():
 
 
 def test_a_prewarm_renews_thirty_minutes_but_not_twelve_hours():
-    provider = Provider("openai")
+    provider = SimulatedProvider("openai")
     provider.post(RESPONSES, gpt(), 0)
     prewarm = provider.post(RESPONSES, gpt(prompt_cache_options={"prewarm": True}), 1700)
     assert (prewarm.cached_tokens, prewarm.output_tokens) == (1254, 0)
     assert reads(provider, gpt(), [3400], RESPONSES) == [1254]
 
     long = gpt(prompt_cache_options={"ttl": "12h"})
-    assert reads(Provider("openai"), long, [0, 43000, 43200], RESPONSES) == [0, 1254, 0]
+    assert reads(SimulatedProvider("openai"), long, [0, 43000, 43200], RESPONSES) == [0, 1254, 0]
 
 
 MANUAL = {"type": "enabled", "budget_tokens": 2048}
@@ -191,30 +191,45 @@ MANUAL = {"type": "enabled", "budget_tokens": 2048}
 @pytest.mark.parametrize(
     ("provider", "path", "body", "message"),
     [
-        (Provider(), CHAT, chat(max_tokens=0), ">= 1"),
-        (Provider(), MESSAGES, claude(max_tokens=0), ">= 1"),
-        (Provider(), CHAT, chat(stream_options={"include_usage": True}), "stream_options"),
-        (Provider(smallest_cap=5), CHAT, chat(max_completion_tokens=4), ">= 5"),
-        (Provider(accepts_retention=False), CHAT, chat(prompt_cache_retention="24h"), "retention"),
-        (Provider(cap_reached_fails=True), CHAT, chat(max_tokens=16), "output limit"),
-        (Provider("anthropic"), MESSAGES, chat(), "max_tokens: Field required"),
-        (Provider("anthropic"), MESSAGES, claude(max_tokens=0, stream=True), "stream"),
-        (Provider("anthropic"), MESSAGES, claude(max_tokens=0, thinking=MANUAL), "thinking"),
-        (Provider("anthropic"), MESSAGES, claude(max_tokens=1, thinking=MANUAL), "budget_tokens"),
+        (SimulatedProvider(), CHAT, chat(max_tokens=0), ">= 1"),
+        (SimulatedProvider(), MESSAGES, claude(max_tokens=0), ">= 1"),
+        (SimulatedProvider(), CHAT, chat(stream_options={"include_usage": True}), "stream_options"),
+        (SimulatedProvider(smallest_cap=5), CHAT, chat(max_completion_tokens=4), ">= 5"),
         (
-            Provider("anthropic"),
+            SimulatedProvider(accepts_retention=False),
+            CHAT,
+            chat(prompt_cache_retention="24h"),
+            "retention",
+        ),
+        (SimulatedProvider(cap_reached_fails=True), CHAT, chat(max_tokens=16), "output limit"),
+        (SimulatedProvider("anthropic"), MESSAGES, chat(), "max_tokens: Field required"),
+        (SimulatedProvider("anthropic"), MESSAGES, claude(max_tokens=0, stream=True), "stream"),
+        (
+            SimulatedProvider("anthropic"),
+            MESSAGES,
+            claude(max_tokens=0, thinking=MANUAL),
+            "thinking",
+        ),
+        (
+            SimulatedProvider("anthropic"),
+            MESSAGES,
+            claude(max_tokens=1, thinking=MANUAL),
+            "budget_tokens",
+        ),
+        (
+            SimulatedProvider("anthropic"),
             MESSAGES,
             claude(max_tokens=0, tool_choice={"type": "any"}),
             "tool_choice",
         ),
         (
-            Provider("anthropic"),
+            SimulatedProvider("anthropic"),
             MESSAGES,
             claude(max_tokens=0, output_config={"format": {"type": "json_schema"}}),
             "output_config.format",
         ),
-        (Provider("anthropic"), MESSAGES, claude(user(marked("a") * 5)), "At most 4"),
-        (Provider("openai"), RESPONSES, gpt(max_output_tokens=15), ">= 16"),
+        (SimulatedProvider("anthropic"), MESSAGES, claude(user(marked("a") * 5)), "At most 4"),
+        (SimulatedProvider("openai"), RESPONSES, gpt(max_output_tokens=15), ">= 16"),
     ],
 )
 def test_illegal_requests_are_refused_before_they_touch_the_cache(provider, path, body, message):
@@ -242,16 +257,16 @@ JSON = st.recursive(
 )
 def test_any_shape_gets_an_answer_or_a_400(path, fields):
     body = {**claude(user("USE_TOOL")), "input": "USE_TOOL", **fields}
-    assert Provider().post(path, body, 0).status in (200, 400)
+    assert SimulatedProvider().post(path, body, 0).status in (200, 400)
 
 
 @pytest.mark.parametrize("body", [b"", b"[]", b"\xff", b"[" * 100_000])
 def test_a_body_that_is_no_json_object_gets_a_400(body):
-    assert Provider().post(CHAT, body, 0).status == 400
+    assert SimulatedProvider().post(CHAT, body, 0).status == 400
 
 
 def test_kimi_streams_usage_twice_and_has_no_cache_field_when_cold():
-    provider, body = Provider(), chat(stream=True, stream_options={"include_usage": True})
+    provider, body = SimulatedProvider(), chat(stream=True, stream_options={"include_usage": True})
     cold, warm = provider.post(CHAT, body, 0), provider.post(CHAT, body, 1)
     *_, finish, last = events(warm)
 
@@ -262,14 +277,14 @@ def test_kimi_streams_usage_twice_and_has_no_cache_field_when_cold():
 
 
 def test_kimi_corrects_its_input_count_at_the_end_of_a_messages_stream():
-    start, *_, delta, _ = events(Provider().post(MESSAGES, claude(stream=True), 0))
+    start, *_, delta, _ = events(SimulatedProvider().post(MESSAGES, claude(stream=True), 0))
     assert start["message"]["usage"]["input_tokens"] == 1254
     assert delta["usage"]["input_tokens"] == 1254 - 1024
 
 
 def test_reasoning_can_use_up_the_cap():
     body = chat(user("Reply with exactly: A-1"), max_tokens=96)
-    response = json.loads(Provider(reasoning_tokens=500).post(CHAT, body, 0).body)
+    response = json.loads(SimulatedProvider(reasoning_tokens=500).post(CHAT, body, 0).body)
 
     assert response["choices"][0]["finish_reason"] == "length"
     assert response["choices"][0]["message"]["content"] == ""
@@ -294,7 +309,7 @@ AGENT = {"name": "Agent", "arguments": '{"prompt": "USE_TOOL"}'}
     ],
 )
 def test_a_tool_is_called_once_when_the_newest_turn_asks(messages, expected):
-    reply = Provider().post(CHAT, chat(*messages, tools=TOOLS), 0)
+    reply = SimulatedProvider().post(CHAT, chat(*messages, tools=TOOLS), 0)
     calls = json.loads(reply.body)["choices"][0]["message"].get("tool_calls", [{}])
     assert calls[0].get("function") == expected
 
@@ -306,10 +321,14 @@ def test_a_custom_exec_tool_is_found_among_additional_tools():
         "tools": [{"type": "custom", "name": "exec"}],
     }
     items = [{"type": "additional_tools", "role": "developer", "tools": [group]}, user("USE_TOOL")]
-    call = json.loads(Provider("openai").post(RESPONSES, gpt(input=items), 0).body)["output"][-1]
+    call = json.loads(SimulatedProvider("openai").post(RESPONSES, gpt(input=items), 0).body)[
+        "output"
+    ][-1]
     assert (call["type"], call["name"]) == ("custom_tool_call", "exec")
     assert '"echo hi"' in call["input"]
 
     items += [call, {"type": "custom_tool_call_output", "output": "hi"}]
-    after = json.loads(Provider("openai").post(RESPONSES, gpt(input=items), 0).body)["output"][-1]
+    after = json.loads(SimulatedProvider("openai").post(RESPONSES, gpt(input=items), 0).body)[
+        "output"
+    ][-1]
     assert after["type"] == "message"

@@ -13,7 +13,7 @@ import click
 from keepwarm.cli.output import Duration, json_option
 from keepwarm.durations import format_duration
 from keepwarm.errors import KeepwarmError
-from keepwarm.simulator import STYLES, Call, Rules, Simulator
+from keepwarm.simulator import STYLES, ReceivedCall, SimulatedRules, Simulator
 from keepwarm.simulator.codings import CODINGS
 from keepwarm.simulator.faults import NAMED
 from keepwarm.text import printable
@@ -74,7 +74,7 @@ def simulate(
     It answers chat completions, messages and responses under any path, and prints one line for
     each call. A switch that is not given follows the style.
     """
-    report: Callable[[Call], None] = _print_record if as_json else _print_line
+    report: Callable[[ReceivedCall], None] = _print_record if as_json else _print_line
     chosen = {name: value for name, value in options.items() if value is not None}
     simulator = Simulator(style, port=port, keys=keys or None, on_call=report, **chosen)
     simulator.fail(*faults)
@@ -86,7 +86,7 @@ def simulate(
         ) from error
 
 
-simulate.params += [_option(switch) for switch in fields(Rules) if switch.metadata]
+simulate.params += [_option(switch) for switch in fields(SimulatedRules) if switch.metadata]
 
 
 async def _serve(simulator: Simulator, style: str, as_json: bool) -> None:
@@ -102,12 +102,12 @@ async def _serve(simulator: Simulator, style: str, as_json: bool) -> None:
         await stop.wait()
 
 
-def _print_record(call: Call) -> None:
+def _print_record(call: ReceivedCall) -> None:
     names = ("time", "method", "path", "status", "fault", *_COUNTS)
     click.echo(json.dumps({name: getattr(call, name) for name in names}))
 
 
-def _print_line(call: Call) -> None:
+def _print_line(call: ReceivedCall) -> None:
     clock = time.strftime("%H:%M:%S", time.localtime(call.time))
     words = [clock, f"{call.method} {printable(call.path)}", str(call.status or "---")]
     if call.prompt_tokens:

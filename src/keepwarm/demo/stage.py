@@ -15,7 +15,7 @@ from keepwarm.engine.protocol import Signal
 from keepwarm.errors import KeepwarmError
 from keepwarm.server.clock import Clock
 from keepwarm.server.serving import Proxy, serving
-from keepwarm.simulator import Call, Simulator
+from keepwarm.simulator import ReceivedCall, Simulator
 from keepwarm.wire.sender import SESSION_HEADER
 
 _POLL_S = 0.001
@@ -107,5 +107,5 @@ def scratch_home() -> Iterator[None]:
                 os.environ["KEEPWARM_HOME"] = own
 
 
-def _forget(_: Call) -> None:
+def _forget(_: ReceivedCall) -> None:
     pass

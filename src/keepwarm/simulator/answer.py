@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice, takewhile
 from typing import Any
 
+from keepwarm.simulator.cache import CacheUse
 from keepwarm.simulator.prompt import (
     BYTES_PER_TOKEN,
     Dialect,
@@ -15,7 +16,7 @@ from keepwarm.simulator.prompt import (
     items_of,
     text_of,
 )
-from keepwarm.simulator.rules import Rules
+from keepwarm.simulator.rules import SimulatedRules
 
 _EXACT = re.compile(r"(?:reply|answer) with (?:exactly|only):? +([\w-]+)", re.IGNORECASE)
 _USE_TOOL = re.compile(r"USE_TOOL(?: +`(?P<command>[^`]+)`| +(?P<name>[\w.-]+) +(?=\{))?")
@@ -43,7 +44,9 @@ class Answer:
     capped: bool
 
 
-def answer(body: Json, dialect: Dialect, rules: Rules, cap: int | None, number: int) -> Answer:
+def answer(
+    body: Json, dialect: Dialect, rules: SimulatedRules, cap: int | None, number: int
+) -> Answer:
     asked = _newest_user_text(items_of(body, dialect))
     call = _tool_call(asked, body, dialect)
     exact = _EXACT.search(asked)
@@ -66,7 +69,7 @@ def _tokens(text: str) -> list[str]:
     return [text[at : at + BYTES_PER_TOKEN] for at in range(0, len(text), BYTES_PER_TOKEN)]
 
 
-def _reasons(body: Json, rules: Rules) -> bool:
+def _reasons(body: Json, rules: SimulatedRules) -> bool:
     thinking = (body.get("thinking") or {}).get("type")
     effort = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
     if thinking == "disabled" or effort == "none":
@@ -150,3 +153,24 @@ def _shell_arguments(tool: Json, command: str) -> Json:
     name = "cmd" if "cmd" in properties else "command"
     as_words = properties.get(name, {}).get("type") == "array"
     return {**arguments, name: ["sh", "-c", command] if as_words else command}
+
+
+@dataclass(frozen=True)
+class Completion:
+    request: Json
+    rules: SimulatedRules
+    id: str
+    created: int
+    prompt_tokens: int
+    visit: CacheUse
+    answer: Answer
+
+    @property
+    def written(self) -> dict[str, int]:
+        """The tokens written to each tier, as far as the provider tells."""
+        told = self.rules.reports_writes and self.rules.cache_fields != "none"
+        return {tier: tokens if told else 0 for tier, tokens in self.visit.written.items()}
+
+    @property
+    def written_tokens(self) -> int:
+        return sum(self.written.values())

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from keepwarm.simulator.prompt import BYTES_PER_TOKEN, Prompt, Tier
-from keepwarm.simulator.rules import Rules
+from keepwarm.simulator.prompt import BYTES_PER_TOKEN, RenderedPrompt, Tier
+from keepwarm.simulator.rules import SimulatedRules
 
 _LOOKBACK = {"markers": 20, "messages": 80}
 
@@ -19,18 +19,18 @@ class _Prefix(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Entry:
+class _CacheEntry:
     tier: Tier
     used_at: float
 
 
 @dataclass
-class Visit:
+class CacheUse:
     """What one request read and wrote, in tokens."""
 
     cached: int = 0
     written: dict[Tier, int] = field(default_factory=lambda: {"short": 0, "long": 0})
-    restarted: list[_Entry] = field(default_factory=list, repr=False)
+    restarted: list[_CacheEntry] = field(default_factory=list, repr=False)
 
     def restart_clock(self, now: float) -> None:
         for entry in self.restarted:
@@ -38,9 +38,9 @@ class Visit:
 
 
 class PrefixCache:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: SimulatedRules) -> None:
         self.rules = rules
-        self._entries: dict[bytes, _Entry] = {}
+        self._entries: dict[bytes, _CacheEntry] = {}
         self._random = random.Random(rules.seed)
         self._swept_at = float("-inf")
 
@@ -50,7 +50,7 @@ class PrefixCache:
     def clear(self) -> None:
         self._entries = {}
 
-    def visit(self, prompt: Prompt, now: float, *, renew: bool) -> Visit:
+    def visit(self, prompt: RenderedPrompt, now: float, *, renew: bool) -> CacheUse:
         """Read the longest live prefix of `prompt`, and write what follows it."""
         self._sweep(now)
         find = self._by_blocks if self.rules.matching == "blocks" else self._by_markers
@@ -58,17 +58,17 @@ class PrefixCache:
         if self._random.random() < self.rules.miss_rate:
             hit = None
 
-        visit = Visit(cached=hit.tokens if hit else 0)
+        visit = CacheUse(cached=hit.tokens if hit else 0)
         # Kimi fixes the tier at the first write, and the tokens that follow inherit it.
         locked = self._entries[hit.key].tier if hit and self.rules.vendor == "kimi" else None
         reached = visit.cached
         for prefix in [hit, *wanted] if hit else wanted:
             if prefix.tokens > reached:
-                entry = self._entries[prefix.key] = _Entry(locked or prefix.tier, now)
+                entry = self._entries[prefix.key] = _CacheEntry(locked or prefix.tier, now)
                 visit.written[entry.tier] += prefix.tokens - reached
                 reached = prefix.tokens
             elif renew:
-                entry = self._entries.setdefault(prefix.key, _Entry(prefix.tier, now))
+                entry = self._entries.setdefault(prefix.key, _CacheEntry(prefix.tier, now))
                 if self.rules.vendor == "openai" and entry.tier == "long":
                     continue  # A read does not restart the 12-hour clock.
             else:
@@ -77,7 +77,9 @@ class PrefixCache:
         visit.restart_clock(now)
         return visit
 
-    def _by_blocks(self, prompt: Prompt, now: float) -> tuple[_Prefix | None, list[_Prefix]]:
+    def _by_blocks(
+        self, prompt: RenderedPrompt, now: float
+    ) -> tuple[_Prefix | None, list[_Prefix]]:
         data = b"".join(piece.data for piece in prompt.pieces)
         size = self.rules.block * BYTES_PER_TOKEN
         end = len(data) if self.rules.exact_resend else len(data) - len(data) % size
@@ -87,7 +89,9 @@ class PrefixCache:
         live = list(takewhile(lambda prefix: self._lives(prefix.key, now), wanted))
         return (live[-1] if live else None), wanted
 
-    def _by_markers(self, prompt: Prompt, now: float) -> tuple[_Prefix | None, list[_Prefix]]:
+    def _by_markers(
+        self, prompt: RenderedPrompt, now: float
+    ) -> tuple[_Prefix | None, list[_Prefix]]:
         last = len(prompt.pieces) - 1
         markers: dict[int, Tier] = {last: prompt.tier or "short"}
         if self.rules.matching == "markers":

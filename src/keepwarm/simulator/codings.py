@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import brotli
 
-from keepwarm.simulator.refusals import Refusal
+from keepwarm.simulator.errors import ApiError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -28,7 +28,7 @@ def decoded(body: bytes, coding: str) -> bytes:
         if coding == "br":
             return bytes(brotli.Decompressor().process(body, output_buffer_limit=LARGEST_BODY))
     except (zlib.error, zstd.ZstdError, brotli.error) as error:
-        raise Refusal(f"The body is not valid {coding}") from error
+        raise ApiError(f"The body is not valid {coding}") from error
     return body
 
 

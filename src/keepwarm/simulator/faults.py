@@ -6,9 +6,9 @@ from typing import Literal, get_args
 
 from keepwarm.durations import parse_duration
 from keepwarm.errors import UsageError
+from keepwarm.simulator.errors import ApiError
 from keepwarm.simulator.prompt import Json
-from keepwarm.simulator.provider import Reply, dialect_of, frame, json_reply, refused
-from keepwarm.simulator.refusals import Refusal
+from keepwarm.simulator.provider import SimulatedReply, dialect_of, frame, json_reply, refused
 from keepwarm.text import printable
 
 Kind = Literal["ok", "status", "html", "stream-error", "hang", "reset", "truncate", "cut"]
@@ -39,23 +39,23 @@ class Fault:
     unstreamed_only: bool = False
     """Wait for a call that asks for no stream, as a probe does, and let the others pass."""
 
-    def refusal(self, path: str) -> Reply | None:
+    def refusal(self, path: str) -> SimulatedReply | None:
         """The reply of a fault that strikes before the model runs, and so before the cache."""
         if self.kind in ("hang", "reset"):
-            return Reply(0, [])
+            return SimulatedReply(0, [])
         if self.kind == "html":
-            return Reply(504, [_GATEWAY_PAGE], {"Content-Type": "text/html"})
+            return SimulatedReply(504, [_GATEWAY_PAGE], {"Content-Type": "text/html"})
         if self.kind != "status":
             return None
         message = self.message or _PHRASES.get(self.status, "Overloaded")
-        reply = refused(Refusal(message, self.status, self.error_type), path)
+        reply = refused(ApiError(message, self.status, self.error_type), path)
         if self.body is not None:
             reply = json_reply(self.body, self.status)
         if self.retry_after is not None:
             reply.headers["Retry-After"] = str(self.retry_after).removesuffix(".0")
         return reply
 
-    def damaged(self, reply: Reply, path: str) -> list[bytes]:
+    def damaged(self, reply: SimulatedReply, path: str) -> list[bytes]:
         """What is sent of a reply."""
         if self.kind not in ("stream-error", "truncate", "cut"):
             return reply.chunks
@@ -64,7 +64,7 @@ class Fault:
             return half or [reply.body[: len(reply.body) // 2]]
         dialect = dialect_of(path)
         message = self.message or "The engine is currently overloaded"
-        error = self.body or Refusal(message, 529, self.error_type).body(dialect)
+        error = self.body or ApiError(message, 529, self.error_type).body(dialect)
         if not reply.streamed:
             return json_reply(error).chunks
         if dialect == "responses":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from keepwarm.simulator.rules import Rules
+from keepwarm.simulator.rules import SimulatedRules
 
 Json: TypeAlias = dict[str, Any]
 Dialect: TypeAlias = Literal["chat", "messages", "responses"]
@@ -27,7 +27,7 @@ _BILLING_NOTE = "x-anthropic-billing-header:"
 
 
 @dataclass(frozen=True)
-class Piece:
+class Segment:
     """A tool or a content block, padded to whole tokens, and the cache marker at its end."""
 
     data: bytes
@@ -35,8 +35,8 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Prompt:
-    pieces: tuple[Piece, ...]
+class RenderedPrompt:
+    pieces: tuple[Segment, ...]
     scope: str
     """Prompts of different scopes never share an entry."""
     tier: Tier | None
@@ -47,7 +47,9 @@ class Prompt:
         return sum(len(piece.data) for piece in self.pieces) // BYTES_PER_TOKEN
 
 
-def read_prompt(body: Json, dialect: Dialect, rules: Rules, history: tuple[Piece, ...]) -> Prompt:
+def read_prompt(
+    body: Json, dialect: Dialect, rules: SimulatedRules, history: tuple[Segment, ...]
+) -> RenderedPrompt:
     """`history` is what a thread already holds; the request then brings only its new messages."""
     opening = history or _opening(body, rules)
     conversation = (piece for item in items_of(body, dialect) for piece in pieces_of(item))
@@ -58,7 +60,7 @@ def read_prompt(body: Json, dialect: Dialect, rules: Rules, history: tuple[Piece
         body.get("prompt_cache_key") if rules.cache_key_in_key else None,
         rules.separate_tiers and tier == "long",
     )
-    return Prompt((*opening, *conversation), json.dumps(scope), tier)
+    return RenderedPrompt((*opening, *conversation), json.dumps(scope), tier)
 
 
 def items_of(body: Json, dialect: Dialect) -> list[Json]:
@@ -75,7 +77,7 @@ def text_of(block: Json) -> str | None:
     return str(block["text"]) if block.get("type") in _TEXT_BLOCKS else None
 
 
-def pieces_of(item: Json) -> Iterator[Piece]:
+def pieces_of(item: Json) -> Iterator[Segment]:
     """One piece for each content block, after one for the item's other fields if it has any."""
     role = item.get("role", "")
     others = {key: value for key, value in item.items() if key not in ("role", "content") and value}
@@ -89,14 +91,14 @@ def pieces_of(item: Json) -> Iterator[Piece]:
             yield _piece(f"<{role}>{_spelled_out(block) if text is None else text}", block)
 
 
-def _opening(body: Json, rules: Rules) -> tuple[Piece, ...]:
+def _opening(body: Json, rules: SimulatedRules) -> tuple[Segment, ...]:
     tools = [_piece(_spelled_out(tool), tool) for tool in body.get("tools") or []]
     instructions = body.get("system") or body.get("instructions")
     system = list(pieces_of({"role": "system", "content": instructions}))
     names = _OTHER_KEY_FIELDS[rules.vendor] + (_THINKING_FIELDS if rules.thinking_in_key else ())
     chosen = json.dumps([body.get(name) for name in names], sort_keys=True)
     # Of constant length, so that a changed effort does not show in the prompt's token count.
-    settings = Piece(hashlib.blake2b(chosen.encode(), digest_size=2 * BYTES_PER_TOKEN).digest())
+    settings = Segment(hashlib.blake2b(chosen.encode(), digest_size=2 * BYTES_PER_TOKEN).digest())
     if rules.vendor == "anthropic":
         return (*tools, *system, settings)
     return (*tools, settings, *system)
@@ -107,9 +109,9 @@ def _spelled_out(value: Json) -> str:
     return json.dumps(seen, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
 
-def _piece(text: str, source: Json) -> Piece:
+def _piece(text: str, source: Json) -> Segment:
     data = text.encode(errors="surrogatepass")
-    return Piece(data + bytes(-len(data) % BYTES_PER_TOKEN), _tier(source.get("cache_control")))
+    return Segment(data + bytes(-len(data) % BYTES_PER_TOKEN), _tier(source.get("cache_control")))
 
 
 def _tier(options: Json | None) -> Tier | None:

@@ -5,13 +5,12 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
-from keepwarm.simulator.answer import answer
-from keepwarm.simulator.cache import PrefixCache, Visit
+from keepwarm.simulator.answer import Completion, answer
+from keepwarm.simulator.cache import CacheUse, PrefixCache
 from keepwarm.simulator.dialects import chat, messages, responses
-from keepwarm.simulator.prompt import Dialect, Json, Piece, pieces_of, read_prompt
-from keepwarm.simulator.refusals import Refusal, check_fields, output_cap
-from keepwarm.simulator.rules import Rules, rules_for
-from keepwarm.simulator.turn import Turn
+from keepwarm.simulator.errors import ApiError, check_fields, output_cap
+from keepwarm.simulator.prompt import Dialect, Json, Segment, pieces_of, read_prompt
+from keepwarm.simulator.rules import SimulatedRules, rules_for
 
 _DIALECTS: dict[str, Dialect] = {
     "/chat/completions": "chat",
@@ -24,7 +23,7 @@ _THREAD_LIFETIME = 300.0
 
 
 @dataclass
-class Reply:
+class SimulatedReply:
     """A response, and the true token counts behind it, whatever its usage admits to."""
 
     status: int
@@ -33,7 +32,7 @@ class Reply:
     headers: dict[str, str] = field(default_factory=lambda: {"Content-Type": "application/json"})
     prompt_tokens: int = 0
     output_tokens: int = 0
-    visit: Visit = field(default_factory=Visit)
+    visit: CacheUse = field(default_factory=CacheUse)
 
     @property
     def body(self) -> bytes:
@@ -53,28 +52,28 @@ class Reply:
 
 
 @dataclass
-class _Thread:
+class _OpenThread:
     """A message that can be continued, once."""
 
-    history: tuple[Piece, ...]
+    history: tuple[Segment, ...]
     tools: Any
     started: float
     continued: bool = False
 
 
-class Provider:
+class SimulatedProvider:
     def __init__(self, style: str = "kimi", **switches: Any) -> None:
         self.cache = PrefixCache(rules_for(style, **switches))
-        self._threads: dict[str, _Thread] = {}
+        self._threads: dict[str, _OpenThread] = {}
         self._answered = 0
         # Agents store ids in their history, so a restarted simulator must not repeat them.
         self._id_prefix = secrets.token_hex(4)
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> SimulatedRules:
         return self.cache.rules
 
-    def post(self, path: str, body: bytes | Json, now: float) -> Reply:
+    def post(self, path: str, body: bytes | Json, now: float) -> SimulatedReply:
         """Answer a request that started at `now`, in seconds on any clock."""
         dialect = dialect_of(path)
         try:
@@ -82,35 +81,35 @@ class Provider:
             if path.endswith("/client_configs"):
                 return json_reply(self._lifetime_estimate())
             if dialect is None:
-                raise Refusal("No such endpoint", 404)
+                raise ApiError("No such endpoint", 404)
             if not isinstance(request["model"], str):
-                raise Refusal("model must be a string")
+                raise ApiError("model must be a string")
             if path.endswith("/count_tokens"):
                 tokens = read_prompt(request, dialect, self.rules, ()).tokens
                 return json_reply({"input_tokens": tokens})
             return self._complete(request, dialect, now)
-        except Refusal as refusal:
+        except ApiError as refusal:
             return refused(refusal, path)
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
             # The readers take the documented shapes for granted; any other shape ends up here.
-            return refused(Refusal(f"The request is malformed: {error!r}"), path)
+            return refused(ApiError(f"The request is malformed: {error!r}"), path)
 
-    def get(self, path: str) -> Reply:
+    def get(self, path: str) -> SimulatedReply:
         if not path.endswith("/models"):
-            return refused(Refusal("No such endpoint", 404), path)
+            return refused(ApiError("No such endpoint", 404), path)
         common = {"object": "model", "type": "model", "created": 0, "context_length": 1_048_576}
         models = [{"id": name, "display_name": name, **common} for name in self.rules.models]
         return json_reply({"object": "list", "data": models, "has_more": False})
 
-    def finish(self, reply: Reply, now: float) -> None:
+    def finish(self, reply: SimulatedReply, now: float) -> None:
         """Say when a reply's last byte left."""
         if self.rules.clock_from_end:
             reply.visit.restart_clock(now)
 
-    def _complete(self, request: Json, dialect: Dialect, now: float) -> Reply:
+    def _complete(self, request: Json, dialect: Dialect, now: float) -> SimulatedReply:
         rules = self.rules
         if not request.get("input" if dialect == "responses" else "messages"):
-            raise Refusal("The request has no messages")
+            raise ApiError("The request has no messages")
         cap = output_cap(request, dialect, rules)
         thread = self._thread_continued_by(request, now)
         if thread:
@@ -119,23 +118,23 @@ class Provider:
         check_fields(request, prompt, rules)
         said = answer(request, dialect, rules, cap, self._answered + 1)
         if said.capped and dialect == "chat" and rules.cap_reached_fails:
-            raise Refusal("Could not finish: max_tokens or model output limit was reached")
+            raise ApiError("Could not finish: max_tokens or model output limit was reached")
 
         self._answered += 1
         renew = rules.renews and (cap != 0 or rules.prewarm_renews)
         visit = self.cache.visit(prompt, now, renew=renew)
         turn_id = f"{self._id_prefix}{self._answered:04}"
-        turn = Turn(request, rules, turn_id, int(now), prompt.tokens, visit, said)
+        turn = Completion(request, rules, turn_id, int(now), prompt.tokens, visit, said)
         if thread:
             thread.continued = True
         if request.get("thread"):
             message = messages.whole(turn)
             spoken = pieces_of({"role": "assistant", "content": message["content"]})
-            history = tuple(Piece(piece.data) for piece in (*prompt.pieces, *spoken))
-            self._threads[message["id"]] = _Thread(history, request.get("tools"), now)
+            history = tuple(Segment(piece.data) for piece in (*prompt.pieces, *spoken))
+            self._threads[message["id"]] = _OpenThread(history, request.get("tools"), now)
         return _written(turn, dialect)
 
-    def _thread_continued_by(self, request: Json, now: float) -> _Thread | None:
+    def _thread_continued_by(self, request: Json, now: float) -> _OpenThread | None:
         self._threads = {
             name: thread
             for name, thread in self._threads.items()
@@ -146,9 +145,9 @@ class Provider:
             return None
         thread = self._threads.get(asked["previous_message_id"])
         if thread is None:
-            raise Refusal("thread_not_found: the thread is unknown or has expired", 404)
+            raise ApiError("thread_not_found: the thread is unknown or has expired", 404)
         if thread.continued:
-            raise Refusal("thread_already_continued: a message can be continued only once")
+            raise ApiError("thread_already_continued: a message can be continued only once")
         return thread
 
     def _lifetime_estimate(self) -> Json:
@@ -161,11 +160,11 @@ def dialect_of(path: str) -> Dialect | None:
     return next((dialect for end, dialect in _DIALECTS.items() if path.endswith(end)), None)
 
 
-def json_reply(body: Json, status: int = 200) -> Reply:
-    return Reply(status, [json.dumps(body).encode()])
+def json_reply(body: Json, status: int = 200) -> SimulatedReply:
+    return SimulatedReply(status, [json.dumps(body).encode()])
 
 
-def refused(refusal: Refusal, path: str) -> Reply:
+def refused(refusal: ApiError, path: str) -> SimulatedReply:
     return json_reply(refusal.body(dialect_of(path)), refusal.status)
 
 
@@ -174,12 +173,12 @@ def frame(event: Json) -> bytes:
     return f"{name}data: {json.dumps(event, separators=(',', ':'))}\n\n".encode()
 
 
-def _written(turn: Turn, dialect: Dialect) -> Reply:
+def _written(turn: Completion, dialect: Dialect) -> SimulatedReply:
     writer = _WRITERS[dialect]
     if turn.request.get("stream"):
         done = [b"data: [DONE]\n\n"] if dialect == "chat" else []
         chunks = [*map(frame, writer.events(turn)), *done]
-        reply = Reply(200, chunks, {"Content-Type": "text/event-stream"})
+        reply = SimulatedReply(200, chunks, {"Content-Type": "text/event-stream"})
     else:
         reply = json_reply(writer.whole(turn))
     if turn.rules.vendor == "kimi" and turn.written_tokens:

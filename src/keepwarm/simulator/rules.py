@@ -12,7 +12,7 @@ def _switch(default: Any, meaning: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Rules:
+class SimulatedRules:
     """The defaults are those of Kimi's platform."""
 
     vendor: Literal["kimi", "anthropic", "openai"] = "kimi"
@@ -59,13 +59,13 @@ class Rules:
             raise UsageError("a block must hold at least one token")
 
 
-_NOT_KIMI = Rules(
+_NOT_KIMI = SimulatedRules(
     cache_fields="nested", zero_when_cold=True, whole_prompt_at_start=False, cap_below_budget=False
 )
 
 STYLES = {
-    "kimi": Rules(),
-    "kimi-coding": Rules(
+    "kimi": SimulatedRules(),
+    "kimi-coding": SimulatedRules(
         models=("k3", "k3-256k", "k3.1-pro", "kimi-for-coding"),
         lifetime=1800.0,
         exact_resend=True,
@@ -92,7 +92,7 @@ STYLES = {
 }
 
 
-def rules_for(style: str = "kimi", **switches: Any) -> Rules:
+def rules_for(style: str = "kimi", **switches: Any) -> SimulatedRules:
     if style not in STYLES:
         raise UsageError(f"the simulator has no style {style!r}; choose from {', '.join(STYLES)}")
     return replace(STYLES[style], **switches)

@@ -14,16 +14,16 @@ from typing import Any, Self
 from aiohttp import web
 
 from keepwarm.simulator.codings import LARGEST_BODY, decoded, encoded
+from keepwarm.simulator.errors import ApiError
 from keepwarm.simulator.faults import Fault, parse_fault
-from keepwarm.simulator.provider import Provider, Reply, dialect_of, refused
-from keepwarm.simulator.refusals import Refusal
+from keepwarm.simulator.provider import SimulatedProvider, SimulatedReply, dialect_of, refused
 
 _AGENTS = re.compile(r"pi/|kimi|claude|opencode|codex", re.IGNORECASE)
 _NO_FAULT = Fault("ok")
 
 
 @dataclass
-class Call:
+class ReceivedCall:
     """A request as it arrived. The token counts are the true ones."""
 
     time: float
@@ -55,7 +55,7 @@ class Call:
 
     @property
     def streamed(self) -> bool:
-        with suppress(AttributeError, RecursionError, Refusal, ValueError):
+        with suppress(AttributeError, RecursionError, ApiError, ValueError):
             return bool(self.json.get("stream"))
         return False
 
@@ -69,7 +69,7 @@ class Simulator:
     """Serves on the caller's loop under `async with`, and in a thread of its own under `with`.
 
     `keys`, `pace`, `compression` and `clock` may be changed while it runs. Other keywords are the
-    fields of `Rules`.
+    fields of `SimulatedRules`.
     """
 
     url: str
@@ -84,10 +84,10 @@ class Simulator:
         compression: str | None = None,
         clock: Callable[[], float] = time.time,
         tls: ssl.SSLContext | None = None,
-        on_call: Callable[[Call], None] | None = None,
+        on_call: Callable[[ReceivedCall], None] | None = None,
         **switches: Any,
     ) -> None:
-        self.provider = Provider(style, **switches)
+        self.provider = SimulatedProvider(style, **switches)
         self.keys = None if keys is None else set(keys)
         """The accepted credentials. With `None`, every call gets in."""
         self.pace = pace
@@ -95,7 +95,7 @@ class Simulator:
         self.compression = compression
         """The coding of responses to clients that accept it."""
         self.clock = clock
-        self.calls: list[Call] = []
+        self.calls: list[ReceivedCall] = []
         """Every call, unless `on_call` takes them instead."""
         self._on_call = on_call or self.calls.append
         self._port, self._tls = port, tls
@@ -116,7 +116,7 @@ class Simulator:
         """Queue faults. Each strikes one call to a model, in order."""
         self._faults += [f if isinstance(f, Fault) else parse_fault(str(f)) for f in faults]
 
-    def wait_for(self, count: int, timeout: float = 30.0) -> list[Call]:
+    def wait_for(self, count: int, timeout: float = 30.0) -> list[ReceivedCall]:
         """Block until `count` calls have arrived. From async code, use `asyncio.to_thread`."""
         deadline = time.monotonic() + timeout
         while len(self.calls) < count:
@@ -169,7 +169,7 @@ class Simulator:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         started = self.now()
-        call = Call(
+        call = ReceivedCall(
             started, request.method, request.raw_path, request.headers, await request.read()
         )
         fault = self._next_fault(call, request.path)
@@ -197,33 +197,33 @@ class Simulator:
             request.transport.close()
         return response
 
-    def _next_fault(self, call: Call, path: str) -> Fault:
+    def _next_fault(self, call: ReceivedCall, path: str) -> Fault:
         if not self._faults or call.method != "POST" or dialect_of(path) is None:
             return _NO_FAULT
         waits = self._faults[0].unstreamed_only and call.streamed
         return _NO_FAULT if waits else self._faults.pop(0)
 
-    def _reply(self, call: Call, path: str) -> Reply:
+    def _reply(self, call: ReceivedCall, path: str) -> SimulatedReply:
         try:
             if self.keys is not None and call.key not in self.keys:
-                raise Refusal("Invalid Authentication", 401)
+                raise ApiError("Invalid Authentication", 401)
             agent = _AGENTS.match(call.headers.get("User-Agent", ""))
             if self.provider.rules.agents_only and not agent:
-                raise Refusal("This endpoint is only available for Coding Agents", 403)
+                raise ApiError("This endpoint is only available for Coding Agents", 403)
             if "Upgrade" in call.headers:
-                raise Refusal("This endpoint speaks only HTTP", 426)
+                raise ApiError("This endpoint speaks only HTTP", 426)
             if call.method != "POST":
                 return self.provider.get(path)
             return self.provider.post(path, call.content, call.time)
-        except Refusal as refusal:
+        except ApiError as refusal:
             return refused(refusal, path)
 
     async def _send(
         self,
         request: web.Request,
         response: web.StreamResponse,
-        call: Call,
-        reply: Reply,
+        call: ReceivedCall,
+        reply: SimulatedReply,
         fault: Fault,
     ) -> None:
         chunks = fault.damaged(reply, request.path)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from keepwarm.simulator.answer import Completion
 from keepwarm.simulator.prompt import Json
-from keepwarm.simulator.turn import Turn
 
 
-def whole(turn: Turn) -> Json:
+def whole(turn: Completion) -> Json:
     answer = turn.answer
     message: Json = {"role": "assistant", "content": "".join(answer.text)}
     if reasoning := _shown_reasoning(turn):
@@ -17,7 +17,7 @@ def whole(turn: Turn) -> Json:
     return {**_envelope(turn, "chat.completion"), "choices": [choice], "usage": _usage(turn)}
 
 
-def events(turn: Turn) -> Iterator[Json]:
+def events(turn: Completion) -> Iterator[Json]:
     envelope = _envelope(turn, "chat.completion.chunk")
 
     def chunk(delta: Json, **fields: object) -> Json:
@@ -37,25 +37,25 @@ def events(turn: Turn) -> Iterator[Json]:
         yield {**envelope, "choices": [], "usage": _usage(turn)}
 
 
-def _envelope(turn: Turn, kind: str) -> Json:
+def _envelope(turn: Completion, kind: str) -> Json:
     model = turn.request["model"]
     return {"id": f"chatcmpl-{turn.id}", "object": kind, "created": turn.created, "model": model}
 
 
-def _shown_reasoning(turn: Turn) -> list[str]:
+def _shown_reasoning(turn: Completion) -> list[str]:
     return [] if turn.rules.vendor == "openai" else turn.answer.reasoning
 
 
-def _tool_call(turn: Turn, name: str, arguments: str) -> Json:
+def _tool_call(turn: Completion, name: str, arguments: str) -> Json:
     function = {"name": name, "arguments": arguments}
     return {"id": f"call_{turn.id}", "type": "function", "function": function}
 
 
-def _finish_reason(turn: Turn) -> str:
+def _finish_reason(turn: Completion) -> str:
     return "length" if turn.answer.capped else "tool_calls" if turn.answer.call else "stop"
 
 
-def _usage(turn: Turn) -> Json:
+def _usage(turn: Completion) -> Json:
     rules, cached = turn.rules, turn.visit.cached
     usage: Json = {
         "prompt_tokens": turn.prompt_tokens,

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 
+from keepwarm.simulator.answer import Completion
 from keepwarm.simulator.prompt import Json
-from keepwarm.simulator.turn import Turn
 
 _SIGNATURE = "c2ltdWxhdGVk"
 
 
-def whole(turn: Turn) -> Json:
+def whole(turn: Completion) -> Json:
     answer = turn.answer
     return {
         "id": f"msg_{turn.id}",
@@ -23,7 +23,7 @@ def whole(turn: Turn) -> Json:
     }
 
 
-def events(turn: Turn) -> Iterator[Json]:
+def events(turn: Completion) -> Iterator[Json]:
     message = whole(turn)
     first = {**message["usage"], "output_tokens": min(1, turn.answer.tokens)}
     last = {"output_tokens": turn.answer.tokens}
@@ -42,7 +42,7 @@ def events(turn: Turn) -> Iterator[Json]:
     yield {"type": "message_stop"}
 
 
-def _blocks(turn: Turn) -> Iterator[tuple[Json, Json, list[Json]]]:
+def _blocks(turn: Completion) -> Iterator[tuple[Json, Json, list[Json]]]:
     """Each content block, the fields that are blank when it opens, and the deltas that fill it."""
     answer = turn.answer
     if answer.reasoning:
@@ -69,7 +69,7 @@ def _blocks(turn: Turn) -> Iterator[tuple[Json, Json, list[Json]]]:
         )
 
 
-def _usage(turn: Turn) -> Json:
+def _usage(turn: Completion) -> Json:
     if turn.rules.cache_fields == "none":
         return {"input_tokens": turn.prompt_tokens, "output_tokens": turn.answer.tokens}
     return {

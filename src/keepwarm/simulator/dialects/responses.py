@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from keepwarm.simulator.answer import Completion
 from keepwarm.simulator.prompt import Json
-from keepwarm.simulator.turn import Turn
 
 
-def whole(turn: Turn) -> Json:
+def whole(turn: Completion) -> Json:
     # A prewarm is asked for no output, so it has not been cut short.
     cut_short = turn.answer.capped and turn.answer.tokens > 0
     return {
@@ -25,12 +25,12 @@ def whole(turn: Turn) -> Json:
     }
 
 
-def events(turn: Turn) -> Iterator[Json]:
+def events(turn: Completion) -> Iterator[Json]:
     for number, event in enumerate(_unnumbered_events(turn)):
         yield {**event, "type": f"response.{event['type']}", "sequence_number": number}
 
 
-def _unnumbered_events(turn: Turn) -> Iterator[Json]:
+def _unnumbered_events(turn: Completion) -> Iterator[Json]:
     response = whole(turn)
     pending: Json = {"status": "in_progress", "incomplete_details": None, "usage": None}
     opened = {**response, **pending, "output": []}
@@ -43,7 +43,7 @@ def _unnumbered_events(turn: Turn) -> Iterator[Json]:
     yield {"type": response["status"], "response": response}
 
 
-def _items(turn: Turn) -> Iterator[tuple[Json, Json, list[Json]]]:
+def _items(turn: Completion) -> Iterator[tuple[Json, Json, list[Json]]]:
     """Each output item, the fields that are blank when it opens, and the events that fill it."""
     answer = turn.answer
     if answer.reasoning:
@@ -89,7 +89,7 @@ def _fill(part: Json, part_event: str, text_event: str, tokens: list[str]) -> li
     ]
 
 
-def _usage(turn: Turn) -> Json:
+def _usage(turn: Completion) -> Json:
     usage: Json = {
         "input_tokens": turn.prompt_tokens,
         "output_tokens": turn.answer.tokens,

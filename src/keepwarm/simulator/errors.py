@@ -1,7 +1,7 @@
 """The requests that real providers refuse, and the shapes in which they say so."""
 
-from keepwarm.simulator.prompt import Dialect, Json, Prompt
-from keepwarm.simulator.rules import Rules
+from keepwarm.simulator.prompt import Dialect, Json, RenderedPrompt
+from keepwarm.simulator.rules import SimulatedRules
 
 _MOST_MARKERS = 4
 _SMALLEST_THINKING_BUDGET = 1024
@@ -24,7 +24,7 @@ _TYPES = {
 }
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     def __init__(self, message: str, status: int = 400, kind: str | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -37,41 +37,41 @@ class Refusal(Exception):
         return {"type": "error", "error": error} if dialect == "messages" else {"error": error}
 
 
-def output_cap(body: Json, dialect: Dialect, rules: Rules) -> int | None:
+def output_cap(body: Json, dialect: Dialect, rules: SimulatedRules) -> int | None:
     """The most tokens that the reply may have. Raises where the provider would refuse the cap."""
     if dialect == "responses" and (body.get("prompt_cache_options") or {}).get("prewarm"):
         if body.get("stream") or body.get("background"):
-            raise Refusal("prewarm cannot be combined with stream or background")
+            raise ApiError("prewarm cannot be combined with stream or background")
         if rules.vendor == "openai":
             return 0
     name = next((name for name in _CAP_FIELDS[dialect] if body.get(name) is not None), None)
     if name is None:
         if dialect == "messages":
-            raise Refusal("max_tokens: Field required")
+            raise ApiError("max_tokens: Field required")
         return None
     cap, smallest = body[name], rules.smallest_cap
     if dialect == "responses" and rules.vendor == "openai":
         smallest = max(smallest, _SMALLEST_OPENAI_RESPONSES_CAP)
     if type(cap) is not int or cap < smallest:
-        raise Refusal(f"Invalid '{name}'. Expected a value >= {smallest}.")
+        raise ApiError(f"Invalid '{name}'. Expected a value >= {smallest}.")
     if cap == 0 and (conflict := _needs_output(body)):
-        raise Refusal(f"max_tokens: 0 cannot be combined with {conflict}")
+        raise ApiError(f"max_tokens: 0 cannot be combined with {conflict}")
     budget = (body.get("thinking") or {}).get("budget_tokens")
     if budget and not rules.cap_below_budget and not _SMALLEST_THINKING_BUDGET <= budget < cap:
-        raise Refusal("thinking.budget_tokens must be at least 1024 and less than max_tokens")
+        raise ApiError("thinking.budget_tokens must be at least 1024 and less than max_tokens")
     return cap
 
 
-def check_fields(body: Json, prompt: Prompt, rules: Rules) -> None:
+def check_fields(body: Json, prompt: RenderedPrompt, rules: SimulatedRules) -> None:
     if body.get("stream_options") and not body.get("stream"):
-        raise Refusal("stream_options is only allowed when stream is true")
+        raise ApiError("stream_options is only allowed when stream is true")
     if "prompt_cache_retention" in body and not rules.accepts_retention:
-        raise Refusal("Unsupported parameter: prompt_cache_retention")
+        raise ApiError("Unsupported parameter: prompt_cache_retention")
     if "prompt_cache_breakpoint" in body and rules.vendor == "kimi":
-        raise Refusal("Unsupported parameter: prompt_cache_breakpoint")
+        raise ApiError("Unsupported parameter: prompt_cache_breakpoint")
     markers = sum(piece.marker is not None for piece in prompt.pieces)
     if rules.matching == "markers" and markers > _MOST_MARKERS:
-        raise Refusal(f"At most {_MOST_MARKERS} blocks may have cache_control; found {markers}")
+        raise ApiError(f"At most {_MOST_MARKERS} blocks may have cache_control; found {markers}")
 
 
 def _needs_output(body: Json) -> str | None:
