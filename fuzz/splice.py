@@ -6,8 +6,8 @@ The standard library's JSON reader, which the product does not use here, is the 
 import json
 from contextlib import suppress
 
-from keepwarm.providers.catalog import PROVIDERS
-from keepwarm.providers.probes import Recipe, probe_for
+from keepwarm.providers.catalog import PROVIDERS, probe_for
+from keepwarm.wire.dialect import Recipe
 from keepwarm.wire.document import Document, Unreadable
 from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.request import Request, read_request

@@ -7,11 +7,11 @@ import json
 from contextlib import suppress
 
 from keepwarm.errors import KeepwarmError
-from keepwarm.lab.saved_usage import read_saved_usage
 from keepwarm.simulator import SimulatedProvider
 from keepwarm.wire.compression import compress
 from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.reply import read_reply
+from keepwarm.wire.saved import read_saved_usage
 from keepwarm.wire.usage import Usage
 
 LONGEST = 8192

@@ -3,8 +3,7 @@ import pytest
 from keepwarm.lab.clock import VirtualClock
 from keepwarm.lab.plan import Choices
 from keepwarm.lab.protocol import RenewalDesign
-from keepwarm.providers.catalog import identify
-from keepwarm.providers.probes import probe_for
+from keepwarm.providers.catalog import identify, probe_for
 from keepwarm.wire.endpoints import dialect_at
 from keepwarm.wire.request import read_request
 from tests.support.lab import run_simulated

@@ -10,8 +10,8 @@ import msgspec
 from keepwarm.check.prompt import Piece, Prompt, tokens_in
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
-from keepwarm.providers.catalog import HIT_SHARE
-from keepwarm.providers.probes import NoProbe, probe_for
+from keepwarm.providers.catalog import HIT_SHARE, probe_for
+from keepwarm.wire.dialect import NoProbe
 from keepwarm.wire.document import as_object, loads
 from keepwarm.wire.outline import Section
 

@@ -10,8 +10,8 @@ from keepwarm.check.saved import read_saved_request
 from keepwarm.cli.output import json_option, print_json, set_option
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError, UsageError
-from keepwarm.lab.pricing import price_of
 from keepwarm.providers.catalog import PROVIDERS, identify
+from keepwarm.providers.pricing import price_for
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.wire.compression import LARGEST_BODY
@@ -59,4 +59,4 @@ def _read(file: BinaryIO, provider: str | None, settings: Settings) -> Prompt:
     except KeepwarmError as error:
         raise KeepwarmError(f"{getattr(file, 'name', '<stdin>')}: {error}") from error
     seller = identify(provider_id=provider or "", model=request.outline.model)
-    return Prompt(request, seller, price_of(seller, request.outline.model, settings))
+    return Prompt(request, seller, price_for(seller, request.outline.model, settings.prices))

@@ -6,15 +6,14 @@ import click
 
 from keepwarm.cli.output import json_option, print_json, set_option, warn
 from keepwarm.errors import KeepwarmError, UsageError
-from keepwarm.lab.pricing import price_of
-from keepwarm.lab.saved_usage import read_saved_usage
 from keepwarm.money import exact_usd, to_usd
 from keepwarm.providers.catalog import PROVIDERS, identify
-from keepwarm.providers.pricing import Price, how_to_price
+from keepwarm.providers.pricing import Price, how_to_price, price_for
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.text import printable
 from keepwarm.wire.reply import LARGEST_REPLY
+from keepwarm.wire.saved import read_saved_usage
 from keepwarm.wire.usage import Usage
 
 
@@ -53,7 +52,7 @@ def cost(
     rules = seller.rules_for(model)
     if tier and tier not in rules.lifetimes:
         raise UsageError(f"--tier: {model} has {' and '.join(rules.lifetimes) or 'no known tiers'}")
-    price = price_of(seller, model, settings)
+    price = price_for(seller, model, settings.prices, assume=False)
     if price is None:
         raise KeepwarmError(how_to_price(model))
     usage = rules.interpret(saved.usage, tier)

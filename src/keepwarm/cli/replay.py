@@ -13,7 +13,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.errors import UsageError
 from keepwarm.money import Money, format_usd, to_usd
 from keepwarm.providers.catalog import identify
-from keepwarm.providers.pricing import Price, list_price, with_own_rates
+from keepwarm.providers.pricing import Price, price_for
 from keepwarm.replay import Cache, Result, no_probes, oracle, read_trace, replay
 from keepwarm.replay.driver import LONGEST_ENDLESS_S
 from keepwarm.replay.provider import PROBE_TRAVEL_S
@@ -91,8 +91,7 @@ def command(
 
 
 def _price(model: str, settings: Settings) -> Price:
-    listed = list_price(identify(model=model), model)
-    if price := with_own_rates(listed, settings.prices.get(model, {})):
+    if price := price_for(identify(model=model), model, settings.prices):
         return price
     rates = " ".join(f"--set price.{model}.{rate}=N" for rate in ("input", "read", "output"))
     raise UsageError(f"no price is known for {model!r}; give one with {rates} (USD per million)")

@@ -29,8 +29,9 @@ from keepwarm.lab.record import Run
 from keepwarm.lab.redact import holds_secret
 from keepwarm.lab.target import Target
 from keepwarm.money import Money, format_usd, from_usd
+from keepwarm.providers.catalog import probe_for
 from keepwarm.providers.pricing import how_to_price
-from keepwarm.providers.probes import NoProbe, probe_for
+from keepwarm.wire.dialect import NoProbe
 from keepwarm.wire.document import Json
 from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.request import Request, read_request

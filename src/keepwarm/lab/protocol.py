@@ -12,7 +12,7 @@ from keepwarm.lab import prefix
 from keepwarm.money import Money
 from keepwarm.providers.catalog import Rules
 from keepwarm.providers.pricing import RATES, Price
-from keepwarm.providers.probes import Recipe
+from keepwarm.wire.dialect import Recipe
 from keepwarm.wire.document import Document
 
 FORMAT = 1

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import cast
@@ -9,10 +10,9 @@ from urllib.parse import urlsplit
 
 from keepwarm.engine.settings import RouteSettings, Settings
 from keepwarm.errors import UsageError
-from keepwarm.lab.pricing import price_of
 from keepwarm.lab.protocol import DialectName
 from keepwarm.providers.catalog import BUILT_IN_ROUTES, Provider, Rules, identify
-from keepwarm.providers.pricing import Price
+from keepwarm.providers.pricing import Price, price_for
 from keepwarm.urls import is_exposed, is_local, parse_base_url
 from keepwarm.wire.endpoints import DIALECTS, dialect_at, upstream_of
 
@@ -93,7 +93,7 @@ def resolve(
 
     variables = () if simulate else (KEY_VARIABLE, *owner.key_variables)
     key = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), "")
-    price = price_of(provider, model, settings)
+    price = price_for(provider, model, settings.prices, time.time())
     return Target(endpoint, dialect, model, provider, price, route, simulate, variables, key)
 
 

@@ -11,6 +11,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from keepwarm.wire.dialect import NoProbe, ProbeSupport, Recipe
+from keepwarm.wire.document import Unreadable
+from keepwarm.wire.request import Request
 from keepwarm.wire.usage import Usage
 
 HIT_SHARE = 0.9
@@ -37,6 +40,10 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     messages_cap: int | None = None
     """The smallest output cap that the messages endpoint is documented to accept."""
     prewarm: bool = False
+    unkeyed: tuple[str, ...] = ()
+    """Request settings that may change without the loss of an entry."""
+    lookback: int = 0
+    """How many blocks before a marker are searched for an earlier entry; 0 for no such limit."""
 
     def tier(self, option_ttl: str, marker_ttl: str | None) -> str:
         """The tier that a request writes to; empty where none is documented."""
@@ -63,6 +70,21 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def is_hit(self, cached: int, expected: int) -> bool:
         """A few cached tokens prove nothing: any two prompts share their opening."""
         return cached > 0 and (cached >= HIT_SHARE * expected or expected - cached <= self.block)
+
+
+def probe_for(request: Request, rules: Rules, maxoutput: int) -> Recipe | NoProbe:
+    """The cheapest probe that would renew this request's entry, or the reason why there is none."""
+    if rules.markers == "required" and request.marker_ttl is None:
+        return NoProbe("the request has no cache_control marker, so nothing is cached")
+    if rules.tier(request.option_ttl, request.marker_ttl) in rules.unrenewable_tiers:
+        return NoProbe("a read does not renew this cache tier")
+    support = ProbeSupport(
+        rules.chat_cap_field, rules.chat_stores, rules.messages_cap, rules.prewarm
+    )
+    try:
+        return request.dialect.probe(request.document, request.tool_types, support, maxoutput)
+    except Unreadable as error:  # Fields outside the prompt are first decoded here.
+        return NoProbe(f"one of the request's options is {error}")
 
 
 class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -105,10 +127,15 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 _DATA = tomllib.loads(Path(__file__).with_name("providers.toml").read_text("utf-8"))
 DATED: date = _DATA["dated"]
-PROVIDERS = {
-    name: msgspec.convert({"name": name, **entry}, Provider)
-    for name, entry in _DATA["providers"].items()
-}
+
+
+def _provider(name: str, entry: dict[str, Any]) -> Provider:
+    vendor = _DATA["providers"].get(entry.pop("like", ""), {})
+    inherited = {key: vendor[key] for key in ("rules", "models", "price_source") if key in vendor}
+    return msgspec.convert({"name": name, **inherited, **entry}, Provider)
+
+
+PROVIDERS = {name: _provider(name, entry) for name, entry in _DATA["providers"].items()}
 BUILT_IN_ROUTES = {name: url for p in PROVIDERS.values() for name, url in p.routes.items()}
 _BY_ID = {alias: p for p in PROVIDERS.values() for alias in (p.name, *p.aliases)}
 _BY_HOST = {urlsplit(url).hostname: p for p in PROVIDERS.values() for url in p.routes.values()}

@@ -14,7 +14,7 @@ from keepwarm.wire.usage import Usage
 RATES = ("input", "read", "write", "write_long", "output")
 
 
-class Bill(NamedTuple):
+class TokenCosts(NamedTuple):
     cached: Money
     uncached: Money
     written: Money
@@ -23,6 +23,13 @@ class Bill(NamedTuple):
     @property
     def total(self) -> Money:
         return sum(self)
+
+    @property
+    def estimated(self) -> bool:
+        return False
+
+
+Bill = TokenCosts
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +45,8 @@ class Price:
     """Where the figures come from, and their date."""
     above: "tuple[int, Price] | None" = None
     """The dearer price of prompts with more than this many tokens."""
+    assumed: bool = False
+    """No list has the model, so these are cautious figures from its family."""
 
     @classmethod
     def from_usd(cls, usd_per_million: Mapping[str, Decimal], source: str = "") -> "Price":
@@ -54,9 +63,16 @@ class Price:
         return self
 
     def bill(self, usage: Usage) -> Bill:
+        return self.token_costs(usage)
+
+    def as_billed(self, usage: Usage) -> "Price":
+        """The price at whose rates a repeat of this call would be billed."""
+        return self
+
+    def token_costs(self, usage: Usage) -> TokenCosts:
         price = self.at(usage.prompt)
         short = usage.written - usage.written_long
-        return Bill(
+        return TokenCosts(
             cached=(usage.cached or 0) * price.read,
             uncached=usage.uncached * price.input,
             written=short * price.write + usage.written_long * price.write_long,
@@ -76,7 +92,8 @@ def with_own_rates(listed: Price | None, own: Mapping[str, Decimal]) -> Price | 
         rates.setdefault("write", rates["input"])
     if rates.get("write") == 0:  # Price lists write 0 for "no premium".
         rates["write"] = rates.get("input", listed.input)
-    return replace(listed, source=source, above=None, **rates)
+    rates = {name: rates.get(name, getattr(listed, name)) for name in RATES}
+    return Price(**rates, source=source, above=None, assumed=False)
 
 
 def how_to_price(model: str) -> str:
@@ -95,7 +112,29 @@ _GENAI_RATES = {
 _HALF_HOUR = 1800
 
 
-def list_price(provider: Provider, model: str, at: float | None = None) -> Price | None:
+def price_for(
+    provider: Provider,
+    model: str,
+    own_rates: Mapping[str, Mapping[str, Decimal]],
+    at: float | None = None,
+    *,
+    url: str = "",
+    assume: bool = True,
+) -> Price | None:
+    """A model's price, given the user's own rates for each model."""
+    listed = list_price(provider, model, at, url=url, assume=assume)
+    return with_own_rates(listed, own_rates.get(model, {}))
+
+
+def list_price(
+    provider: Provider,
+    model: str,
+    at: float | None = None,
+    *,
+    url: str = "",
+    agent_rates: Mapping[str, float] | None = None,
+    assume: bool = True,
+) -> Price | None:
     """The price of exactly this model, or None: a sibling's price is never taken as a guess.
 
     `at` is a Unix time, since some prices follow the clock; by default, noon on the table's date.

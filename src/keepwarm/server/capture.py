@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from multidict import CIMultiDict
 
 from keepwarm.control.spec import Route
-from keepwarm.providers.probes import Recipe
 from keepwarm.wire.compression import compress, decompress
-from keepwarm.wire.dialect import Dialect
+from keepwarm.wire.dialect import Dialect, Recipe
 from keepwarm.wire.document import Document
 from keepwarm.wire.outline import Change, Section, difference
 from keepwarm.wire.request import Request, read_request

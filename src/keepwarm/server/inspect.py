@@ -6,13 +6,13 @@ from keepwarm.control.spec import ProxySpec
 from keepwarm.engine.protocol import Origin, RequestStarted, Target
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.lessons import CacheId
-from keepwarm.providers.catalog import Provider, identify
+from keepwarm.providers.catalog import Provider, identify, probe_for
 from keepwarm.providers.pricing import list_price
-from keepwarm.providers.probes import NoProbe, probe_for
 from keepwarm.server.capture import Capture
 from keepwarm.server.exchange import Exchange, end_to_end
 from keepwarm.urls import is_local
 from keepwarm.wire.compression import decompress
+from keepwarm.wire.dialect import NoProbe
 from keepwarm.wire.document import Unreadable
 from keepwarm.wire.endpoints import DIALECTS, upstream_of
 from keepwarm.wire.reply import Reply, read_reply

@@ -7,7 +7,7 @@ from typing import Literal
 
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
-from keepwarm.providers.pricing import Price, list_price, with_own_rates
+from keepwarm.providers.pricing import Price, price_for
 from keepwarm.whatif.history import CacheKey, History, Request
 from keepwarm.whatif.lifetime import SHORTEST_S, Lifetime, Strays, implied_lifetime, strays_within
 
@@ -27,8 +27,7 @@ class LoggedCache:
     @classmethod
     def of(cls, history: History, settings: Settings) -> "LoggedCache":
         key = history.key
-        listed = list_price(key.provider, key.model)
-        price = with_own_rates(listed, settings.prices.get(key.model, {}))
+        price = price_for(key.provider, key.model, settings.prices)
         if price and key.rules.is_long(key.tier):
             price = _with_long_writes(price)
         return cls(history, price, implied_lifetime(history.returns(), _stated_s(key, settings)))

@@ -1,6 +1,6 @@
 """Chat completions: Kimi, OpenAI and nearly every other server."""
 
-from keepwarm.wire.dialect import Dialect, ReplyFacts
+from keepwarm.wire.dialect import TRANSPORT, Dialect, ProbeSupport, Recipe, ReplyFacts
 from keepwarm.wire.document import Document, Json, as_object, as_objects, as_text
 from keepwarm.wire.usage import Usage, count, required_count
 
@@ -13,6 +13,7 @@ class Chat(Dialect):
     cap_fields = ("max_tokens", "max_completion_tokens")
 
     def take_facts(self, message: Json, facts: ReplyFacts) -> None:
+        facts.id = facts.id or as_text(message.get("id"))
         facts.model = facts.model or as_text(message.get("model"))
         for choice in as_objects(message.get("choices"))[:1]:
             facts.merge_usage(choice.get("usage"))  # Kimi's place for it in a stream.
@@ -65,6 +66,14 @@ class Chat(Dialect):
     def has_server_tools(self, request: Document, tool_types: frozenset[str]) -> bool:
         searches = request.get("web_search_options") is not None or request.get("enable_search")
         return bool(searches or tool_types - {"", "function", "custom"})
+
+    def recipe(self, request: Document, support: ProbeSupport, maxoutput: int) -> Recipe:
+        caps = self.lowered_caps(request, maxoutput) or {support.chat_cap_field: maxoutput}
+        choices = request.get("n")
+        tokens = max(caps.values()) * (choices if type(choices) is int and choices > 1 else 1)
+        if support.chat_stores:
+            return Recipe({**caps, "store": False}, TRANSPORT, tokens)
+        return Recipe({**caps}, (*TRANSPORT, "store"), tokens)
 
 
 def _said(choice: Json) -> Json:

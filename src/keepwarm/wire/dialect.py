@@ -1,10 +1,46 @@
-"""What a wire format must be able to say. Each format has a module of its own."""
+"""What a wire format must be able to say. Each format has a module of its own.
+
+A probe changes the output cap and the transport fields, and nothing else. Thinking, tools and
+the rest are part of the cache's key: a probe without them would keep a different entry warm.
+"""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from keepwarm.wire.document import Document, Json, as_object
 from keepwarm.wire.usage import Usage
+
+TRANSPORT = ("stream", "stream_options")
+
+
+class ProbeSupport(NamedTuple):
+    """What a provider is documented to accept in a probe."""
+
+    chat_cap_field: str
+    chat_stores: bool
+    messages_cap: int | None
+    prewarm: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """The edit that turns a request into its probe."""
+
+    values: dict[str, object]
+    drop: tuple[str, ...]
+    output_tokens: int
+    """The most that the probe can be billed for its output."""
+    fallback: "Recipe | None" = None
+    """A plainer probe, for a host that refuses this one."""
+
+    def apply(self, document: Document) -> bytes:
+        return document.splice(self.values, self.drop)
+
+
+@dataclass(frozen=True, slots=True)
+class NoProbe:
+    why: str
 
 
 @dataclass(slots=True)
@@ -12,6 +48,7 @@ class ReplyFacts:
     """What the events of one reply have said so far."""
 
     usage: Json = field(default_factory=dict)
+    id: str = ""
     model: str = ""
     finish_reason: str = ""
     wants_tool: bool = False
@@ -53,6 +90,46 @@ class Dialect(ABC):
     def has_server_tools(self, request: Document, tool_types: frozenset[str]) -> bool:
         """Whether the provider itself could run, and bill, a tool while it answers."""
 
+    @abstractmethod
+    def recipe(self, request: Document, support: ProbeSupport, maxoutput: int) -> Recipe:
+        """The cheapest probe of this request, whether or not it is safe to send."""
+
+    def probe(
+        self, request: Document, tool_types: frozenset[str], support: ProbeSupport, maxoutput: int
+    ) -> Recipe | NoProbe:
+        """The cheapest probe, or the reason why there is no safe one."""
+        if self.is_stateful(request):
+            return NoProbe("a probe would add to a thread or conversation that the provider stores")
+        if _has_thinking_budget(request):
+            return NoProbe("a manual thinking budget leaves no room for a small output cap")
+        if _turns_caching_off(request):
+            return NoProbe("the request asks for explicit caching and sets no breakpoint")
+        recipe = self.recipe(request, support, maxoutput)
+        if not self.has_server_tools(request, tool_types):
+            return recipe
+        if recipe.output_tokens:
+            return NoProbe("the provider could run, and bill, a server tool")
+        return replace(recipe, fallback=None)
+
+    def lowered_caps(self, request: Document, maxoutput: int) -> dict[str, int]:
+        """Each cap field that the client used, at no more than `maxoutput`."""
+        used = {name: request.get(name) for name in self.cap_fields}
+        return {
+            name: cap if type(cap) is int and 0 < cap < maxoutput else maxoutput
+            for name, cap in used.items()
+            if cap is not None
+        }
+
     def error(self, message: str) -> Json:
         """An error body that this dialect's clients can show."""
         return {"error": {"message": message, "type": "api_error", "param": None, "code": None}}
+
+
+def _has_thinking_budget(request: Document) -> bool:
+    thinking, reasoning = as_object(request.get("thinking")), as_object(request.get("reasoning"))
+    return bool(thinking.get("budget_tokens") or reasoning.get("max_tokens"))
+
+
+def _turns_caching_off(request: Document) -> bool:
+    explicit = as_object(request.get("prompt_cache_options")).get("mode") == "explicit"
+    return explicit and b'"prompt_cache_breakpoint"' not in request.body

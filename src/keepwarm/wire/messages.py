@@ -1,6 +1,6 @@
 """Messages: Anthropic's format, which Kimi and others also serve."""
 
-from keepwarm.wire.dialect import Dialect, ReplyFacts
+from keepwarm.wire.dialect import TRANSPORT, Dialect, ProbeSupport, Recipe, ReplyFacts
 from keepwarm.wire.document import Document, Json, as_object, as_objects, as_text
 from keepwarm.wire.usage import Usage, count, required_count
 
@@ -17,6 +17,7 @@ class Messages(Dialect):
 
     def take_facts(self, message: Json, facts: ReplyFacts) -> None:
         whole = as_object(message.get("message")) or message
+        facts.id = facts.id or as_text(whole.get("id"))
         facts.model = facts.model or as_text(whole.get("model"))
         facts.merge_usage(whole.get("usage"))
         ending = as_object(message.get("delta")) or whole
@@ -53,5 +54,20 @@ class Messages(Dialect):
         hosted = any(kind and not kind.startswith(_CLIENT_TOOLS) for kind in tool_types)
         return hosted or bool(request.get("mcp_servers"))
 
+    def recipe(self, request: Document, support: ProbeSupport, maxoutput: int) -> Recipe:
+        cap = support.messages_cap
+        if cap is None:
+            cap = self.lowered_caps(request, maxoutput).get("max_tokens", maxoutput)
+        plain = Recipe({"max_tokens": cap or 1}, TRANSPORT, cap or 1)
+        if cap or _must_answer(request):
+            return plain
+        return Recipe({"max_tokens": 0}, TRANSPORT, 0, fallback=plain)
+
     def error(self, message: str) -> Json:
         return {"type": "error", "error": {"type": "api_error", "message": message}}
+
+
+def _must_answer(request: Document) -> bool:
+    """Anthropic refuses a cap of zero together with a forced tool or an output format."""
+    forced = as_object(request.get("tool_choice")).get("type") in ("any", "tool")
+    return forced or bool(as_object(request.get("output_config")).get("format"))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from keepwarm.text import printable
 from keepwarm.wire.compression import decompress
 from keepwarm.wire.dialect import Dialect, ReplyFacts
 from keepwarm.wire.document import Json, Unreadable, as_object, loads
@@ -24,6 +25,9 @@ class Reply:
     failure: Failure | None = None
     cut_short: bool = False
     """It never said why it ended, as when either side hangs up."""
+    id: str = ""
+    """The provider's name for it. A gateway that answers from its own store repeats one."""
+    model: str = ""
 
     @classmethod
     def unanswered(cls, why: str) -> "Reply":
@@ -44,7 +48,8 @@ def read_reply(
         usage = _with_write_tier(dialect.usage(facts.usage), headers)
     failed = not 200 <= status < 300 or facts.error is not None
     failure = read_failure(status, headers, facts.error or {}, now) if failed else None
-    return Reply(status, usage, facts.wants_tool, failure, not facts.finish_reason)
+    id_, model = printable(facts.id), printable(facts.model)
+    return Reply(status, usage, facts.wants_tool, failure, not facts.finish_reason, id_, model)
 
 
 def take_facts(dialect: Dialect, message: Json, facts: ReplyFacts) -> None:

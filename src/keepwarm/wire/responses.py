@@ -1,6 +1,6 @@
 """Responses: OpenAI's newer format, and the only one that Codex speaks."""
 
-from keepwarm.wire.dialect import Dialect, ReplyFacts
+from keepwarm.wire.dialect import TRANSPORT, Dialect, ProbeSupport, Recipe, ReplyFacts
 from keepwarm.wire.document import Document, Json, as_object, as_objects, as_text
 from keepwarm.wire.usage import Usage, count, required_count
 
@@ -8,6 +8,7 @@ _CLIENT_TOOLS = frozenset(
     {"", "function", "custom", "namespace", "local_shell", "apply_patch", "tool_search"}
 )
 _CLIENT_CALLS = ("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call")
+_SMALLEST_CAP = 16
 
 
 class Responses(Dialect):
@@ -19,6 +20,7 @@ class Responses(Dialect):
 
     def take_facts(self, message: Json, facts: ReplyFacts) -> None:
         whole = as_object(message.get("response")) or message
+        facts.id = facts.id or as_text(whole.get("id"))
         facts.model = facts.model or as_text(whole.get("model"))
         facts.merge_usage(whole.get("usage"))
         items = as_objects(whole.get("output")) or [as_object(message.get("item"))]
@@ -56,3 +58,13 @@ class Responses(Dialect):
 
     def has_server_tools(self, request: Document, tool_types: frozenset[str]) -> bool:
         return bool(tool_types - _CLIENT_TOOLS)
+
+    def recipe(self, request: Document, support: ProbeSupport, maxoutput: int) -> Recipe:
+        cap = max([_SMALLEST_CAP, *self.lowered_caps(request, maxoutput).values()])
+        # An absent `store` means true here.
+        plain = Recipe({"max_output_tokens": cap, "store": False}, (*TRANSPORT, "background"), cap)
+        if not support.prewarm:
+            return plain
+        # The cap stays on a prewarm, in case a gateway ignores it.
+        options = {**as_object(request.get("prompt_cache_options")), "prewarm": True}
+        return Recipe({**plain.values, "prompt_cache_options": options}, plain.drop, 0, plain)

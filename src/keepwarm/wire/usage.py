@@ -18,6 +18,13 @@ class Usage:
     written_long: int = 0
     """The part of `written` that went to the long-lived tier."""
     reasoning: int | None = None
+    model: str = ""
+    """Of a pass that another model ran."""
+    passes: "tuple[Usage, ...]" = ()
+    """Where one reply took several model calls, each of them. The counts above are their sums."""
+    final_pass: "Usage | None" = None
+    tool_uses: tuple[tuple[str, int], ...] = ()
+    """How often the provider ran each of its own tools."""
 
     def __post_init__(self) -> None:
         if (self.cached or 0) > self.prompt:
@@ -26,6 +33,16 @@ class Usage:
             )
         if (self.cached or 0) + self.written > self.prompt or self.written_long > self.written:
             raise Unreadable("the cache reads and writes add up to more than the prompt tokens")
+
+    @property
+    def last_pass(self) -> "Usage":
+        """The pass that saw the conversation as it now stands, and so sizes its prefix."""
+        return self.final_pass or self
+
+    @property
+    def did_paid_work(self) -> bool:
+        """Whether more was billed than one reading of the prompt and its answer."""
+        return bool(self.tool_uses) or len(self.passes) > 1
 
     @property
     def uncached(self) -> int:

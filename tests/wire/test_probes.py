@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from keepwarm.providers.catalog import identify
-from keepwarm.providers.probes import NoProbe, probe_for
+from keepwarm.providers.catalog import identify, probe_for
+from keepwarm.wire.dialect import NoProbe
 from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.request import read_request
 
