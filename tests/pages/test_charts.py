@@ -18,8 +18,22 @@ def test_a_chart_takes_the_pages_colours_and_keeps_names_as_text():
     assert root.get("aria-label") == NAME
     assert set(root.itertext()) == {NAME, "cached", "top"}
     assert "<script" not in svg
-    assert [path.get("fill") for path in root.iter("path")] == ["var(--warm)", "none"]
+    assert [path.get("fill") for path in root.find("svg").iter("path")] == ["var(--warm)", "none"]
     assert "#" not in svg
+
+
+def test_a_wide_chart_is_drawn_again_for_a_phone_with_its_labels_clear_of_each_other():
+    chart = Chart(Axis(0, 6, {n + 0.5: f"long name {n}" for n in range(6)}), Axis(0, 1, {1: "1"}))
+    chart.dots([(1, 1)], "warm", "hit")
+    wide, narrow = ElementTree.fromstring(chart.svg("", 800, 200)).iter("svg")
+
+    def heights(svg):
+        return [float(label.get("y")) for label in svg.iter("text") if "name" in label.text]
+
+    assert len(set(heights(wide))) == 1
+    first, second, *_ = heights(narrow)
+    assert heights(narrow) == [first, second] * 3
+    assert (second - first, narrow.get("viewBox")) == (14, "0 0 335 214")
 
 
 @pytest.mark.parametrize(

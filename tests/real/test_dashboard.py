@@ -55,7 +55,7 @@ async def test_the_demo_fills_every_part_and_leaves_the_users_ledger_alone(sandb
         assert "Simulated data" in await tab.value(text_of("header"))
         for part in ("net", "timeline", "survival"):
             assert await tab.value(f"document.querySelector('#{part} svg').clientHeight") > 50
-        legend = await tab.value("document.querySelector('#timeline svg').textContent")
+        legend = await tab.value("document.querySelector('#timeline .chart').textContent")
         assert all(kind in legend for kind in ("hit", "rescue", "miss", "probe"))
         assert "expired" in await tab.value(text_of("#causes"))
 

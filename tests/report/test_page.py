@@ -13,7 +13,7 @@ from keepwarm.report import drawings
 from keepwarm.report.page import ledger_view
 from keepwarm.store.files import ledger_file
 from keepwarm.store.ledger import Ledger
-from keepwarm.store.period import Group
+from keepwarm.store.reading import Group
 from keepwarm.store.rows import Sums, day_of
 from tests.support.ledger import HOSTILE, call, keepwarm, miss, probe, record
 
@@ -30,7 +30,7 @@ def test_the_page_is_one_file_in_which_names_stay_text(tmp_path):
     assert keepwarm("report", "--html", tmp_path / "page.html").exit_code == 0
 
     page = (tmp_path / "page.html").read_text()
-    assert page.count("<svg") == 3
+    assert page.count('class="chart"') == 3
     assert "&lt;script&gt;alert(1)&lt;/script&gt;&#34;&#39;[red]x[/red]{{7*7}}" in page
     assert "<script" not in page
     assert "\x1b" not in page
@@ -79,7 +79,7 @@ AMOUNTS = st.integers(0, 10**6) | st.integers(0, 100_000 * DOLLAR)
 
 
 def shapes(svg, tag):
-    return list(ElementTree.fromstring(svg).iterfind(f".//g[@class]/{tag}"))
+    return list(ElementTree.fromstring(svg).find("svg").iterfind(f".//g[@class]/{tag}"))
 
 
 @given(st.dictionaries(st.integers(0, 900), st.tuples(AMOUNTS, AMOUNTS), min_size=1, max_size=4))

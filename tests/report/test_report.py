@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from keepwarm.money import from_usd
-from keepwarm.report.moments import parse_moment
+from keepwarm.report.figures import parse_moment
 from keepwarm.report.words import dollars, percent
 from keepwarm.store.files import ledger_file
 from tests.support.ledger import HOSTILE, call, keepwarm, miss, probe, record, reported

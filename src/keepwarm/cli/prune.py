@@ -11,7 +11,7 @@ from keepwarm.control.registry import running_proxies
 from keepwarm.store import files
 from keepwarm.store.database import Database
 from keepwarm.store.ledger import count_calls, delete_calls
-from keepwarm.store.period import midnight_before
+from keepwarm.store.reading import midnight_before
 from keepwarm.store.rows import day_of
 from keepwarm.text import counted
 

@@ -10,10 +10,9 @@ import click
 from keepwarm.cli.output import console, json_option, print_json
 from keepwarm.errors import UsageError
 from keepwarm.report import data
-from keepwarm.report.figures import By, breakdown, report_of
-from keepwarm.report.moments import parse_moment
+from keepwarm.report.figures import By, breakdown, parse_moment, report_of
 from keepwarm.store import files
-from keepwarm.store.period import period_of
+from keepwarm.store.reading import read_ledger
 
 
 class Moment(click.ParamType[float]):
@@ -55,16 +54,16 @@ def report(by: By, since: float | None, as_json: bool, as_csv: bool, html: Path 
         _write_page(html, since)
         if not (as_json or as_csv):
             return
-    with period_of(files.ledger_file(), since) as period:
+    with read_ledger(files.ledger_file(), since) as ledger:
         if as_csv:
-            data.write_csv(sys.stdout, by, breakdown(period, by))
+            data.write_csv(sys.stdout, by, breakdown(ledger, by))
         elif as_json:
-            print_json(data.as_json(report_of(period), by, breakdown(period, by)))
+            print_json(data.as_json(report_of(ledger), by, breakdown(ledger, by)))
         else:
             from keepwarm.report.terminal import MOST_LINES, WIDTH, tables
 
             screen = console()
-            for part in tables(report_of(period), by, breakdown(period, by, MOST_LINES + 1)):
+            for part in tables(report_of(ledger), by, breakdown(ledger, by, MOST_LINES + 1)):
                 screen.print(part, width=WIDTH)
 
 

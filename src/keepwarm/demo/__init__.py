@@ -1,1 +1,1 @@
-"""Made-up users, played through the real proxy against the simulator, with their pauses skipped."""
+"""Made-up users, played through the real proxy against the simulator, skipping idle time."""

@@ -5,34 +5,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from keepwarm.demo.script import Seller, Visit
-from keepwarm.demo.stage import scratch_home, staged
+from keepwarm.demo.stage import Script, SimulatedRoute, scratch_home, staged
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Role
 from keepwarm.money import Money, to_usd
 from keepwarm.report.words import dollars
 from keepwarm.store import files
-from keepwarm.store.period import period_of
+from keepwarm.store.reading import read_ledger
 from keepwarm.store.rows import Row, Sums, added, sums_of
 
-SELLER = Seller("kimi", "kimi-k3", lifetime_s=300)
+ROUTE = SimulatedRoute("kimi", "kimi-k3", lifetime_s=300)
 # The last is too long to bridge, so that the demo also shows probes that bought nothing.
-PAUSES_S = (45, 7 * 60, 12 * 60, 2 * 60, 9 * 60, 16 * 60, 70 * 60)
+IDLE_PERIODS_S = (45, 7 * 60, 12 * 60, 2 * 60, 9 * 60, 16 * 60, 70 * 60)
 _FIRST_TOKENS = 80_000
 _MOST_CALLS = 1000
 
 
-class Turn(NamedTuple):
+class PlayedTurn(NamedTuple):
     request: Row
     probes: int
-    """Those sent in the pause before it."""
+    """Those sent in the idle period before it."""
     cost: Money
     """Of the request and those probes."""
 
 
 @dataclass(frozen=True)
-class Run:
-    turns: list[Turn]
+class Playback:
+    turns: list[PlayedTurn]
     sums: Sums
 
     @property
@@ -40,41 +39,41 @@ class Run:
         return self.sums.bill + self.sums.spent
 
 
-async def play(*, probes: bool) -> Run:
-    visit = Visit("demo", SELLER, "keepwarm-demo", time.time(), SELLER.model)
-    start = visit.at
-    visit.ask(0, _FIRST_TOKENS)
-    for pause_s in PAUSES_S:
-        visit.ask(pause_s)
+async def play(*, probes: bool) -> Playback:
+    script = Script("demo", ROUTE, "keepwarm-demo", time.time(), ROUTE.model)
+    start = script.at
+    script.ask(0, _FIRST_TOKENS)
+    for away_s in IDLE_PERIODS_S:
+        script.ask(away_s)
     with scratch_home():
-        async with staged([SELLER], start, probes=probes) as stage:
-            await stage.play(visit.steps)
-        with period_of(files.ledger_file()) as period:
-            rows = period.latest_calls(_MOST_CALLS)[::-1]
-    return Run(list(_turns(rows)), added(map(sums_of, rows)))
+        async with staged([ROUTE], start, probes=probes) as stage:
+            await stage.play(script.cues)
+        with read_ledger(files.ledger_file()) as ledger:
+            rows = ledger.latest_calls(_MOST_CALLS)[::-1]
+    return Playback(list(_turns(rows)), added(map(sums_of, rows)))
 
 
-def as_json(without: Run, probed: Run) -> dict[str, Any]:
+def as_json(without: Playback, probed: Playback) -> dict[str, Any]:
     return {
         "simulated": True,
-        "model": SELLER.model,
-        "lifetime_s": SELLER.lifetime_s,
+        "model": ROUTE.model,
+        "lifetime_s": ROUTE.lifetime_s,
         "without_probes": _run_as_json(without),
         "with_probes": _run_as_json(probed),
         "difference_usd": to_usd(without.paid - probed.paid),
     }
 
 
-def in_words(without: Run, probed: Run) -> Iterator[str]:
+def in_words(without: Playback, probed: Playback) -> Iterator[str]:
     yield "One conversation through the real proxy, twice. The provider is simulated:"
-    lifetime = format_duration(SELLER.lifetime_s)
-    yield f"{SELLER.model} at its list price, with a cache that lives {lifetime}. No waiting."
+    lifetime = format_duration(ROUTE.lifetime_s)
+    yield f"{ROUTE.model} at its list price, with a cache that lives {lifetime}. No waiting."
     yield ""
     yield f"{'':22}{'Without probes':<25}With probes"
-    yield _columns("Pause", "Tokens", "Cache", "Cost", "Probes", "Cache", "Cost")
-    for pause_s, cold, warm in zip((0, *PAUSES_S), without.turns, probed.turns, strict=True):
+    yield _columns("Idle", "Tokens", "Cache", "Cost", "Probes", "Cache", "Cost")
+    for away_s, cold, warm in zip((0, *IDLE_PERIODS_S), without.turns, probed.turns, strict=True):
         yield _columns(
-            format_duration(pause_s) if pause_s else "-", f"{cold.request.prompt_tokens:,}",
+            format_duration(away_s) if away_s else "-", f"{cold.request.prompt_tokens:,}",
             _fate(cold.request), dollars(cold.cost, 4),
             str(warm.probes or "-"), _fate(warm.request), dollars(warm.cost, 4),
         )  # fmt: skip
@@ -87,17 +86,17 @@ def in_words(without: Run, probed: Run) -> Iterator[str]:
     net = dollars(sums.net, 2, signed=True)
     yield f"The second run's ledger: spent {spent} on probes, saved {saved}, net {net}."
     yield ""
-    yield "Probes stop once a return is too unlikely to pay, so some pauses still expire."
-    yield "Your own pauses decide what you gain or lose: `keepwarm whatif` reads them."
+    yield "Probes stop once a return is too unlikely to pay, so some entries still expire."
+    yield "Your own idle times decide what you gain or lose: `keepwarm whatif` reads them."
 
 
-def _turns(rows: list[Row]) -> Iterator[Turn]:
+def _turns(rows: list[Row]) -> Iterator[PlayedTurn]:
     probes: list[Row] = []
     for row in rows:
         if row.role == Role.PROBE:
             probes.append(row)
         else:
-            yield Turn(row, len(probes), sum(call.cost or 0 for call in (*probes, row)))
+            yield PlayedTurn(row, len(probes), sum(call.cost or 0 for call in (*probes, row)))
             probes = []
 
 
@@ -109,7 +108,7 @@ def _columns(*cells: str) -> str:
     return "{:>6}{:>10}      {:<9}{:>8}        {:>6}  {:<9}{:>8}".format(*cells)
 
 
-def _run_as_json(run: Run) -> dict[str, Any]:
+def _run_as_json(run: Playback) -> dict[str, Any]:
     return {
         "requests": run.sums.requests,
         "probes": run.sums.probes,
@@ -121,13 +120,13 @@ def _run_as_json(run: Run) -> dict[str, Any]:
         "net_usd": to_usd(run.sums.net),
         "turns": [
             {
-                "pause_s": pause_s,
+                "pause_s": away_s,
                 "probes": turn.probes,
                 "prompt_tokens": turn.request.prompt_tokens,
                 "cached_tokens": turn.request.cached_tokens,
                 "cause": turn.request.cause or None,
                 "total_usd": to_usd(turn.cost),
             }
-            for pause_s, turn in zip((0, *PAUSES_S), run.turns, strict=True)
+            for away_s, turn in zip((0, *IDLE_PERIODS_S), run.turns, strict=True)
         ],
     }

@@ -13,20 +13,20 @@ from markupsafe import Markup
 
 Point: TypeAlias = tuple[float, float]
 
+_PHONE_WIDTH = 335
+_CHARACTER_WIDTH, _LINE_HEIGHT = 7, 14
+
 vars(leather.theme).update(
     background_color="none",
     margin=0.02,
-    legend_color="var(--ink)",
-    legend_font_size=12,
-    legend_font_char_height=12,
-    legend_font_char_width=6,
-    legend_gap=6,
+    legend_font_char_height=0,  # The legend is the page's own text, which wraps.
+    legend_gap=0,
     tick_color="var(--rule)",
     zero_color="var(--muted)",
     label_color="var(--muted)",
     tick_font_size=12,
     tick_font_char_height=12,
-    tick_font_char_width=7,
+    tick_font_char_width=_CHARACTER_WIDTH,
 )
 
 
@@ -51,6 +51,7 @@ class Chart:
     """A `tone` is one of the stylesheet's colours. What has a `name` appears in the legend."""
 
     def __init__(self, x: Axis, y: Axis) -> None:
+        self._legend: dict[str, str] = {}
         self._chart = leather.Chart()
         self._chart.set_x_scale(_Scale(x))
         self._chart.set_y_scale(_Scale(y))
@@ -58,16 +59,16 @@ class Chart:
         self._chart.add_y_axis(list(y.ticks), lambda value, *_: y.ticks[value])
 
     def dots(self, points: Sequence[Point], tone: str, name: str, radius: float = 4) -> None:
-        if points:
-            self._chart.add_dots(points, name=name, fill_color=f"var(--{tone})", radius=radius)
+        self._add(points, _Dots(f"var(--{tone})", radius), tone, name)
 
     def lines(
         self, lines: Iterable[Sequence[Point]], tone: str, name: str = "", width: float = 1.75
     ) -> None:
-        self._add(lines, _Paths(tone, {"stroke-width": str(width)}), name)
+        self._add(_joined(lines), _Paths(tone, {"stroke-width": str(width)}), tone, name)
 
     def areas(self, outlines: Iterable[Sequence[Point]], tone: str, name: str) -> None:
-        self._add(outlines, _Paths(tone, {"stroke": "none", "fill": f"var(--{tone})"}), name)
+        filled = _Paths(tone, {"stroke": "none", "fill": f"var(--{tone})"})
+        self._add(_joined(outlines), filled, tone, name)
 
     def bars(
         self, bars: Iterable[tuple[float, float, float]], width: float, tone: str, name: str
@@ -78,15 +79,48 @@ class Chart:
         self.areas(outlines, tone, name)
 
     def svg(self, label: str, width: int, height: int) -> Markup:
-        """`label` describes the chart to those who cannot see it."""
-        about = {"class": "chart", "role": "img", "aria-label": label}
-        root = ElementTree.Element("svg", about, viewBox=f"0 0 {width} {height}")
-        root.append(self._chart.to_svg_group(width, height))
-        return Markup(ElementTree.tostring(root, encoding="unicode"))
+        """`label` describes the chart to those who cannot see it.
 
-    def _add(self, paths: Iterable[Sequence[Point]], shape: "_Paths", name: str) -> None:
-        if points := [point for path in paths for point in (*path, (None, None))]:
-            self._chart.add_series(leather.Series(points, name=name), shape)
+        A wide chart is also drawn at a phone's width, since its text would shrink with it.
+        """
+        chart = ElementTree.Element("div", {"class": "chart", "role": "img", "aria-label": label})
+        for name, tone in self._legend.items():
+            key = {"class": "key", "style": f"--tone: var(--{tone})"}
+            ElementTree.SubElement(chart, "span", key).text = name
+        chart.append(self._drawn(width, height))
+        if width > _PHONE_WIDTH:
+            chart.append(self._drawn(_PHONE_WIDTH, height))
+        return Markup(ElementTree.tostring(chart, encoding="unicode"))
+
+    def _add(self, points: Sequence[object], shape: object, tone: str, name: str) -> None:
+        if points:
+            self._chart.add_series(leather.Series(points), shape)
+            if name:
+                self._legend[name] = tone
+
+    def _drawn(self, width: int, height: int) -> ElementTree.Element:
+        drawing = self._chart.to_svg_group(width, height)
+        lines = _part_labels(drawing.findall(".//g[@class='axis bottom']/g/text"))
+        svg = ElementTree.Element("svg", viewBox=f"0 0 {width} {height + lines * _LINE_HEIGHT}")
+        svg.append(drawing)
+        return svg
+
+
+def _joined(paths: Iterable[Sequence[Point]]) -> list[object]:
+    """leather lifts its pen at a point that has no value."""
+    return [point for path in paths for point in (*path, (None, None))]
+
+
+def _part_labels(labels: list[ElementTree.Element]) -> int:
+    """Lower each label until it is clear of its neighbours. Returns how many lines that adds."""
+    ends = [-math.inf] * len(labels)
+    lowest = 0
+    for label in sorted(labels, key=lambda label: float(label.attrib["x"])):
+        middle, half = float(label.attrib["x"]), len(label.text or "") * _CHARACTER_WIDTH / 2 + 2
+        line = next(line for line, end in enumerate(ends) if end <= middle - half)
+        label.set("y", str(float(label.attrib["y"]) + line * _LINE_HEIGHT))
+        ends[line], lowest = middle + half, max(lowest, line)
+    return lowest
 
 
 class _Scale(leather.Scale):  # type: ignore[misc]
@@ -105,8 +139,17 @@ class _Scale(leather.Scale):  # type: ignore[misc]
         return round(start + (end - start) * (value - low) / (high - low), 1)
 
 
-class _Paths(leather.Line):  # type: ignore[misc]
-    """Lines that may be filled, and that stay out of the legend unless they are named."""
+class _NoLegend:
+    def legend_to_svg(self, *_: object) -> list[object]:
+        return []
+
+
+class _Dots(_NoLegend, leather.Dots):  # type: ignore[misc]
+    pass
+
+
+class _Paths(_NoLegend, leather.Line):  # type: ignore[misc]
+    """Lines that may be filled."""
 
     def __init__(self, tone: str, attributes: dict[str, str]) -> None:
         super().__init__(f"var(--{tone})")
@@ -117,6 +160,3 @@ class _Paths(leather.Line):  # type: ignore[misc]
         for path in group:
             path.attrib.update(self._attributes)
         return group
-
-    def legend_to_svg(self, series: Any, palette: Any) -> Any:
-        return super().legend_to_svg(series, palette) if series.name else []

@@ -13,7 +13,7 @@ from keepwarm.learning.knowledge import Knowledge
 from keepwarm.learning.lessons import CacheId, EntryUse, MeasuredLifetime
 from keepwarm.learning.lifetime import LifetimeBelief
 from keepwarm.providers.catalog import identify
-from keepwarm.store.period import Period
+from keepwarm.store.reading import LedgerView
 
 MOST_CURVES = 6
 MOST_USES = 400
@@ -30,16 +30,16 @@ class Curve(NamedTuple):
     """How many hits and misses it rests on."""
 
 
-def learned_curves(period: Period, settings: Settings) -> list[Curve]:
+def learned_curves(ledger: LedgerView, settings: Settings) -> list[Curve]:
     """Of the caches that were last used. What was learned before the period counts too."""
-    return sorted(islice(_curves(period, settings), MOST_CURVES), key=lambda curve: curve[:2])
+    return sorted(islice(_curves(ledger, settings), MOST_CURVES), key=lambda curve: curve[:2])
 
 
-def _curves(period: Period, settings: Settings) -> Iterator[Curve]:
-    for route, *names in period.recent_caches(_AMONG_CALLS):
+def _curves(ledger: LedgerView, settings: Settings) -> Iterator[Curve]:
+    for route, *names in ledger.recent_caches(_AMONG_CALLS):
         cache, knowledge = CacheId(*names), Knowledge()
-        uses = period.latest_lessons("survival", cache, MOST_USES)
-        for text in (*period.latest_lessons("lifetime", cache, 1), *uses):
+        uses = ledger.latest_lessons("survival", cache, MOST_USES)
+        for text in (*ledger.latest_lessons("lifetime", cache, 1), *uses):
             knowledge.learn(_LESSONS.decode(text))
         named = settings.route(route).provider
         provider = identify(provider_id=named, url=cache.upstream, model=cache.model)

@@ -13,11 +13,11 @@ from keepwarm.control.spec import ProxySpec, new_secret
 from keepwarm.control.survey import survey
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.money import from_usd
-from keepwarm.report.moments import parse_moment
+from keepwarm.report.figures import parse_moment
 from keepwarm.report.page import fill, ledger_view
 from keepwarm.server.gate import Gate, Refusal
 from keepwarm.store import files
-from keepwarm.store.period import period_of
+from keepwarm.store.reading import read_ledger
 
 _MOST_RUNNING = 20
 _PROXY_TIMEOUT_S = 2.0
@@ -89,8 +89,8 @@ def _running_view() -> dict[str, Any]:
         for conversation in session["conversations"]
     ]
     revision = ""
-    with suppress(KeepwarmError), period_of(files.ledger_file()) as period:  # The page says why.
-        revision = period.revision()
+    with suppress(KeepwarmError), read_ledger(files.ledger_file()) as ledger:  # The page says why.
+        revision = ledger.revision()
     return {
         "proxies": len(proxies),
         "warnings": sorted({warning for proxy in proxies for warning in proxy["warnings"]}),

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from keepwarm.engine.calls import Cause
 from keepwarm.money import Money, exact_usd, to_usd
 from keepwarm.report.figures import By, Report, Side, is_notional
-from keepwarm.store.period import Group, SessionTotal
+from keepwarm.store.reading import Group, SessionTotal
 from keepwarm.store.rows import Sums
 from keepwarm.text import printable
 

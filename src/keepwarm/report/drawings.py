@@ -13,7 +13,7 @@ from keepwarm.engine.calls import Outcome, Role
 from keepwarm.money import DOLLAR, Money, format_usd
 from keepwarm.pages.charts import Axis, Chart, round_axis
 from keepwarm.report.curves import Curve
-from keepwarm.store.period import Group
+from keepwarm.store.reading import Group
 from keepwarm.store.rows import Row
 
 TONES = {"hit": "warm", "rescue": "good", "miss": "cold", "probe": "other", "other": "muted"}

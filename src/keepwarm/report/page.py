@@ -9,7 +9,7 @@ from keepwarm.report import drawings, words
 from keepwarm.report.curves import MOST_USES, learned_curves
 from keepwarm.report.figures import By, breakdown, is_notional, report_of
 from keepwarm.store import files
-from keepwarm.store.period import Period, period_of
+from keepwarm.store.reading import LedgerView, read_ledger
 from keepwarm.store.rows import Row, added, sums_of
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted, printable
@@ -42,19 +42,19 @@ def fill(template: str, **context: object) -> str:
 
 def ledger_view(since: float | None, session: str = "") -> dict[str, Any]:
     """What `ledger.html` shows. `session` chooses the timeline."""
-    with period_of(files.ledger_file(), since) as period:
-        days = period.groups("day")
-        lines = {by: breakdown(period, by, _MOST_LINES + 1) for by in _BREAKDOWNS}
-        session = session or _most_telling_session(period)
-        calls = period.conversation_of(session, _MOST_CALLS)
-        curves = learned_curves(period, load_settings())
-        report = report_of(period)
+    with read_ledger(files.ledger_file(), since) as ledger:
+        days = ledger.groups("day")
+        lines = {by: breakdown(ledger, by, _MOST_LINES + 1) for by in _BREAKDOWNS}
+        session = session or _most_telling_session(ledger)
+        calls = ledger.conversation_of(session, _MOST_CALLS)
+        curves = learned_curves(ledger, load_settings())
+        report = report_of(ledger)
         return {
             "report": report,
             "decimals": words.decimals_for(report),
-            "revision": period.revision(),
+            "revision": ledger.revision(),
             "lines": {**lines, "day": days[::-1]},
-            "misses": period.latest_misses(_MOST_MISSES),
+            "misses": ledger.latest_misses(_MOST_MISSES),
             "net_chart": days and drawings.net_over_time(days),
             "session": session,
             "calls": calls,
@@ -64,9 +64,9 @@ def ledger_view(since: float | None, session: str = "") -> dict[str, Any]:
         }
 
 
-def _most_telling_session(period: Period) -> str:
+def _most_telling_session(ledger: LedgerView) -> str:
     """The one that was last rescued, if that was lately; else the last one probed, or used."""
-    calls = [c for c in period.latest_calls(_MOST_CALLS) if c.role in (Role.MAIN, Role.PROBE)]
+    calls = [c for c in ledger.latest_calls(_MOST_CALLS) if c.role in (Role.MAIN, Role.PROBE)]
     return max(calls, key=_interest).session if calls else ""
 
 

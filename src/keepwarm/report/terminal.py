@@ -18,7 +18,7 @@ from keepwarm.report.words import (
     percent,
     period_in_words,
 )
-from keepwarm.store.period import Group, SessionTotal
+from keepwarm.store.reading import Group, SessionTotal
 from keepwarm.text import counted, printable
 
 WIDTH = 80

@@ -12,7 +12,7 @@ from keepwarm.text import counted, printable
 
 ADVICE: dict[str, str] = {
     Cause.FIRST_REQUEST: "Nothing was cached yet.",
-    Cause.EXPIRED: "A pause outlasted the cache. Probes may pay.",
+    Cause.EXPIRED: "Idle for too long. Probes may pay.",
     Cause.MODEL_CHANGED: "Each model has its own cache. Keep to one.",
     Cause.TOOLS_CHANGED: "Load every tool at the start, in one order.",
     Cause.SYSTEM_CHANGED: "Keep times and ids out of the system prompt.",

@@ -47,7 +47,7 @@ class SessionTotal(NamedTuple):
     sums: Sums
 
 
-class Period:
+class LedgerView:
     """One consistent view. `since` is a Unix time, or None for all time."""
 
     def __init__(self, db: sqlite3.Connection, since: float | None) -> None:
@@ -183,15 +183,15 @@ class Period:
 
 
 @contextmanager
-def period_of(ledger: Path, since: float | None = None) -> Iterator[Period]:
+def read_ledger(ledger: Path, since: float | None = None) -> Iterator[LedgerView]:
     """A ledger that does not exist reads as an empty one, and is not created."""
     if ledger.exists():
         with closing(Database(ledger)) as database, database.reading() as db:
-            yield Period(db, since)
+            yield LedgerView(db, since)
     else:
         with closing(sqlite3.connect(":memory:")) as db:
             db.executescript(";".join(step for migration in MIGRATIONS for step in migration))
-            yield Period(db, since)
+            yield LedgerView(db, since)
 
 
 def midnight_before(at: float) -> float:

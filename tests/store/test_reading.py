@@ -18,7 +18,7 @@ from keepwarm.learning.lessons import CacheId, EntryUse, MeasuredLifetime
 from keepwarm.money import from_usd
 from keepwarm.store.files import ledger_file
 from keepwarm.store.ledger import Ledger
-from keepwarm.store.period import midnight_before, period_of
+from keepwarm.store.reading import midnight_before, read_ledger
 from keepwarm.store.rows import added, sums_of
 from tests.support.ledger import call, keepwarm, miss, probe, record, reported
 
@@ -55,15 +55,15 @@ def test_any_period_equals_the_sum_of_its_calls(rows):
     for since in (None, START - DAY, midnight, START + 9 * DAY, *(row.at for row in rows[::7])):
         within = [row for row in rows if row.at >= (since or 0)]
         sessions = summed_by("session", within)
-        with period_of(ledger_file(), since) as period:
+        with read_ledger(ledger_file(), since) as ledger:
             for key in ("day", "model", "cause"):
-                assert {g.name: g.sums for g in period.groups(key)} == summed_by(key, within)
-            assert {s.name: s.sums for s in period.newest_sessions()} == sessions
-            assert period.session_count() == len(sessions)
+                assert {g.name: g.sums for g in ledger.groups(key)} == summed_by(key, within)
+            assert {s.name: s.sums for s in ledger.newest_sessions()} == sessions
+            assert ledger.session_count() == len(sessions)
             for sign in (1, -1):
                 nets = sorted((s.net for s in sessions.values() if sign * s.net > 0), key=abs)
-                assert period.net_of_sessions(sign) == (len(nets), sum(nets))
-                assert [s.sums.net for s in period.sessions_by_net(sign, 3)] == nets[::-1][:3]
+                assert ledger.net_of_sessions(sign) == (len(nets), sum(nets))
+                assert [s.sums.net for s in ledger.sessions_by_net(sign, 3)] == nets[::-1][:3]
 
 
 def test_pruning_changes_no_total(rows, monkeypatch):
