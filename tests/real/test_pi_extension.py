@@ -58,7 +58,7 @@ def test_the_wizard_and_each_command(sandbox, provider):
         chosen = {"maxidle": "45 min", "cap": "$2", "mode": "fixed", "enabled": "True"}
         assert stored_values() == chosen
 
-        assert "no request is held yet" in pi.keepalive("now")
+        assert "no request has been captured yet" in pi.keepalive("now")
         pi.say(DOCUMENT)
         assert "next probe in" in pi.keepalive()
         assert "probe hit" in pi.keepalive("now")

@@ -17,7 +17,7 @@ HOSTILE = "=1+1,<script>alert(1)</script>\"'[red]x[/red]{{7*7}}$a$\x1b[2J\n"
 def call(at=None, *, cost="0.03", saved=0, unverified=0, extra=0, **fields):
     """A request that hit, unless told otherwise. Amounts are in dollars."""
     at = time.time() - 60 if at is None else at
-    usual = dict.fromkeys(Row._fields) | {
+    usual = dict.fromkeys(Row._fields) | Row._field_defaults | {
         "at": at, "day": day_of(at), "process": "p", "payer": "", "agent": "pi",
         "session": "s", "conversation": f"c-{fields.get('session', 's')}",
         "route": "kimi", "upstream": "https://api.moonshot.ai", "model": "kimi-k3", "tier": "5m",

@@ -48,6 +48,7 @@ class Held:
     tokens: int
     size: int = 1000
     output_tokens: int = 16
+    has_fallback: bool = False
 
 
 @dataclass

@@ -39,6 +39,17 @@ class Cause(enum.StrEnum):
     UNEXPLAINED = "unexplained"
 
 
+class Basis(enum.StrEnum):
+    """What a credit rests on."""
+
+    VERIFIED = ""
+    """A lifetime that was stated, measured or seen to end."""
+    DOCUMENTED = "documented"
+    """The provider's documented lifetime alone, which is only a minimum."""
+    ESTIMATED = "estimated"
+    """The rescued request showed no usage, so the next one stands in for it."""
+
+
 @dataclass(slots=True)
 class Call:
     role: Role
@@ -67,3 +78,11 @@ class Call:
     detail: str = ""
     extra: Money = 0
     """What the miss cost above a hit."""
+    first_token_s: float | None = None
+    basis: Basis = Basis.VERIFIED
+    rescued_tokens: int = 0
+    probed_by: str = ""
+    """The session whose probes earned the credit."""
+    price_assumed: bool = False
+    stated_s: float | None = None
+    """The lifetime that the user stated for its route."""

@@ -1,5 +1,6 @@
 """Sessions and their conversations: which request is captured, and each one's idle period."""
 
+import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -67,6 +68,9 @@ class IdlePeriod:
     misses: int = 0
     errors: int = 0
     failed_at: float | None = None
+    not_before: float = -math.inf
+    """Its probe waits this long for others in flight, which may leave no room under a cap."""
+    tries_fallback: bool = False
     age_is_sure: bool = True
     """False after a probe that may or may not have renewed the entry."""
     overslept: bool = False
@@ -94,6 +98,10 @@ class IdlePeriod:
 class Session:
     name: str
     agent: str = ""
+    project: str = ""
+    enabled: bool | None = None
+    """Its own switch, which overrules the settings."""
+    held_until: float = -math.inf
     conversations: "dict[str, Conversation]" = field(default_factory=dict)
     mains: "dict[str, Conversation]" = field(default_factory=dict)
     """By account, in a session that the agent named."""
@@ -105,6 +113,12 @@ class Session:
     last_guess: Outline | None = None
     """The last request of what was taken for a subagent, though no header said so."""
     ended: bool = False
+
+    @property
+    def holdable(self) -> "list[Conversation]":
+        """What a hold keeps warm. A subagent's conversation is over before the user is back."""
+        mains = [c for c in self.conversations.values() if c.role is Role.MAIN]
+        return [c for c in mains if not c.period.released] or mains
 
     @property
     def last_used(self) -> float:
@@ -120,6 +134,7 @@ class Conversation:
     tally: Tally = field(default_factory=Tally)
     probing: bool = False
     last_miss: str = ""
+    costly_miss: Call | None = None
     paces: defaultdict[IdleKind, Pace] = field(default_factory=lambda: defaultdict(Pace))
 
     @property
@@ -168,6 +183,7 @@ class Tracker:
         origin, outline = request.origin, request.outline
         session = self.session(origin.session) if origin.session else self._unplaced
         session.agent, session.ended = origin.agent or session.agent, False
+        session.project = origin.project or session.project
         if outline is None:
             return Placement(Role.NOT_INSPECTED if request.no_probe else Role.SIDE, session)
         compaction = session.compacting and not origin.subagent
@@ -207,7 +223,7 @@ class Tracker:
             self.forget(conversation)
 
     def release(self, conversation: Conversation, because: str) -> None:
-        conversation.period.release(Reason(Why.RELEASED, f"released: {because}"))
+        conversation.period.release(Reason(Why.RELEASED, because))
         self._note_if_released(conversation)
 
     def release_other_routes(self, main: Conversation) -> None:
@@ -220,7 +236,7 @@ class Tracker:
         if self.conversations.pop(conversation.id, None) is None:
             return
         self._unindex(conversation)
-        conversation.period.release(Reason(Why.RELEASED, "released"))
+        conversation.period.release(Reason(Why.RELEASED, "the conversation is over"))
         session = conversation.session
         del session.conversations[conversation.id]
         if session.mains.get(conversation.period.origin.account) is conversation:
@@ -255,7 +271,7 @@ class Tracker:
     def _open(self, period: IdlePeriod, session: Session) -> tuple[Conversation, IdlePeriod | None]:
         origin, id_ = period.origin, next(self._ids)
         if not origin.session:
-            session = self.sessions[id_] = Session(id_, origin.agent)
+            session = self.sessions[id_] = Session(id_, origin.agent, origin.project)
         is_subagent = origin.subagent or origin.account in session.mains
         conversation = Conversation(
             id_, session, Role.SUBAGENT if is_subagent else Role.MAIN, period

@@ -1,5 +1,6 @@
 """The one place where events change the state."""
 
+import math
 from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from keepwarm.engine.conversations import (
     Tracker,
 )
 from keepwarm.engine.policy import guardrails
+from keepwarm.engine.policy.hold import HoldQuote
 from keepwarm.engine.policy.mode import ProbeVerdict
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.protocol import (
@@ -36,7 +38,16 @@ from keepwarm.engine.settings import Settings
 from keepwarm.engine.status import session_status
 from keepwarm.engine.watch import IdleWatch
 from keepwarm.learning.idle_times import IdleKind
-from keepwarm.learning.lessons import EntryUse, Lesson
+from keepwarm.learning.lessons import EntryUse, FallbackWorks, Lesson
+from keepwarm.money import Money
+from keepwarm.wire.failure import Trouble
+
+_ENDINGS = {
+    Signal.COMPACTED: "the history was compacted",
+    Signal.CLEARED: "the conversation was cleared",
+    Signal.MODEL_CHANGED: "the model was changed",
+}
+_WAIT_FOR_OTHERS_S = 0.25
 
 
 class _Probe(NamedTuple):
@@ -45,6 +56,7 @@ class _Probe(NamedTuple):
     call: Call
     plan: Plan | None
     """None for a probe that the user asked for."""
+    plain: bool
 
 
 class Engine:
@@ -94,11 +106,20 @@ class Engine:
         found = self._tracker.sessions.get(session)
         return session_status(self._schedule, found, now) if found else None
 
+    def quote_hold(
+        self, session: str, duration_s: float, now: float, spent_today: Money | None = None
+    ) -> HoldQuote:
+        """Only the ledger knows what all processes have spent today."""
+        return self._schedule.quote_hold(
+            self._tracker.session(session), duration_s, now, spent_today
+        )
+
     def still_wants(self, probe_id: int, now: float) -> bool:
         """The last check before a probe leaves, since reserving its price takes a moment."""
-        conversation, period, _, plan = self._probes[probe_id]
-        is_held = conversation.period is period and period.released is None
-        return self.settings.enabled and is_held and (plan is None or now < plan.deadline)
+        conversation, period, _, plan, _ = self._probes[probe_id]
+        allowed = self._schedule.context(conversation, now).enabled and not self._schedule.stopping
+        is_current = conversation.period is period and period.released is None
+        return allowed and is_current and (plan is None or now < plan.deadline)
 
     def handle(self, event: Event, now: float) -> list[Command]:  # noqa: C901
         self._commands = []
@@ -114,10 +135,7 @@ class Engine:
             case protocol.ProbeFinished(id_):
                 self._finish_probe(self._probes.pop(id_), event, now)
             case protocol.ProbeWithheld(id_, reason):
-                conversation, period, _, _ = self._probes.pop(id_)
-                conversation.probing = False
-                period.tripped = reason or period.tripped
-                self._schedule.review(conversation, now)
+                self._withhold_probe(self._probes.pop(id_), reason, now)
             case protocol.Signalled(session, signal, subagent):
                 self._on_signal(self._tracker.session(session), signal, subagent, now)
             case protocol.ProbeNow(session):
@@ -126,6 +144,16 @@ class Engine:
                 self._resume(self._tracker.session(session), now)
             case protocol.Reset(session):
                 self._reset(self._tracker.session(session), now)
+            case protocol.Hold(session, until):
+                self._hold(self._tracker.session(session), until, now)
+            case protocol.Done(session):
+                self._done(self._tracker.session(session), now)
+            case protocol.Switch(None, enabled):
+                self._schedule.switch(list(self._tracker.sessions.values()), enabled, now)
+            case protocol.Switch(str(session), enabled):
+                self._schedule.switch([self._tracker.session(session)], enabled, now)
+            case protocol.Stopping():
+                self._schedule.stopping = True
             case protocol.SettingsChanged(settings):
                 self._schedule.change_settings(settings, now)
             case protocol.Recalled(lessons):
@@ -145,6 +173,11 @@ class Engine:
         if period and before and before.counted:
             grown = period.outline.sizes[-1] / before.outline.sizes[-1]
             period.tokens = period.cacheable = round(before.tokens * grown)
+        if conversation and conversation.role is Role.MAIN:
+            # The user may leave while the agent works, and its tool loop is not their return.
+            in_loop = before and (before.wants_tool or before.failed) and not before.renewals
+            if not in_loop:
+                conversation.session.held_until = -math.inf
         if conversation:
             self._schedule.review(conversation, now)
 
@@ -155,10 +188,13 @@ class Engine:
         target, reply = request.target, event.reply
         profile = self._schedule.profile(target)
         usage = reply.usage and target.rules.interpret(reply.usage, target.cache.tier)
+        ended = now if event.ended is None else event.ended
         call = Call(
             role, request.started, session.name, conversation.id if conversation else "",
-            request.origin, target, duration_s=now - request.started, status=reply.status,
+            request.origin, target, duration_s=ended - request.started, status=reply.status,
             usage=usage, detail=request.no_probe if role is Role.NOT_INSPECTED else "",
+            first_token_s=event.first_token_s,
+            stated_s=self.settings.route(target.route).lifetime_s,
         )  # fmt: skip
         if usage and profile.price:
             call.cost = profile.price.bill(usage).total
@@ -172,7 +208,7 @@ class Engine:
             if request.compacts and not reply.cut_short:
                 self._on_signal(session, Signal.COMPACTED, request.origin.subagent, now)
         if conversation and period:
-            period.finished = now
+            period.finished = ended
             period.wants_tool = reply.wants_tool
             period.idle_kind = _idle_kind(event)
             if reply.failure:
@@ -185,6 +221,8 @@ class Engine:
                 if replaced:
                     kept = period.outline.share_kept(replaced.outline)
                     self._learn(self._watch.end(conversation, replaced, period.started, kept), now)
+            if session.held_until > now:
+                period.watched_s = None
             self._watch.watch(conversation)
             conversation.tally.add(call)
             self._schedule.review(conversation, now)
@@ -216,6 +254,7 @@ class Engine:
             tool = record.change and record.change.tool_name
             where = f"{call.detail} ({tool})" if tool else call.detail
             conversation.last_miss = f"{call.cause}: {where}" if where else call.cause
+            conversation.costly_miss = call if call.extra else None
 
     def _note_answered(self, conversation: Conversation, period: IdlePeriod) -> None:
         if conversation.period is not period:
@@ -230,31 +269,52 @@ class Engine:
     def _send_probe(self, conversation: Conversation, plan: Plan | None, now: float) -> None:
         period, id_ = conversation.period, next(self._probe_ids)
         assert period.capture is not None  # The guardrails have seen to that.
+        profile = self._schedule.profile(period.target)
         call = Call(
             Role.PROBE, now, conversation.session.name, conversation.id, period.origin,
             period.target,
-            cost=guardrails.reservation(self._schedule.profile(period.target), period),
-            estimated=True,
+            cost=guardrails.reservation(profile, period), estimated=True,
+            extra=guardrails.miss_surcharge(profile, period),
+            stated_s=self.settings.route(period.target.route).lifetime_s,
             gap_s=now - period.started, age_s=now - period.last_use, reusable=period.cacheable,
         )  # fmt: skip
         conversation.probing = True
-        self._probes[id_] = _Probe(conversation, period, call, plan)
-        self._commands.append(SendProbe(id_, period.capture, call))
+        plain = period.tries_fallback or profile.known.needs_fallback
+        plain = plain and period.capture.has_fallback
+        self._probes[id_] = _Probe(conversation, period, call, plan, plain)
+        self._commands.append(SendProbe(id_, period.capture, call, plain))
+
+    def _withhold_probe(self, probe: _Probe, reason: Reason | None, now: float) -> None:
+        probe.conversation.probing = False
+        if reason and reason.why is Why.PROBING:
+            probe.period.not_before = now + _WAIT_FOR_OTHERS_S
+        elif reason:
+            probe.period.tripped = reason
+        self._schedule.review(probe.conversation, now)
 
     def _finish_probe(self, probe: _Probe, event: protocol.ProbeFinished, now: float) -> None:
-        conversation, period, reserved, plan = probe
+        conversation, period, reserved, plan, plain = probe
         conversation.probing = False
         context = self._schedule.context(conversation, now, period)
-        call = replace(reserved, duration_s=now - reserved.started, status=event.reply.status)
+        failure = event.reply.failure
+        call = replace(
+            reserved, duration_s=now - reserved.started, status=event.reply.status, extra=0
+        )
         survival = settle(call, event, period, context.profile)
         self._commands.append(SettleProbe(event.id, call))
         conversation.tally.add(call)
         conversation.session.tally.add(call)
 
+        refused = failure and failure.trouble is Trouble.BAD_REQUEST
+        if refused and not plain and period.capture and period.capture.has_fallback:
+            period.tries_fallback, period.failed_at = True, None
+            period.errors -= 1
+        elif plain and not failure and not context.profile.known.needs_fallback:
+            self._learn([FallbackWorks(period.target.cache)], now)
         verdict = ProbeVerdict()
         if plan and call.outcome in (Outcome.HIT, Outcome.MISS):
             hit = call.outcome is Outcome.HIT
-            verdict = self._schedule.mode.judge(context, period, plan, hit=hit)
+            verdict = self._schedule.judge_of(plan).judge(context, period, plan, hit=hit)
         self._observe(survival, context.profile, now)
         self._learn(verdict.lessons, now)
         period.misses += verdict.counts_as_miss
@@ -285,16 +345,32 @@ class Engine:
         session.ended = signal is Signal.EXITED
         if signal in (Signal.TURN_STARTED, Signal.SETTLED):
             session.turn_running = signal is Signal.TURN_STARTED
+        if signal in (Signal.CLEARED, Signal.EXITED):
+            session.held_until = -math.inf
         for conversation in conversations:
             if signal is Signal.EXITED:
                 self._end_period(conversation, "the session ended", now)
-            elif signal is Signal.COMPACTED and conversation.role is Role.MAIN:
-                self._end_period(conversation, "the history was compacted", now)
+            elif signal in _ENDINGS and conversation.role is Role.MAIN:
+                self._end_period(conversation, _ENDINGS[signal], now)
             self._schedule.review(conversation, now)
 
     def _end_period(self, conversation: Conversation, because: str, now: float) -> None:
         self._tracker.release(conversation, because)
         self._learn(self._watch.end(conversation, conversation.period, now), now)
+
+    def _hold(self, session: Session, until: float, now: float) -> None:
+        session.held_until = until
+        for conversation in session.holdable:
+            # `auto` learns only from the idle periods that it must judge by itself.
+            conversation.period.watched_s = None
+            self._schedule.review(conversation, now)
+
+    def _done(self, session: Session, now: float) -> None:
+        session.held_until = -math.inf
+        for conversation in list(session.conversations.values()):
+            conversation.period.watched_s = None
+            self._tracker.release(conversation, "you said that you were done")
+            self._schedule.review(conversation, now)
 
     def _probe_now(self, session: Session, now: float) -> None:
         newest = max(
@@ -303,7 +379,7 @@ class Engine:
             default=None,
         )
         if newest is None:
-            self._commands.append(Decline(Reason(Why.RELEASED, "no request is held yet")))
+            self._commands.append(Decline(Reason(Why.RELEASED, "no request has been captured yet")))
         elif reason := self._schedule.objection(newest, now):
             self._commands.append(Decline(reason))
         else:

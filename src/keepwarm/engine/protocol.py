@@ -27,6 +27,10 @@ class Capture(Protocol):
     def output_tokens(self) -> int:
         """The most output that its probe can be billed for."""
 
+    @property
+    def has_fallback(self) -> bool:
+        """Whether its probe has a plainer form, for a host that refuses the cheapest."""
+
 
 @dataclass(frozen=True, slots=True)
 class Origin:
@@ -39,6 +43,8 @@ class Origin:
     account: str = ""
     payer: str = ""
     """Whose daily cap applies. Empty except on a gateway."""
+    project: str = ""
+    """The name of the folder that the agent works in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +81,9 @@ class RequestFinished:
     reply: Reply
     ending_known: bool = True
     """False where it cannot be told whether the reply asked for a tool."""
+    ended: float | None = None
+    """When its last byte came, if that was before the engine is told."""
+    first_token_s: float | None = None
 
 
 @dataclass(slots=True)
@@ -99,6 +108,9 @@ class Signal(enum.StrEnum):
     SUBAGENT_ENDED = "subagent_ended"
     COMPACTING = "compacting"
     COMPACTED = "compacted"
+    CLEARED = "cleared"
+    """The user began a new conversation, or resumed another."""
+    MODEL_CHANGED = "model_changed"
     EXITED = "exited"
 
 
@@ -122,6 +134,34 @@ class Resume:
 @dataclass(slots=True)
 class Reset:
     session: str
+
+
+@dataclass(slots=True)
+class Hold:
+    """The user will be back by this time. Ask `Engine.quote_hold` first."""
+
+    session: str
+    until: float
+
+
+@dataclass(slots=True)
+class Done:
+    """The user has finished with this session, until its next request."""
+
+    session: str
+
+
+@dataclass(slots=True)
+class Switch:
+    """Probes on or off for one session alone. `Switch()` has every session follow the settings."""
+
+    session: str | None = None
+    enabled: bool | None = None
+
+
+@dataclass(slots=True)
+class Stopping:
+    """The process is shutting down, so no probe may leave, however long its replies take."""
 
 
 @dataclass(slots=True)
@@ -169,6 +209,10 @@ Event: TypeAlias = (
     | ProbeNow
     | Resume
     | Reset
+    | Hold
+    | Done
+    | Switch
+    | Stopping
     | SettingsChanged
     | Recalled
     | LoginChanged
@@ -185,6 +229,9 @@ class SendProbe:
     id: int
     capture: Capture
     call: Call
+    """Until it is settled, its `extra` is what a miss would add."""
+    plain: bool = False
+    """Send the capture's fallback."""
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """What happens next to a conversation: a planned probe, or a named reason why there is none."""
 
 import enum
+import math
 from dataclasses import dataclass
 
 
@@ -27,6 +28,9 @@ class Why(enum.StrEnum):
     REFUSED = "refused"
     PARKED = "parked"
     RELEASED = "released"
+    LOSING = "losing"
+    PAID_WORK = "paid_work"
+    REPEATED = "repeated"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +48,7 @@ class Plan:
     """When the entry is due to have expired. Neither a retry nor a late probe leaves after it."""
     cadence_s: float
     text: str
+    probes: float = math.inf
+    """How many the mode means to send, counting this one."""
+    held: bool = False
+    """The user's hold asks for it, whatever `maxidle` says."""

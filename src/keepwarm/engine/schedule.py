@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from keepwarm.durations import format_duration
-from keepwarm.engine.calls import Call
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Tracker
+from keepwarm.engine.calls import Call, Role
+from keepwarm.engine.conversations import Conversation, IdlePeriod, Session, Tracker
 from keepwarm.engine.policy import guardrails
 from keepwarm.engine.policy.auto import Auto
 from keepwarm.engine.policy.cadences import Fixed, Smart
+from keepwarm.engine.policy.hold import Held, HoldQuote, quote
 from keepwarm.engine.policy.mode import Mode, PlanningContext
 from keepwarm.engine.profile import CacheProfile, profile_of
 from keepwarm.engine.protocol import Target
@@ -17,11 +18,13 @@ from keepwarm.engine.settings import Settings
 from keepwarm.engine.timers import Departures, Timers
 from keepwarm.learning.knowledge import Knowledge
 from keepwarm.learning.lessons import ConversationEnded, EntryUse, IdleSpan, Lesson
+from keepwarm.money import Money
 from keepwarm.wire.failure import Failure
 
 RELEASE_AFTER_S = 3 * 3600.0
 """With no probe planned, a capture is dropped once its entry has been unused for this long."""
 _ASLEEP_AFTER_S = 2.0
+_STOPPING = Reason(Why.OFF, "keepwarm is stopping")
 
 
 class _Wait(NamedTuple):
@@ -34,6 +37,8 @@ class Schedule:
         self.settings = settings
         self.knowledge = Knowledge()
         self.ledger_fault = ""
+        self.stopping = False
+        self._held = Held()
         self._tracker = tracker
         self._modes: dict[str, Mode] = {"fixed": Fixed(), "smart": Smart(), "auto": Auto()}
         self._reviews = Timers()
@@ -61,18 +66,34 @@ class Schedule:
 
     def decide(self, conversation: Conversation, now: float) -> Plan | Reason:
         context = self.context(conversation, now)
-        plan = (
-            guardrails.forbidden(context, self.ledger_fault)
-            or conversation.period.tripped
-            or self.mode.plan(context)
-        )
+        plan = self._forbidden(context) or conversation.period.tripped or self._plan(context)
         if isinstance(plan, Reason):
             return plan
         return guardrails.bounded(plan, context, self._retry_at(conversation.period))
 
+    def judge_of(self, plan: Plan) -> Mode:
+        return self._held if plan.held else self.mode
+
+    def quote_hold(
+        self, session: Session, duration_s: float, now: float, spent_today: Money | None
+    ) -> HoldQuote:
+        contexts, objection = [], Reason(Why.RELEASED, "no request has been captured yet")
+        for conversation in session.holdable:
+            context = self.context(conversation, now)
+            reason = self._forbidden(context) or conversation.period.tripped
+            if reason is None or reason.why is Why.PROBING:
+                reason = self.mode.pause(context)
+            if reason is None and now >= self._held.next_probe(context).deadline:
+                reason = Reason(Why.EXPIRED, "the cache has already expired")
+            if reason:
+                objection = reason
+            else:
+                contexts.append(context)
+        return quote(contexts, duration_s, spent_today) if contexts else HoldQuote(objection)
+
     def objection(self, conversation: Conversation, now: float) -> Reason | None:
         """Why a probe that the user asks for cannot leave. It passes pauses, but never a cap."""
-        if reason := guardrails.forbidden(self.context(conversation, now), self.ledger_fault):
+        if reason := self._forbidden(self.context(conversation, now)):
             return reason
         if conversation.period.finished is None:
             return Reason(Why.TURN_RUNNING, "a request is in flight")
@@ -152,8 +173,17 @@ class Schedule:
             self._review_all(now)
 
     def change_settings(self, settings: Settings, now: float) -> None:
+        if settings.enabled != self.settings.enabled:  # The latest word wins.
+            for session in self._tracker.sessions.values():
+                session.enabled = None
         self.settings = settings
         self.lift(list(self._tracker.conversations.values()), (Why.CAP, Why.DAILYCAP), now)
+
+    def switch(self, sessions: Collection[Session], enabled: bool | None, now: float) -> None:
+        for session in sessions:
+            session.enabled = enabled
+            for conversation in list(session.conversations.values()):
+                self.review(conversation, now)
 
     def change_login(self, route: str, expires: float | None, now: float) -> None:
         self._logins_expire[route] = expires
@@ -186,6 +216,19 @@ class Schedule:
             excess -= conversation.period.capture.size if conversation.period.capture else 0
             self._tracker.release(conversation, "the memory limit was reached")
             self._reviews.cancel(conversation.id)
+
+    def _forbidden(self, context: PlanningContext) -> Reason | None:
+        return _STOPPING if self.stopping else guardrails.forbidden(context, self.ledger_fault)
+
+    def _plan(self, context: PlanningContext) -> Plan | Reason:
+        if pause := self.mode.pause(context):
+            return pause
+        conversation = context.conversation
+        if conversation.role is Role.MAIN and conversation.session.held_until > context.now:
+            held = self._held.until(conversation.session.held_until, context)
+            if held.probes and conversation.period.finished is not None:
+                return held
+        return self.mode.plan(context)
 
     def _retry_at(self, sent: IdlePeriod | Call) -> float:
         wait = self._waits.get(_account_of(sent))

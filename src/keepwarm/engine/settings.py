@@ -35,6 +35,8 @@ class Settings:
     token: int = 512
     maxoutput: int = 16
     memory_mb: int = 256
+    warn: bool = True
+    projects: bool = True
     routes: Mapping[str, RouteSettings] = field(default_factory=dict)
     prices: Mapping[str, Mapping[str, Decimal]] = field(default_factory=dict)
     """For each model, the user's own rates in USD per million tokens."""

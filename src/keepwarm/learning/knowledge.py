@@ -13,6 +13,7 @@ from keepwarm.learning.lessons import (
     CacheId,
     ConversationEnded,
     EntryUse,
+    FallbackWorks,
     IdleSpan,
     Lesson,
     MeasuredLifetime,
@@ -44,6 +45,7 @@ class CacheKnowledge:
     habits: dict[float | None, dict[IdleKind, IdleTimes]] = field(default_factory=dict)
     measured_s: float | None = None
     renews: bool = True
+    needs_fallback: bool = False
     back_offs: set[BackedOff] = field(default_factory=set)
     smart: dict[str, SmartCadence] = field(default_factory=dict)
     """By payer, since one client's miss must not stop another's probes."""
@@ -88,7 +90,7 @@ class Knowledge:
             self._make_room_for(cache)
         return self.caches[cache]
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, lesson: Lesson) -> None:  # noqa: C901
         if not isinstance(lesson, SettingChosen):
             self._untaught.pop(lesson.cache, None)
         match lesson:
@@ -104,6 +106,8 @@ class Knowledge:
                 self.caches[cache].measured_s = lifetime_s
             case MeasuredRenewal(cache, renews):
                 self.caches[cache].renews = renews
+            case FallbackWorks(cache):
+                self.caches[cache].needs_fallback = True
             case BackedOff(cache):
                 self.caches[cache].back_offs.add(lesson)
             case SmartCadence(cache):

@@ -72,6 +72,12 @@ class SmartCadence(Struct, frozen=True, tag="smart"):
     payer: str = ""
 
 
+class FallbackWorks(Struct, frozen=True, tag="fallback"):
+    """The host refused the cheapest probe, and took the plain one."""
+
+    cache: CacheId
+
+
 class SettingChosen(Struct, frozen=True, tag="chose"):
     """The user set this again: `interval` ends every back-off, and `smart` all parking."""
 
@@ -86,5 +92,6 @@ Lesson: TypeAlias = (
     | MeasuredRenewal
     | BackedOff
     | SmartCadence
+    | FallbackWorks
     | SettingChosen
 )

@@ -72,6 +72,7 @@ class _Agent:
     """From the trace's clock to the engine's."""
     output_tokens: int
     size: int = 0
+    has_fallback: bool = False
     history: int = 0
     started: int = 0
     finished: int = 0

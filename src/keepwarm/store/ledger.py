@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from operator import add
 from pathlib import Path
 from typing import Self
 
@@ -12,14 +13,14 @@ import msgspec
 
 from keepwarm.engine.calls import Role
 from keepwarm.engine.policy.guardrails import over_cap
-from keepwarm.engine.reasons import Reason
+from keepwarm.engine.reasons import Reason, Why
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.knowledge import LESSONS_KEPT
 from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
 from keepwarm.store import files
 from keepwarm.store.database import Database
-from keepwarm.store.rows import Row, Sums, sums_of
+from keepwarm.store.rows import Row, Sums, day_of, sums_of
 
 _INSERT_CALL = (
     f"INSERT INTO calls ({','.join(Row._fields)}) VALUES ({','.join('?' * len(Row._fields))})"
@@ -32,6 +33,12 @@ _ADD_TO_BUDGET = """INSERT INTO budgets VALUES (:scope, max(0, :amount))
     ON CONFLICT DO UPDATE SET spent = max(0, spent + :amount)"""
 _TRIM_LESSONS = """DELETE FROM lessons WHERE topic = :topic AND id <=
     (SELECT id FROM lessons WHERE topic = :topic ORDER BY id DESC LIMIT 1 OFFSET :kept)"""
+_IN_FLIGHT = """SELECT coalesce(sum(extra * (session = :session)), 0),
+        coalesce(sum(extra * (payer = :payer)), 0)
+    FROM calls WHERE role = 'probe' AND duration_s IS NULL AND at > :since"""
+_LONGEST_FLIGHT_S = 120.0
+"""An older reservation is that of a process which died."""
+_NO_ROOM_YET = Reason(Why.PROBING, "other probes are in flight, and their misses would fill a cap")
 _LESSONS = msgspec.json.Decoder(Lesson)
 
 
@@ -55,12 +62,18 @@ class Ledger:
     def reserve(self, probe: Row, settings: Settings) -> int | Reason:
         """Charge a probe before it leaves, if both caps allow it. Returns its row's id.
 
-        If the process dies now, the probe stays charged as an estimate.
+        Every other probe in flight is taken to miss, so a cap is passed by one miss at most. If
+        the process dies now, the probe stays charged as an estimate.
         """
         with self.database.writing() as db:
             spent = [_spent(db, scope) for scope in _scopes_of(probe)]
             if reason := over_cap(settings, probe.cost or 0, *spent):
                 return reason
+            since = probe.at - _LONGEST_FLIGHT_S
+            whose = {"session": probe.session, "payer": probe.payer, "since": since}
+            at_worst = map(add, spent, db.execute(_IN_FLIGHT, whose).fetchone())
+            if over_cap(settings, probe.cost or 0, *at_worst):
+                return _NO_ROOM_YET
             row_id = db.execute(_INSERT_CALL, probe).lastrowid
             _charge(db, probe)
         assert row_id is not None
@@ -82,6 +95,10 @@ class Ledger:
         query = f"SELECT {','.join(Row._fields)} FROM calls WHERE at >= ? AND process = ?"
         with self.database.reading() as db:
             return [Row(*row) for row in db.execute(query, (since, process))]
+
+    def spent_today(self, payer: str = "") -> Money:
+        with self.database.reading() as db:
+            return _spent(db, _day_scope(day_of(time.time()), payer))
 
     def reset_cap(self, session: str) -> None:
         with self.database.writing() as db:
@@ -123,8 +140,12 @@ def _session_scope(session: str) -> str:
     return f"session {session}"
 
 
+def _day_scope(day: str, payer: str) -> str:
+    return f"day {day} {payer}"
+
+
 def _scopes_of(probe: Row) -> tuple[str, str]:
-    return _session_scope(probe.session), f"day {probe.day} {probe.payer}"
+    return _session_scope(probe.session), _day_scope(probe.day, probe.payer)
 
 
 def _spent(db: sqlite3.Connection, scope: str) -> Money:
@@ -138,26 +159,40 @@ def _charge(db: sqlite3.Connection, probe: Row, sign: int = 1) -> None:
         db.execute(_ADD_TO_BUDGET, {"scope": scope, "amount": sign * (probe.cost or 0)})
 
 
-_SUMS = ",".join("?" * len(Sums._fields))
-_ADD = ",".join(f"{name} = {name} + excluded.{name}" for name in Sums._fields)
-_ADD_TO_TOTALS = f"INSERT INTO totals VALUES (?,?,?,?,?,{_SUMS}) ON CONFLICT DO UPDATE SET {_ADD}"
-_ADD_TO_DAYS = f"INSERT INTO session_days VALUES (?,?,{_SUMS}) ON CONFLICT DO UPDATE SET {_ADD}"
-_ADD_TO_SESSIONS = f"""INSERT INTO sessions VALUES (?,?,?,?,?,?,{_SUMS})
-    ON CONFLICT DO UPDATE SET {_ADD},
+def _adding_to(table: str, *columns: str) -> str:
+    names = (*columns, *Sums._fields)
+    added = ",".join(f"{name} = {name} + excluded.{name}" for name in Sums._fields)
+    places = ",".join("?" * len(names))
+    insert = f"INSERT INTO {table} ({','.join(names)}) VALUES ({places})"
+    return f"{insert} ON CONFLICT DO UPDATE SET {added}"
+
+
+_ADD_TO_TOTALS = _adding_to("totals", "day", "agent", "model", "notional", "cause", "project")
+_ADD_TO_DAYS = _adding_to("session_days", "session", "day")
+_ADD_TO_SESSIONS = (
+    _adding_to(
+        "sessions", "session", "agent", "model", "notional", "project", "first_day", "first_at",
+        "last_at",
+    )
+    + """,
         agent = iif(agent = '', excluded.agent, agent),
         model = iif(? OR model = '', excluded.model, model),
         notional = max(notional, excluded.notional),
+        project = iif(project = '', excluded.project, project),
         first_day = min(first_day, excluded.first_day),
+        first_at = min(first_at, excluded.first_at),
         last_at = max(last_at, excluded.last_at)"""
+)  # fmt: skip
 
 
 def add_to_totals(db: sqlite3.Connection, rows: Iterable[Row], sign: int = 1) -> None:
     for row in rows:
         sums = [sign * number for number in sums_of(row)]
-        db.execute(_ADD_TO_TOTALS, (row.day, row.agent, row.model, row.notional, row.cause, *sums))
+        kind = (row.agent, row.model, row.notional)
+        db.execute(_ADD_TO_TOTALS, (row.day, *kind, row.cause, row.project, *sums))
         db.execute(_ADD_TO_DAYS, (row.session, row.day, *sums))
         # A session goes by its main conversation's model, not by that of a title or a subagent.
-        about = (row.session, row.agent, row.model, row.notional, row.day, row.at)
+        about = (row.session, *kind, row.project, row.day, row.at, row.at)
         db.execute(_ADD_TO_SESSIONS, (*about, *sums, row.role == Role.MAIN))
 
 

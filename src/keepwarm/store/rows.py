@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from keepwarm.engine.calls import Call, Outcome, Role
+from keepwarm.engine.calls import Basis, Call, Outcome, Role
 from keepwarm.money import Money
 
 
@@ -39,6 +39,13 @@ class Row(NamedTuple):
     cause: str
     detail: str
     extra: Money
+    project: str = ""
+    first_token_s: float | None = None
+    basis: str = ""
+    price_assumed: bool = False
+    stated_s: float | None = None
+    rescued_tokens: int = 0
+    probed_by: str = ""
 
 
 class Sums(NamedTuple):
@@ -60,6 +67,14 @@ class Sums(NamedTuple):
     probe_tokens: int = 0
     spent: Money = 0
     spent_estimated: Money = 0
+    documented: Money = 0
+    """The part of `saved` that rests on a documented lifetime alone."""
+    saved_estimated: Money = 0
+    saved_assumed: Money = 0
+    """The part of `saved` that rests on an assumed price."""
+    assumed: Money = 0
+    """The part of `bill` and `spent` that does."""
+    rescued_tokens: int = 0
 
     @property
     def net(self) -> Money:
@@ -114,6 +129,13 @@ def row_of(call: Call, at: float, process: str) -> Row:
         cause=call.cause.value if call.cause else "",
         detail=call.detail,
         extra=call.extra,
+        project=call.origin.project,
+        first_token_s=call.first_token_s,
+        basis=call.basis.value,
+        price_assumed=call.price_assumed,
+        stated_s=call.stated_s,
+        rescued_tokens=call.rescued_tokens,
+        probed_by=call.probed_by,
     )
 
 
@@ -127,6 +149,7 @@ def sums_of(row: Row) -> Sums:
             probe_tokens=prompt_tokens,
             spent=cost,
             spent_estimated=cost if row.estimated else 0,
+            assumed=cost if row.price_assumed else 0,
         )
     return Sums(
         requests=1,
@@ -140,4 +163,9 @@ def sums_of(row: Row) -> Sums:
         extra=row.extra,
         saved=row.saved,
         unverified=row.unverified,
+        documented=row.saved if row.basis == Basis.DOCUMENTED else 0,
+        saved_estimated=row.saved if row.basis == Basis.ESTIMATED else 0,
+        saved_assumed=row.saved if row.price_assumed else 0,
+        assumed=cost if row.price_assumed else 0,
+        rescued_tokens=row.rescued_tokens,
     )

@@ -23,6 +23,8 @@ _SUMS_1 = """requests INTEGER NOT NULL,
             spent INTEGER NOT NULL,
             spent_estimated INTEGER NOT NULL"""
 
+_SUMS_2 = ("documented", "saved_estimated", "saved_assumed", "assumed", "rescued_tokens")
+
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         """CREATE TABLE calls (
@@ -99,5 +101,51 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             lesson TEXT NOT NULL
         )""",
         "CREATE INDEX lessons_by_topic ON lessons (topic, id)",
+    ),
+    (
+        "ALTER TABLE calls ADD project TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE calls ADD first_token_s REAL",
+        "ALTER TABLE calls ADD basis TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE calls ADD price_assumed INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE calls ADD stated_s REAL",
+        "ALTER TABLE calls ADD rescued_tokens INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE calls ADD probed_by TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX calls_by_session ON calls (session, at)",
+        "CREATE INDEX calls_by_prober ON calls (probed_by) WHERE probed_by <> ''",
+        "CREATE INDEX probes_in_flight ON calls (at) WHERE role = 'probe' AND duration_s IS NULL",
+        # A primary key cannot be altered, so the table is made anew.
+        "ALTER TABLE totals RENAME TO totals_1",
+        f"""CREATE TABLE totals (
+            day TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            model TEXT NOT NULL,
+            notional INTEGER NOT NULL,
+            cause TEXT NOT NULL,
+            {_SUMS_1},
+            project TEXT NOT NULL DEFAULT '',
+            PRIMARY KEY (day, agent, model, notional, cause, project)
+        ) WITHOUT ROWID""",
+        "INSERT INTO totals SELECT *, '' FROM totals_1",
+        "DROP TABLE totals_1",
+        *(
+            f"ALTER TABLE {table} ADD {column} INTEGER NOT NULL DEFAULT 0"
+            for table in ("totals", "session_days", "sessions")
+            for column in _SUMS_2
+        ),
+        "ALTER TABLE sessions ADD project TEXT NOT NULL DEFAULT ''",
+        # Unknown for an older session whose first calls were pruned.
+        "ALTER TABLE sessions ADD first_at REAL",
+        """UPDATE sessions SET first_at = (
+            SELECT min(at) FROM calls WHERE session = sessions.session AND day = first_day
+        )""",
+        # The shadow cache, as keyed hashes. A process finds what is new by the id.
+        """CREATE TABLE shadow (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            key INTEGER NOT NULL UNIQUE,
+            process TEXT NOT NULL,
+            expires REAL NOT NULL,
+            entry BLOB NOT NULL
+        )""",
+        "CREATE INDEX shadow_by_expiry ON shadow (expires)",
     ),
 )

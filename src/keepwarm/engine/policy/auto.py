@@ -34,7 +34,7 @@ class Auto(Mode):
         cadence = format_duration(run.lifetime_s - profile.margin_s(run.lifetime_s))
         probes = f"up to {run.probes} probes" if run.probes > 1 else "one probe"
         text = f"{_WAITING_FOR[period.idle_kind]}: {probes} at {cadence}, {_odds(forecast, run)}"
-        return _timed_for(run.lifetime_s, context, f"{text}; {_belief(profile)}")
+        return _timed_for(run.lifetime_s, context, f"{text}; {_belief(profile)}", run.probes)
 
     def judge(
         self, context: PlanningContext, probed: IdlePeriod, plan: Plan, *, hit: bool
@@ -70,10 +70,12 @@ def _limits(context: PlanningContext, forecast: IdleForecast) -> Limits:
     return Limits(profile.margin_s, shortest_s, window_s, probes)
 
 
-def _timed_for(lifetime_s: float, context: PlanningContext, text: str = "") -> Plan:
+def _timed_for(
+    lifetime_s: float, context: PlanningContext, text: str = "", probes: int = 1
+) -> Plan:
     last_use, margin_s = context.conversation.period.last_use, context.profile.margin_s(lifetime_s)
     cadence_s = lifetime_s - margin_s
-    return Plan(last_use + cadence_s, margin_s, last_use + lifetime_s, cadence_s, text)
+    return Plan(last_use + cadence_s, margin_s, last_use + lifetime_s, cadence_s, text, probes)
 
 
 def _why_not(context: PlanningContext, forecast: IdleForecast, run: ProbeRun | None) -> Reason:

@@ -64,11 +64,11 @@ class Smart(CadenceMode):
     def __init__(self) -> None:
         self._trials: dict[tuple[CacheId, str], _Trial] = {}
 
-    def plan(self, context: PlanningContext) -> Plan | Reason:
+    def pause(self, context: PlanningContext) -> Reason | None:
         stored = context.profile.known.smart.get(context.payer)
         if stored and stored.parked:
             return Reason(Why.PARKED, "parked after a miss; set mode=smart to go on")
-        return super().plan(context)
+        return None
 
     def cadence(self, context: PlanningContext) -> tuple[float, str]:
         profile = context.profile

@@ -28,8 +28,9 @@ def forbidden(context: PlanningContext, ledger_fault: str) -> Reason | None:
         return period.released
     if period.no_probe or period.capture is None:
         return Reason(Why.UNSAFE, f"only observed: {period.no_probe}")
-    if not settings.enabled:
-        return Reason(Why.OFF, "off, only observing; `keepwarm on` allows probes")
+    if not context.enabled:
+        own = " --session" if conversation.session.enabled is False else ""
+        return Reason(Why.OFF, f"off, only observing; `keepwarm on{own}` allows probes")
     if ledger_fault:
         return Reason(Why.LEDGER, f"the caps cannot be counted: {ledger_fault}")
     if period.tokens < smallest:
@@ -50,6 +51,11 @@ def reservation(profile: CacheProfile, period: IdlePeriod) -> Money:
     return profile.probe_price(period) * (1 if period.counted else 2)
 
 
+def miss_surcharge(profile: CacheProfile, period: IdlePeriod) -> Money:
+    """The most that a probe can cost above its reservation."""
+    return period.tokens * profile.premium(period.tokens) * (1 if period.counted else 2)
+
+
 def over_cap(
     settings: Settings, price: Money, session_spent: Money, spent_today: Money | None = None
 ) -> Reason | None:
@@ -68,13 +74,13 @@ def bounded(plan: Plan, context: PlanningContext, retry_after: float) -> Plan | 
     period, settings, now = context.conversation.period, context.settings, context.now
     if now < plan.deadline <= retry_after:
         return Reason(Why.RETRY_AFTER, "the provider's Retry-After outlasts the entry")
-    at = max(plan.at, retry_after)
+    at = max(plan.at, retry_after, period.not_before)
     if period.failed_at is not None:
         backoff_s = (plan.deadline - plan.at) / 4 * 2 ** min(period.errors - 1, 20)
         at = max(at, period.failed_at + min(backoff_s, plan.cadence_s))
     idle_since = now if period.finished is None else period.finished
     leaves = at if period.overslept and now >= plan.deadline else max(at, now)
-    if settings.maxidle_s and leaves - idle_since > settings.maxidle_s:
+    if settings.maxidle_s and leaves - idle_since > settings.maxidle_s and not plan.held:
         limit = format_duration(settings.maxidle_s)
         return Reason(Why.MAXIDLE, f"the next probe would come after maxidle ({limit})")
     if now >= plan.deadline:
@@ -87,6 +93,17 @@ def bounded(plan: Plan, context: PlanningContext, retry_after: float) -> Plan | 
     if at == plan.at:
         return plan
     return replace(plan, at=at, margin_s=(plan.deadline - at) / 2, text="waiting after a failure")
+
+
+def warm_until(plan: Plan, context: PlanningContext) -> float:
+    """When the entry will expire, if every probe that the plan and the limits allow is a hit."""
+    conversation, settings = context.conversation, context.settings
+    period, probes = conversation.period, plan.probes
+    if settings.maxidle_s and period.finished is not None and not plan.held:
+        probes = min(probes, 1 + (period.finished + settings.maxidle_s - plan.at) // plan.cadence_s)
+    if settings.cap and (price := context.profile.probe_price(period)):
+        probes = min(probes, (settings.cap - conversation.session.tally.spent) // price)
+    return plan.deadline + max(0, probes) * plan.cadence_s
 
 
 def pause_after(period: IdlePeriod, failure: Failure | None, settings: Settings) -> Reason | None:

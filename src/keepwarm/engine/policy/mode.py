@@ -23,6 +23,11 @@ class PlanningContext(NamedTuple):
     login_expires: float | None = None
 
     @property
+    def enabled(self) -> bool:
+        own = self.conversation.session.enabled
+        return self.settings.enabled if own is None else own
+
+    @property
     def payer(self) -> str:
         return self.conversation.period.origin.payer
 
@@ -45,6 +50,10 @@ class Mode(ABC):
         self, context: PlanningContext, probed: IdlePeriod, plan: Plan, *, hit: bool
     ) -> ProbeVerdict: ...
 
+    def pause(self, context: PlanningContext) -> Reason | None:
+        """A guardrail of the mode's own, which not even a hold passes."""
+        return None
+
     def quiet_s(self, profile: CacheProfile) -> float:
         """No probe is due this soon after a use, so most pauses end before any planning."""
         return 0.0
@@ -58,9 +67,12 @@ class CadenceMode(Mode):
         """The seconds from one use to the next probe, and a few words on why."""
 
     def plan(self, context: PlanningContext) -> Plan | Reason:
-        conversation, profile = context.conversation, context.profile
-        if conversation.turn_running:
+        if context.conversation.turn_running:
             return Reason(Why.TURN_RUNNING, "a turn is running")
+        return self.next_probe(context)
+
+    def next_probe(self, context: PlanningContext) -> Plan:
+        conversation, profile = context.conversation, context.profile
         cadence_s, how = self.cadence(context)
         if not profile.target.local:
             cadence_s = max(cadence_s, SHORTEST_REMOTE_CADENCE_S)

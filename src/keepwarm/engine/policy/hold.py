@@ -1,0 +1,106 @@
+"""The user's word that they will be back: the probes that it takes, and what they would cost."""
+
+import math
+from dataclasses import dataclass, replace
+
+from keepwarm.engine.conversations import IdlePeriod
+from keepwarm.engine.policy import guardrails
+from keepwarm.engine.policy.cadences import Fixed
+from keepwarm.engine.policy.mode import (
+    CadenceMode,
+    PlanningContext,
+    ProbeVerdict,
+    starting_cadence_s,
+)
+from keepwarm.engine.reasons import Plan, Reason, Why
+from keepwarm.money import Money
+
+_RISK_OF_A_MISS = 0.1
+
+
+class Held(CadenceMode):
+    """Probes at a pace that is safe, since one miss would cost all that the hold can save."""
+
+    def cadence(self, context: PlanningContext) -> tuple[float, str]:
+        profile = context.profile
+        if context.settings.mode == "fixed":
+            return Fixed().cadence(context)[0], "held"
+        lifetime_s, risk = 0.0, 0.0
+        for lifetime_s, chance in profile.belief.likely():  # noqa: B007
+            if (risk := risk + chance) > _RISK_OF_A_MISS:
+                break
+        safe_s = lifetime_s - profile.margin_s(lifetime_s)
+        return safe_s if profile.belief.known else min(safe_s, starting_cadence_s(profile)), "held"
+
+    def until(self, end: float, context: PlanningContext) -> Plan:
+        """Its `probes` are zero where the entry lives that long without another."""
+        plan = self.next_probe(context)
+        probes = max(0, math.ceil((end - plan.deadline) / plan.cadence_s))
+        return replace(plan, probes=probes, held=True)
+
+    def judge(
+        self, context: PlanningContext, probed: IdlePeriod, plan: Plan, *, hit: bool
+    ) -> ProbeVerdict:
+        return ProbeVerdict(counts_as_miss=not hit)
+
+
+@dataclass(frozen=True, slots=True)
+class HoldQuote:
+    """Durations count from now."""
+
+    objection: Reason | None = None
+    """Why nothing can be held. The figures then mean nothing."""
+    probes: int = 0
+    cost: Money = 0
+    """Of all those probes, whether or not something cuts them short."""
+    miss_cost: Money = 0
+    """What the return costs above a hit, if the cache has expired by then."""
+    miss_tokens: int = 0
+    pays_for_s: float = 0.0
+    """The longest hold that costs no more than the miss."""
+    cut_short_by: Reason | None = None
+    lasts_s: float = 0.0
+    """As long as was asked, unless it is cut short."""
+    notional: bool = False
+
+
+def quote(
+    contexts: list[PlanningContext], duration_s: float, spent_today: Money | None
+) -> HoldQuote:
+    """For the conversations of one session, none of which a guardrail stops."""
+    first = contexts[0]
+    settings, now, spent = first.settings, first.now, first.conversation.session.tally.spent
+    plans = [Held().until(now + duration_s, context) for context in contexts]
+    prices = [context.profile.probe_price(context.conversation.period) for context in contexts]
+    cost = sum(int(plan.probes) * price for plan, price in zip(plans, prices, strict=True))
+    tokens = [context.conversation.period.cacheable for context in contexts]
+    miss_cost = sum(
+        count * context.profile.premium(context.conversation.period.tokens)
+        for count, context in zip(tokens, contexts, strict=True)
+    )
+
+    def bought_s(budget: Money) -> float:
+        rounds = max(0, budget) // max(1, sum(prices))
+        return min(plan.deadline + rounds * plan.cadence_s for plan in plans) - now
+
+    ends: list[tuple[float, Reason | None]] = [(duration_s, None)]
+    if settings.cap and (cap := guardrails.over_cap(settings, cost, spent)):
+        ends.append((bought_s(settings.cap - spent), cap))
+    if cap := guardrails.over_cap(replace(settings, cap=0), cost, 0, spent_today):
+        ends.append((bought_s(settings.dailycap - (spent_today or 0)), cap))
+    for context, plan in zip(contexts, plans, strict=True):
+        if context.login_expires is not None:
+            allowed = max(0, math.ceil((context.login_expires - plan.at) / plan.cadence_s))
+            expiry = Reason(Why.LOGIN_EXPIRES, "the login's token expires")
+            ends.append((plan.deadline + allowed * plan.cadence_s - now, expiry))
+    lasts_s, cut_short_by = min(ends, key=lambda end: end[0])
+    return HoldQuote(
+        probes=sum(int(plan.probes) for plan in plans),
+        cost=cost,
+        miss_cost=miss_cost,
+        miss_tokens=sum(tokens),
+        pays_for_s=bought_s(miss_cost),
+        cut_short_by=cut_short_by,
+        lasts_s=lasts_s,
+        notional=first.profile.target.notional,
+    )
