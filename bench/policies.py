@@ -21,7 +21,6 @@ from pathlib import Path
 from runpy import run_path
 from unittest.mock import patch
 
-from keepwarm.learning import idle_times
 from keepwarm.engine.settings import Settings
 from keepwarm.money import from_usd
 from keepwarm.providers.catalog import identify

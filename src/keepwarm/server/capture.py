@@ -36,6 +36,10 @@ class Capture:
     def output_tokens(self) -> int:
         return self.recipe.output_tokens
 
+    @property
+    def has_fallback(self) -> bool:
+        return self.recipe.fallback is not None
+
     def document(self) -> Document:
         return Document(decompress(*self.stored))
 
