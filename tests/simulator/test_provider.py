@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -332,3 +333,127 @@ def test_a_custom_exec_tool_is_found_among_additional_tools():
         "output"
     ][-1]
     assert after["type"] == "message"
+
+
+def anthropic(**switches):
+    return SimulatedProvider("anthropic", **switches)
+
+
+def usage_of(reply):
+    return json.loads(reply.body)["usage"]
+
+
+@pytest.mark.parametrize(("hashed", "cached"), [(False, 1254), (True, 0)])
+def test_the_billing_line_is_left_out_of_the_key_unless_a_gateway_hashes_it(hashed, cached):
+    provider = anthropic(billing_line_in_key=hashed)
+    provider.post(MESSAGES, claude(system="x-anthropic-billing-header: cch=1"), 0)
+    again = claude(system="x-anthropic-billing-header: cch=2")
+    assert reads(provider, again, [1], MESSAGES) == [cached]
+
+
+@pytest.mark.parametrize(("hashed", "cached"), [(False, 1254), (True, 0)])
+def test_a_deferred_tool_is_outside_the_prefix(hashed, cached):
+    provider = anthropic(deferred_tools_in_key=hashed)
+    provider.post(MESSAGES, claude(), 0)
+    added = claude(tools=[{"name": "late", "defer_loading": True}])
+    assert reads(provider, added, [1], MESSAGES) == [cached]
+
+
+def test_usage_is_summed_over_passes_but_a_probe_has_only_one():
+    provider = anthropic(passes=2)
+    provider.post(MESSAGES, claude(), 0)
+    usage = usage_of(provider.post(MESSAGES, claude(), 1))
+    assert usage["cache_read_input_tokens"] == 2 * 1254
+    assert [one["cache_read_input_tokens"] for one in usage["iterations"]] == [1254, 1254]
+    assert events(provider.post(MESSAGES, claude(stream=True), 2))[-2]["usage"].items() <= (
+        usage.items()
+    )
+    probe = usage_of(provider.post(MESSAGES, claude(max_tokens=0), 3))
+    assert probe["cache_read_input_tokens"] == 1254
+
+
+def test_a_marker_in_between_bridges_the_look_back():
+    provider = anthropic()
+    provider.post(MESSAGES, claude(), 0)
+    filler = [user("x")] * 15
+    bridged = claude(user(LONG), *filler, user(marked("mid")), *filler, user(marked("next")))
+    assert reads(provider, bridged, [1], MESSAGES) == [1254]
+
+
+def test_each_tier_is_billed_at_its_own_rate():
+    provider, body = anthropic(), claude(system=marked(LONG, HOUR), max_tokens=0)
+    cold, tail = (provider.post(MESSAGES, body, now).usd for now in (0, 3000))
+    assert cold == Decimal("0.0122145")  # 1,252 at $6 and 1,254 at $3.75
+    assert tail == Decimal("0.0050781")  # 1,252 at $0.30 and 1,254 at $3.75
+    assert provider.bill == cold + tail
+
+
+def test_a_long_marker_may_not_follow_a_short_one():
+    body = claude(user(marked(LONG, HOUR)), system=marked(LONG))
+    assert anthropic().post(MESSAGES, body, 0).status == 400
+
+
+@pytest.mark.parametrize(("renewed", "cached"), [("hit", 0), ("markers", 1252), ("prefixes", 2506)])
+def test_what_a_read_renews(renewed, cached):
+    provider, system = anthropic(read_renews=renewed), marked(LONG)
+    provider.post(MESSAGES, claude(system=system), 0)
+    longer = claude(user(LONG), user(marked("next")), system=system)
+    reads(provider, longer, [1, 200], MESSAGES)
+    rewound = claude(user(LONG), user(marked("other")), system=system)
+    assert reads(provider, rewound, [400], MESSAGES) == [cached]
+
+
+@pytest.mark.parametrize(
+    ("style", "path", "body", "option", "factor"),
+    [
+        ("anthropic", MESSAGES, claude(), {"speed": "fast"}, "2"),
+        ("anthropic", MESSAGES, claude(), {"inference_geo": "us"}, "1.1"),
+        ("openai", RESPONSES, gpt(), {"service_tier": "flex"}, "0.5"),
+        ("openai", CHAT, chat(), {"service_tier": "priority"}, "2"),
+    ],
+)
+def test_an_option_changes_the_bill_and_the_reply_says_so(style, path, body, option, factor):
+    plain, chosen = (SimulatedProvider(style).post(path, b, 0) for b in (body, body | option))
+    assert chosen.usd == plain.usd * Decimal(factor)
+    assert option.items() <= (json.loads(chosen.body) | usage_of(chosen)).items()
+
+
+def test_a_stored_reply_is_free_and_renews_nothing():
+    provider, probe = anthropic(stores_replies=True), claude(max_tokens=0)
+    provider.post(MESSAGES, claude(), 0)
+    first, repeat = (provider.post(MESSAGES, probe, now) for now in (200, 400))
+    assert (repeat.body, repeat.usd) == (first.body, 0)
+    assert reads(provider, claude(max_tokens=99), [600], MESSAGES) == [0]
+
+
+@pytest.mark.parametrize(("cap", "fee"), [(0, "0"), (1, "0.02")])
+def test_server_tools_bill_on_any_call_that_may_give_output(cap, fee):
+    body = claude(tools=[{"type": "web_search_20250305", "name": "web_search"}], max_tokens=cap)
+    idle, searching = (anthropic(searches=n).post(MESSAGES, body, 0) for n in (0, 2))
+    assert searching.usd - idle.usd == Decimal(fee)
+    assert ("server_tool_use" in usage_of(searching)) == bool(cap)
+
+
+def test_a_second_call_is_refused_while_the_first_is_in_flight():
+    provider = anthropic(concurrency=1)
+    provider.finish(provider.post(MESSAGES, claude(), 0), 30)
+    assert [provider.post(MESSAGES, claude(), now).status for now in (29, 30)] == [429, 200]
+
+
+@pytest.mark.parametrize(("kept", "cached"), [(True, 1254), (False, 0)])
+def test_an_aborted_request_is_billed(kept, cached):
+    provider = anthropic(keeps_aborted=kept)
+    reply = provider.post(MESSAGES, claude(stream=True), 0)
+    provider.abort(reply, 5)
+    assert provider.bill == reply.usd > 0
+    assert reads(provider, claude(), [10], MESSAGES) == [cached]
+
+
+@pytest.mark.parametrize(
+    ("prewarm", "status", "spoke"),
+    [("honoured", 200, False), ("ignored", 200, True), ("refused", 400, False)],
+)
+def test_a_gateway_may_not_know_prewarm(prewarm, status, spoke):
+    body = gpt(prompt_cache_options={"prewarm": True})
+    reply = SimulatedProvider("openai", prewarm=prewarm).post(RESPONSES, body, 0)
+    assert (reply.status, reply.output_tokens > 0) == (status, spoke)

@@ -104,7 +104,7 @@ async def _serve(simulator: Simulator, style: str, as_json: bool) -> None:
 
 def _print_record(call: ReceivedCall) -> None:
     names = ("time", "method", "path", "status", "fault", *_COUNTS)
-    click.echo(json.dumps({name: getattr(call, name) for name in names}))
+    click.echo(json.dumps({name: getattr(call, name) for name in names} | {"usd": float(call.usd)}))
 
 
 def _print_line(call: ReceivedCall) -> None:

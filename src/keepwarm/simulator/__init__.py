@@ -4,6 +4,7 @@
 it over HTTP. Nothing is shared with `keepwarm.wire`, so that one mistake cannot pass on both sides.
 """
 
+from keepwarm.simulator.billing import Tariff
 from keepwarm.simulator.faults import Fault
 from keepwarm.simulator.provider import SimulatedProvider, SimulatedReply
 from keepwarm.simulator.rules import STYLES, SimulatedRules, rules_for
@@ -17,5 +18,6 @@ __all__ = [
     "SimulatedReply",
     "SimulatedRules",
     "Simulator",
+    "Tariff",
     "rules_for",
 ]

@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
 from itertools import cycle, islice, takewhile
 from typing import Any
 
+from keepwarm.simulator.billing import MeteredPass, tariff_for
 from keepwarm.simulator.cache import CacheUse
 from keepwarm.simulator.prompt import (
     BYTES_PER_TOKEN,
@@ -21,6 +24,7 @@ from keepwarm.simulator.rules import SimulatedRules
 _EXACT = re.compile(r"(?:reply|answer) with (?:exactly|only):? +([\w-]+)", re.IGNORECASE)
 _USE_TOOL = re.compile(r"USE_TOOL(?: +`(?P<command>[^`]+)`| +(?P<name>[\w.-]+) +(?=\{))?")
 _SHELLS = ("bash", "shell", "shell_command", "exec_command", "exec", "run_shell_command")
+_PRICED_OPTIONS = {"kimi": (), "anthropic": ("speed", "inference_geo"), "openai": ("service_tier",)}
 _THOUGHT = ("Let ", "me m", "ull ", "it o", "ver. ")
 
 
@@ -157,6 +161,8 @@ def _shell_arguments(tool: Json, command: str) -> Json:
 
 @dataclass(frozen=True)
 class Completion:
+    """A call that reached the model: what it said, and what is billed for it."""
+
     request: Json
     rules: SimulatedRules
     id: str
@@ -165,12 +171,42 @@ class Completion:
     visit: CacheUse
     answer: Answer
 
-    @property
-    def written(self) -> dict[str, int]:
-        """The tokens written to each tier, as far as the provider tells."""
-        told = self.rules.reports_writes and self.rules.cache_fields != "none"
-        return {tier: tokens if told else 0 for tier, tokens in self.visit.written.items()}
+    @cached_property
+    def passes(self) -> list[MeteredPass]:
+        """A later pass reads what the first one read or wrote. The last one gives the answer."""
+        cached, (short, long) = self.visit.cached, self.visit.written.values()
+        uncached = self.prompt_tokens - cached - short - long
+        passes = [MeteredPass(uncached, cached, short, long)]
+        if not self.answer.capped:
+            passes += [MeteredPass(uncached, cached + short + long)] * (self.rules.passes - 1)
+        return [*passes[:-1], replace(passes[-1], output=self.answer.tokens)]
+
+    @cached_property
+    def used(self) -> MeteredPass:
+        return sum(self.passes, MeteredPass())
+
+    def told(self, used: MeteredPass) -> MeteredPass:
+        """As much of `used` as the provider's usage admits to."""
+        if self.rules.cache_fields == "none":
+            return MeteredPass(used.prompt, output=used.output)
+        if not self.rules.reports_writes:
+            return MeteredPass(used.uncached + used.written, used.cached, output=used.output)
+        return used
 
     @property
-    def written_tokens(self) -> int:
-        return sum(self.written.values())
+    def searches(self) -> int:
+        if not self.rules.searches or not self.answer.tokens:
+            return 0
+        kinds = (str(tool.get("type")) for tool in self.request.get("tools") or [])
+        return self.rules.searches if any(kind.startswith("web_search") for kind in kinds) else 0
+
+    @property
+    def options(self) -> dict[str, str]:
+        """What the request chose that changes its rates. The reply repeats it."""
+        names = _PRICED_OPTIONS[self.rules.vendor]
+        return {name: str(self.request[name]) for name in names if self.request.get(name)}
+
+    @cached_property
+    def usd(self) -> Decimal:
+        tariff = self.rules.tariff or tariff_for(self.request["model"], self.rules.vendor)
+        return tariff.charge(self.used, list(self.options.values()), self.searches)

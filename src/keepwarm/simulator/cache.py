@@ -9,8 +9,6 @@ from typing import NamedTuple
 from keepwarm.simulator.prompt import BYTES_PER_TOKEN, RenderedPrompt, Tier
 from keepwarm.simulator.rules import SimulatedRules
 
-_LOOKBACK = {"markers": 20, "messages": 80}
-
 
 class _Prefix(NamedTuple):
     tokens: int
@@ -31,6 +29,8 @@ class CacheUse:
     cached: int = 0
     written: dict[Tier, int] = field(default_factory=lambda: {"short": 0, "long": 0})
     restarted: list[_CacheEntry] = field(default_factory=list, repr=False)
+    created: list[bytes] = field(default_factory=list, repr=False)
+    """The keys of the entries that it wrote."""
 
     def restart_clock(self, now: float) -> None:
         for entry in self.restarted:
@@ -60,15 +60,21 @@ class PrefixCache:
 
         visit = CacheUse(cached=hit.tokens if hit else 0)
         # Kimi fixes the tier at the first write, and the tokens that follow inherit it.
-        locked = self._entries[hit.key].tier if hit and self.rules.vendor == "kimi" else None
+        read = self._entries[hit.key].tier if hit else None
+        locked = read if self.rules.vendor == "kimi" else None
         reached = visit.cached
         for prefix in [hit, *wanted] if hit else wanted:
             if prefix.tokens > reached:
                 entry = self._entries[prefix.key] = _CacheEntry(locked or prefix.tier, now)
                 visit.written[entry.tier] += prefix.tokens - reached
+                visit.created.append(prefix.key)
                 reached = prefix.tokens
             elif renew:
-                entry = self._entries.setdefault(prefix.key, _CacheEntry(prefix.tier, now))
+                if not self._lives(prefix.key, now):
+                    # A marker inside what was read is free, so it lasts no longer than that did.
+                    tier = prefix.tier if read == "long" else "short"
+                    self._entries[prefix.key] = _CacheEntry(tier, now)
+                entry = self._entries[prefix.key]
                 if self.rules.vendor == "openai" and entry.tier == "long":
                     continue  # A read does not restart the 12-hour clock.
             else:
@@ -76,6 +82,10 @@ class PrefixCache:
             visit.restarted.append(entry)
         visit.restart_clock(now)
         return visit
+
+    def forget(self, use: CacheUse) -> None:
+        for key in use.created:
+            self._entries.pop(key, None)
 
     def _by_blocks(
         self, prompt: RenderedPrompt, now: float
@@ -100,15 +110,19 @@ class PrefixCache:
                 markers.setdefault(last, prompt.tier)
         parts = [(piece.data, markers.get(at, "short")) for at, piece in enumerate(prompt.pieces)]
         prefixes = _prefixes(prompt.scope, parts)
-        lookback = _LOOKBACK[self.rules.matching]
         live = [
             prefix
             for at in markers
-            for prefix in prefixes[max(0, at + 1 - lookback) : at + 1]
+            for prefix in prefixes[max(0, at + 1 - self.rules.lookback) : at + 1]
             if self._lives(prefix.key, now)
         ]
         wanted = [prefixes[at] for at in markers if prefixes[at].tokens >= self.rules.minimum]
-        return max(live, default=None), wanted
+        hit = max(live, default=None)
+        if hit and self.rules.read_renews == "hit":
+            wanted = [prefix for prefix in wanted if prefix > hit]
+        elif hit and self.rules.read_renews == "prefixes":
+            wanted = [p for p in prefixes if p < hit and self._lives(p.key, now)] + wanted
+        return hit, wanted
 
     def _lives(self, key: bytes, now: float) -> bool:
         entry = self._entries.get(key)

@@ -1,5 +1,7 @@
 """The requests that real providers refuse, and the shapes in which they say so."""
 
+from itertools import pairwise
+
 from keepwarm.simulator.prompt import Dialect, Json, RenderedPrompt
 from keepwarm.simulator.rules import SimulatedRules
 
@@ -40,9 +42,11 @@ class ApiError(Exception):
 def output_cap(body: Json, dialect: Dialect, rules: SimulatedRules) -> int | None:
     """The most tokens that the reply may have. Raises where the provider would refuse the cap."""
     if dialect == "responses" and (body.get("prompt_cache_options") or {}).get("prewarm"):
+        if rules.prewarm == "refused":
+            raise ApiError("Unknown parameter: 'prompt_cache_options.prewarm'.")
         if body.get("stream") or body.get("background"):
             raise ApiError("prewarm cannot be combined with stream or background")
-        if rules.vendor == "openai":
+        if rules.prewarm == "honoured":
             return 0
     name = next((name for name in _CAP_FIELDS[dialect] if body.get(name) is not None), None)
     if name is None:
@@ -69,9 +73,13 @@ def check_fields(body: Json, prompt: RenderedPrompt, rules: SimulatedRules) -> N
         raise ApiError("Unsupported parameter: prompt_cache_retention")
     if "prompt_cache_breakpoint" in body and rules.vendor == "kimi":
         raise ApiError("Unsupported parameter: prompt_cache_breakpoint")
-    markers = sum(piece.marker is not None for piece in prompt.pieces)
-    if rules.matching == "markers" and markers > _MOST_MARKERS:
-        raise ApiError(f"At most {_MOST_MARKERS} blocks may have cache_control; found {markers}")
+    if rules.matching != "markers":
+        return
+    tiers = [piece.marker for piece in prompt.pieces if piece.marker]
+    if len(tiers) > _MOST_MARKERS:
+        raise ApiError(f"At most {_MOST_MARKERS} blocks may have cache_control; found {len(tiers)}")
+    if ("short", "long") in pairwise(tiers):
+        raise ApiError("A ttl='1h' cache_control block must not come after a ttl='5m' one")
 
 
 def _needs_output(body: Json) -> str | None:

@@ -23,7 +23,7 @@ _OTHER_KEY_FIELDS = {
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 # Bookkeeping that a client may move or rewrite between turns, and that no model is shown.
 _UNSEEN = {"cache_control", "id", "status", "internal_chat_message_metadata_passthrough"}
-_BILLING_NOTE = "x-anthropic-billing-header:"
+_BILLING_LINE = "x-anthropic-billing-header:"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ def read_prompt(
 ) -> RenderedPrompt:
     """`history` is what a thread already holds; the request then brings only its new messages."""
     opening = history or _opening(body, rules)
-    conversation = (piece for item in items_of(body, dialect) for piece in pieces_of(item))
+    items = items_of(body, dialect)
+    conversation = (piece for item in items for piece in pieces_of(item, rules))
     tier = _tier(body.get("cache_control") or body.get("prompt_cache_options"))
     scope = (
         body["model"],
@@ -77,7 +78,7 @@ def text_of(block: Json) -> str | None:
     return str(block["text"]) if block.get("type") in _TEXT_BLOCKS else None
 
 
-def pieces_of(item: Json) -> Iterator[Segment]:
+def pieces_of(item: Json, rules: SimulatedRules) -> Iterator[Segment]:
     """One piece for each content block, after one for the item's other fields if it has any."""
     role = item.get("role", "")
     others = {key: value for key, value in item.items() if key not in ("role", "content") and value}
@@ -87,14 +88,18 @@ def pieces_of(item: Json) -> Iterator[Segment]:
         yield _piece(_spelled_out(others), others)
     for block in blocks_of(item):
         text = text_of(block)
-        if text is None or not text.startswith(_BILLING_NOTE):
+        if text is None or rules.billing_line_in_key or not text.startswith(_BILLING_LINE):
             yield _piece(f"<{role}>{_spelled_out(block) if text is None else text}", block)
 
 
 def _opening(body: Json, rules: SimulatedRules) -> tuple[Segment, ...]:
-    tools = [_piece(_spelled_out(tool), tool) for tool in body.get("tools") or []]
+    tools = [
+        _piece(_spelled_out(tool), tool)
+        for tool in body.get("tools") or []
+        if rules.deferred_tools_in_key or not tool.get("defer_loading")
+    ]
     instructions = body.get("system") or body.get("instructions")
-    system = list(pieces_of({"role": "system", "content": instructions}))
+    system = list(pieces_of({"role": "system", "content": instructions}, rules))
     names = _OTHER_KEY_FIELDS[rules.vendor] + (_THINKING_FIELDS if rules.thinking_in_key else ())
     chosen = json.dumps([body.get(name) for name in names], sort_keys=True)
     # Of constant length, so that a changed effort does not show in the prompt's token count.

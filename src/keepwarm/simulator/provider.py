@@ -1,8 +1,11 @@
 """The simulator's core: a request and the time in, a reply out. No socket and no clock."""
 
+import hashlib
 import json
+import math
 import secrets
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from keepwarm.simulator.answer import Completion, answer
@@ -33,6 +36,9 @@ class SimulatedReply:
     prompt_tokens: int = 0
     output_tokens: int = 0
     visit: CacheUse = field(default_factory=CacheUse)
+    usd: Decimal = Decimal(0)
+    """What the call added to the bill."""
+    ends_at: float = math.inf
 
     @property
     def body(self) -> bytes:
@@ -64,6 +70,10 @@ class _OpenThread:
 class SimulatedProvider:
     def __init__(self, style: str = "kimi", **switches: Any) -> None:
         self.cache = PrefixCache(rules_for(style, **switches))
+        self.bill = Decimal(0)
+        """USD for every call so far, whether or not its client waited for the end."""
+        self._in_flight: list[SimulatedReply] = []
+        self._stored: dict[bytes, SimulatedReply] = {}
         self._threads: dict[str, _OpenThread] = {}
         self._answered = 0
         # Agents store ids in their history, so a restarted simulator must not repeat them.
@@ -87,7 +97,7 @@ class SimulatedProvider:
             if path.endswith("/count_tokens"):
                 tokens = read_prompt(request, dialect, self.rules, ()).tokens
                 return json_reply({"input_tokens": tokens})
-            return self._complete(request, dialect, now)
+            return self._admit(request, dialect, now)
         except ApiError as refusal:
             return refused(refusal, path)
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
@@ -102,9 +112,35 @@ class SimulatedProvider:
         return json_reply({"object": "list", "data": models, "has_more": False})
 
     def finish(self, reply: SimulatedReply, now: float) -> None:
-        """Say when a reply's last byte left."""
+        """Say when a reply's last byte left, or will. Until then its call is in flight."""
+        reply.ends_at = now
         if self.rules.clock_from_end:
             reply.visit.restart_clock(now)
+
+    def abort(self, reply: SimulatedReply, now: float) -> None:
+        """Say that the client left in mid-reply. The call stays on the bill."""
+        self.finish(reply, now)
+        if not self.rules.keeps_aborted:
+            self.cache.forget(reply.visit)
+
+    def _admit(self, request: Json, dialect: Dialect, now: float) -> SimulatedReply:
+        """What stands before the model: a gateway's store, and the limit on calls in flight."""
+        rules, key = self.rules, b""
+        if rules.stores_replies:
+            key = hashlib.sha256(json.dumps([dialect, request]).encode()).digest()
+            if first := self._stored.get(key):
+                return SimulatedReply(first.status, first.chunks, dict(first.headers))
+        self._in_flight = [reply for reply in self._in_flight if reply.ends_at > now]
+        if 0 < rules.concurrency <= len(self._in_flight):
+            raise ApiError(f"Too many requests: the concurrency limit is {rules.concurrency}", 429)
+
+        reply = self._complete(request, dialect, now)
+        self.bill += reply.usd
+        if rules.concurrency:
+            self._in_flight.append(reply)
+        if rules.stores_replies:
+            self._stored[key] = reply
+        return reply
 
     def _complete(self, request: Json, dialect: Dialect, now: float) -> SimulatedReply:
         rules = self.rules
@@ -129,7 +165,7 @@ class SimulatedProvider:
             thread.continued = True
         if request.get("thread"):
             message = messages.whole(turn)
-            spoken = pieces_of({"role": "assistant", "content": message["content"]})
+            spoken = pieces_of({"role": "assistant", "content": message["content"]}, rules)
             history = tuple(Segment(piece.data) for piece in (*prompt.pieces, *spoken))
             self._threads[message["id"]] = _OpenThread(history, request.get("tools"), now)
         return _written(turn, dialect)
@@ -181,9 +217,10 @@ def _written(turn: Completion, dialect: Dialect) -> SimulatedReply:
         reply = SimulatedReply(200, chunks, {"Content-Type": "text/event-stream"})
     else:
         reply = json_reply(writer.whole(turn))
-    if turn.rules.vendor == "kimi" and turn.written_tokens:
-        reply.headers["Msh-Usage-Cache-Write-Tokens-5m"] = str(turn.written["short"])
-        reply.headers["Msh-Usage-Cache-Write-Tokens-1h"] = str(turn.written["long"])
+    told = turn.told(turn.used)
+    if turn.rules.vendor == "kimi" and told.written:
+        reply.headers["Msh-Usage-Cache-Write-Tokens-5m"] = str(told.written_short)
+        reply.headers["Msh-Usage-Cache-Write-Tokens-1h"] = str(told.written_long)
     reply.prompt_tokens, reply.output_tokens = turn.prompt_tokens, turn.answer.tokens
-    reply.visit = turn.visit
+    reply.visit, reply.usd = turn.visit, turn.usd
     return reply

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from keepwarm.errors import UsageError
+from keepwarm.simulator.billing import Tariff
 
 
 def _switch(default: Any, meaning: str) -> Any:
@@ -17,11 +18,18 @@ class SimulatedRules:
 
     vendor: Literal["kimi", "anthropic", "openai"] = "kimi"
     models: tuple[str, ...] = ("kimi-k3", "kimi-k3.1-pro", "kimi-k2.6")
+    tariff: Tariff | None = None
+    """One set of rates for every model, in place of each model's own."""
 
     lifetime: float = _switch(300.0, "How long an unused entry lives.")
     long_lifetime: float = _switch(3600.0, "The same, for a request that asks for the long tier.")
     renews: bool = _switch(True, "A hit restarts the entry's lifetime.")
     prewarm_renews: bool = _switch(True, "So does a hit by a request that produces no output.")
+    read_renews: Literal["hit", "markers", "prefixes"] = _switch(
+        "markers",
+        "A read renews its own entry, also the request's earlier markers, or every shorter entry.",
+    )
+    keeps_aborted: bool = _switch(True, "What a request wrote stays when its client leaves early.")
     clock_from_end: bool = _switch(False, "Count the lifetime from the end of the response.")
     miss_rate: float = _switch(0.0, "The share of requests that miss a live entry.")
     seed: int = _switch(0, "Seeds those stray misses.")
@@ -30,9 +38,12 @@ class SimulatedRules:
         "blocks", "Entries end at whole blocks, at cache markers, or at the last message."
     )
     block: int = _switch(256, "Tokens in a block.")
+    lookback: int = _switch(20, "How many content blocks a marker looks back over for an entry.")
     minimum: int = _switch(0, "The fewest tokens that are cached.")
     exact_resend: bool = _switch(False, "An identical prompt also reads its last, partial block.")
     thinking_in_key: bool = _switch(True, "Thinking and effort are part of the prefix.")
+    billing_line_in_key: bool = _switch(False, "So is Claude Code's billing line.")
+    deferred_tools_in_key: bool = _switch(False, "So are the tools with defer_loading.")
     cache_key_in_key: bool = _switch(False, "Each prompt_cache_key has a cache of its own.")
     separate_tiers: bool = _switch(False, "The short and the long tier share no entries.")
 
@@ -46,15 +57,26 @@ class SimulatedRules:
     )
 
     reasoning_tokens: int = _switch(20, "Tokens of reasoning before each answer.")
+    passes: int = _switch(1, "Runs of the model for each whole answer. Usage is their sum.")
+    searches: int = _switch(0, "Paid searches by each call that has the tool and may give output.")
+    prewarm: Literal["honoured", "ignored", "refused"] = _switch(
+        "ignored", "What becomes of prompt_cache_options.prewarm."
+    )
     smallest_cap: int = _switch(1, "Refuse a lower output cap.")
     cap_below_budget: bool = _switch(True, "Accept a cap at or below thinking.budget_tokens.")
     cap_reached_fails: bool = _switch(False, "Answer 400 when a chat reply would reach its cap.")
     accepts_retention: bool = _switch(True, "Accept prompt_cache_retention.")
     agents_only: bool = _switch(False, "Answer 403 unless the User-Agent is a coding agent's.")
+    concurrency: int = _switch(0, "Answer 429 while this many calls are in flight; 0 for no limit.")
+    stores_replies: bool = _switch(
+        False, "Answer a repeated request with the first one's reply, as some gateways do."
+    )
 
     def __post_init__(self) -> None:
         if not 0 <= self.miss_rate <= 1:
             raise UsageError("the miss rate must be from 0 to 1")
+        if self.passes < 1:
+            raise UsageError("an answer takes at least one pass")
         if self.block < 1:
             raise UsageError("a block must hold at least one token")
 
@@ -86,6 +108,8 @@ STYLES = {
         lifetime=1800.0,
         long_lifetime=43200.0,
         matching="messages",
+        lookback=80,
+        prewarm="honoured",
         minimum=1024,
         cache_key_in_key=True,
     ),

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, Self
 
 from aiohttp import web
@@ -39,6 +40,7 @@ class ReceivedCall:
     cached_tokens: int = 0
     written_tokens: int = 0
     output_tokens: int = 0
+    usd: Decimal = Decimal(0)
     fault: str | None = None
     sent: bytes = field(default=b"", repr=False)
     """The response's body so far, as it went out."""
@@ -177,6 +179,7 @@ class Simulator:
         call.status, call.fault = reply.status, None if fault.kind == "ok" else fault.kind
         call.prompt_tokens, call.output_tokens = reply.prompt_tokens, reply.output_tokens
         call.cached_tokens, call.written_tokens = reply.cached_tokens, reply.written_tokens
+        call.usd = reply.usd
         self._on_call(call)
 
         response = web.StreamResponse(status=reply.status or 500, headers=reply.headers)
@@ -192,7 +195,8 @@ class Simulator:
             call.abandoned = True
             raise
         finally:
-            self.provider.finish(reply, self.now())
+            end = self.provider.abort if call.abandoned else self.provider.finish
+            end(reply, self.now())
         if fault.kind in ("reset", "truncate") and request.transport:
             request.transport.close()
         return response

@@ -39,7 +39,8 @@ def events(turn: Completion) -> Iterator[Json]:
 
 def _envelope(turn: Completion, kind: str) -> Json:
     model = turn.request["model"]
-    return {"id": f"chatcmpl-{turn.id}", "object": kind, "created": turn.created, "model": model}
+    names = {"id": f"chatcmpl-{turn.id}", "object": kind, "model": model}
+    return {**names, "created": turn.created, **turn.options}
 
 
 def _shown_reasoning(turn: Completion) -> list[str]:
@@ -56,11 +57,12 @@ def _finish_reason(turn: Completion) -> str:
 
 
 def _usage(turn: Completion) -> Json:
-    rules, cached = turn.rules, turn.visit.cached
+    rules, told = turn.rules, turn.told(turn.used)
+    cached = told.cached
     usage: Json = {
-        "prompt_tokens": turn.prompt_tokens,
+        "prompt_tokens": told.prompt,
         "completion_tokens": turn.answer.tokens,
-        "total_tokens": turn.prompt_tokens + turn.answer.tokens,
+        "total_tokens": told.prompt + turn.answer.tokens,
         "completion_tokens_details": {"reasoning_tokens": len(turn.answer.reasoning)},
     }
     details: Json = {}
@@ -69,6 +71,6 @@ def _usage(turn: Completion) -> Json:
             usage["cached_tokens"] = cached
         if rules.cache_fields in ("both", "nested"):
             details["cached_tokens"] = cached
-    if turn.written_tokens and rules.cache_fields != "top":
-        details["cache_write_tokens"] = turn.written_tokens
+    if told.written and rules.cache_fields != "top":
+        details["cache_write_tokens"] = told.written
     return {**usage, "prompt_tokens_details": details} if details else usage

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from keepwarm.simulator.answer import Completion
+from keepwarm.simulator.billing import MeteredPass
 from keepwarm.simulator.prompt import Json
 
 _SIGNATURE = "c2ltdWxhdGVk"
@@ -25,8 +26,11 @@ def whole(turn: Completion) -> Json:
 
 def events(turn: Completion) -> Iterator[Json]:
     message = whole(turn)
-    first = {**message["usage"], "output_tokens": min(1, turn.answer.tokens)}
-    last = {"output_tokens": turn.answer.tokens}
+    started = {"output_tokens": min(1, turn.answer.tokens)}
+    first = {**_counts(turn, turn.passes[0]), **turn.options, **started}
+    last: Json = {"output_tokens": turn.answer.tokens}
+    if len(turn.passes) > 1 or turn.searches:
+        last = {name: count for name, count in message["usage"].items() if name != "cache_creation"}
     if turn.rules.whole_prompt_at_start:
         first, last = {"input_tokens": turn.prompt_tokens, "output_tokens": 0}, message["usage"]
 
@@ -70,15 +74,25 @@ def _blocks(turn: Completion) -> Iterator[tuple[Json, Json, list[Json]]]:
 
 
 def _usage(turn: Completion) -> Json:
+    usage = {**_counts(turn, turn.used), **turn.options}
+    if len(turn.passes) > 1:
+        usage["iterations"] = [{"type": "message", **_counts(turn, one)} for one in turn.passes]
+    if turn.searches:
+        usage["server_tool_use"] = {"web_search_requests": turn.searches, "web_fetch_requests": 0}
+    return usage
+
+
+def _counts(turn: Completion, used: MeteredPass) -> Json:
+    told = turn.told(used)
     if turn.rules.cache_fields == "none":
-        return {"input_tokens": turn.prompt_tokens, "output_tokens": turn.answer.tokens}
+        return {"input_tokens": told.uncached, "output_tokens": told.output}
     return {
-        "input_tokens": turn.prompt_tokens - turn.visit.cached - turn.written_tokens,
-        "cache_read_input_tokens": turn.visit.cached,
-        "cache_creation_input_tokens": turn.written_tokens,
+        "input_tokens": told.uncached,
+        "cache_read_input_tokens": told.cached,
+        "cache_creation_input_tokens": told.written,
         "cache_creation": {
-            "ephemeral_5m_input_tokens": turn.written["short"],
-            "ephemeral_1h_input_tokens": turn.written["long"],
+            "ephemeral_5m_input_tokens": told.written_short,
+            "ephemeral_1h_input_tokens": told.written_long,
         },
-        "output_tokens": turn.answer.tokens,
+        "output_tokens": told.output,
     }

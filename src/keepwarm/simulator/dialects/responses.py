@@ -17,6 +17,7 @@ def whole(turn: Completion) -> Json:
         "status": "incomplete" if cut_short else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if cut_short else None,
         "error": None,
+        **turn.options,
         "output": [item for item, _, _ in _items(turn)],
         "parallel_tool_calls": False,
         "tool_choice": "auto",
@@ -46,6 +47,9 @@ def _unnumbered_events(turn: Completion) -> Iterator[Json]:
 def _items(turn: Completion) -> Iterator[tuple[Json, Json, list[Json]]]:
     """Each output item, the fields that are blank when it opens, and the events that fill it."""
     answer = turn.answer
+    for number in range(turn.searches):
+        search = {"id": f"ws_{turn.id}{number}", "type": "web_search_call", "status": "completed"}
+        yield {**search, "action": {"type": "search", "query": "simulated"}}, {}, []
     if answer.reasoning:
         part: Json = {"type": "summary_text", "text": "".join(answer.reasoning)}
         steps = _fill(part, "reasoning_summary_part", "reasoning_summary_text", answer.reasoning)
@@ -90,18 +94,19 @@ def _fill(part: Json, part_event: str, text_event: str, tokens: list[str]) -> li
 
 
 def _usage(turn: Completion) -> Json:
+    told = turn.told(turn.used)
     usage: Json = {
-        "input_tokens": turn.prompt_tokens,
+        "input_tokens": told.prompt,
         "output_tokens": turn.answer.tokens,
         "output_tokens_details": {"reasoning_tokens": len(turn.answer.reasoning)},
-        "total_tokens": turn.prompt_tokens + turn.answer.tokens,
+        "total_tokens": told.prompt + turn.answer.tokens,
     }
     if turn.rules.cache_fields == "none":
         return usage
-    details: Json = {"cached_tokens": turn.visit.cached, "cache_write_tokens": turn.written_tokens}
+    details: Json = {"cached_tokens": told.cached, "cache_write_tokens": told.written}
     if turn.rules.vendor == "openai":
         details["cache_write_tokens_details"] = {
-            "ttl_30m_tokens": turn.written["short"],
-            "ttl_12h_tokens": turn.written["long"],
+            "ttl_30m_tokens": told.written_short,
+            "ttl_12h_tokens": told.written_long,
         }
     return {**usage, "input_tokens_details": details}
