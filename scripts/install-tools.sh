@@ -20,7 +20,7 @@ fail() {
 
 install_part() {
     case $1 in
-        system) from_debian chromium:chromium nginx:nginx tmux:tmux ip:iproute2 ;;
+        system) from_debian chromium:chromium nginx:nginx tmux:tmux ip:iproute2 zsh:zsh fish:fish ;;
         node) once node from_conda 'nodejs>=22.19,<25' node npm ;;
         llama) once llama from_conda 'llama.cpp=*=cpu*' llama-server ;;
         model) once model from_hub HuggingFaceTB/SmolLM2-135M-Instruct ;;
