@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from keepwarm.agents.asking import ask
 from keepwarm.agents.base import Invocation
+from keepwarm.agents.configuration import ask
 from keepwarm.agents.opencode import AGENT
 from keepwarm.agents.opencode.config import CATALOG
 from keepwarm.simulator import Simulator

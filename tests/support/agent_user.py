@@ -4,8 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from keepwarm.agents.base import Invocation, Link
-from keepwarm.agents.known import agent_for
+from keepwarm.agents.base import Invocation, Link, agent_for
 from keepwarm.control.spec import ProxySpec, parse_routes
 from keepwarm.launcher.launch import routes_for
 

@@ -1,5 +1,7 @@
-"""What `keepwarm run` needs to know of an agent."""
+"""What `keepwarm run` needs to know of an agent, and how the agents are found."""
 
+import importlib
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -81,3 +83,22 @@ class Agent(ABC):
     @abstractmethod
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         """How to start it so that it goes through the proxy, whose routes are in `link.spec`."""
+
+
+def known_agents() -> dict[str, Agent]:
+    """Each is a module or folder beside this one that has an `AGENT`."""
+    names = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
+    return {name: agent for name in names if name != "generic" and (agent := _agent_in(name))}
+
+
+def agent_for(program: str) -> Agent:
+    name = Path(program).name
+    is_module = any(m.name == name for m in pkgutil.iter_modules([str(Path(__file__).parent)]))
+    agent = (_agent_in(name) if is_module else None) or _agent_in("generic")
+    assert agent is not None
+    return agent
+
+
+def _agent_in(module: str) -> Agent | None:
+    agent: Agent | None = getattr(importlib.import_module(f"{__package__}.{module}"), "AGENT", None)
+    return agent

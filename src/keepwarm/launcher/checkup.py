@@ -9,8 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from keepwarm.agents.base import Agent, Invocation
-from keepwarm.agents.known import known_agents
+from keepwarm.agents.base import Agent, Invocation, known_agents
 from keepwarm.control.registry import Unreachable, running_proxies
 from keepwarm.control.spec import Route, check_route, listen
 from keepwarm.engine.settings import Settings

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from keepwarm.agents.base import Agent, Invocation, Link, loopback_exemption
-from keepwarm.agents.known import agent_for
+from keepwarm.agents.base import Agent, Invocation, Link, agent_for, loopback_exemption
 from keepwarm.control.spec import ProxySpec, Route, check_route, listen, new_secret
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher.foreground import run_in_foreground

@@ -89,7 +89,7 @@ def test_what_cannot_be_routed_is_named(user, script, inline, cause):
 
 def test_an_agent_that_never_answers_is_given_up_on(user, monkeypatch):
     user.install("opencode", "exec /bin/sleep 60")
-    monkeypatch.setattr("keepwarm.agents.asking.PATIENCE_S", 0.05)
+    monkeypatch.setattr("keepwarm.agents.configuration.PATIENCE_S", 0.05)
     with pytest.raises(KeepwarmError, match="gave no answer"):
         user.routes("opencode")
 

@@ -4,10 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from keepwarm.agents.arguments import find_flag, take_option
 from keepwarm.agents.base import Agent, Invocation, Link, loopback_exemption
 from keepwarm.agents.claude.settings import BASE_URL, flag_settings, variables_in_force
-from keepwarm.agents.files import merged, table, text
+from keepwarm.agents.configuration import find_flag, merged, table, take_option, text
 from keepwarm.agents.routes import route_to
 from keepwarm.control.spec import Route
 from keepwarm.engine.protocol import Signal

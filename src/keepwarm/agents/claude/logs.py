@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from keepwarm.agents.files import agent_folder
+from keepwarm.agents.configuration import agent_folder
 from keepwarm.agents.logs import Call, Ending, Kind, Reading, Timestamp, Tokens
 
 ENDINGS: dict[str | None, Ending] = {"tool_use": "tool_use", "end_turn": "end_turn"}

@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keepwarm.agents.arguments import find_flag, last_option
 from keepwarm.agents.base import Invocation
-from keepwarm.agents.files import agent_folder, read_settings, table, text
+from keepwarm.agents.configuration import (
+    agent_folder,
+    find_flag,
+    last_option,
+    read_settings,
+    table,
+    text,
+)
 from keepwarm.errors import KeepwarmError
 
 BASE_URL = "ANTHROPIC_BASE_URL"

@@ -5,10 +5,9 @@ Its hooks would need the user's trust first. Its headers already say what each r
 
 from collections.abc import Sequence
 
-from keepwarm.agents.arguments import find_flag, first_word, split_at_dashes
-from keepwarm.agents.asking import ask
 from keepwarm.agents.base import Agent, Invocation, Link
 from keepwarm.agents.codex.config import BUILT_IN, model_provider, url_override
+from keepwarm.agents.configuration import ask, find_flag, first_word, split_at_dashes
 from keepwarm.agents.routes import route_to
 from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError

@@ -6,9 +6,17 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from keepwarm.agents.arguments import find_flag, last_option, take_option
 from keepwarm.agents.base import Invocation
-from keepwarm.agents.files import agent_folder, merged, read_settings, table, text
+from keepwarm.agents.configuration import (
+    agent_folder,
+    find_flag,
+    last_option,
+    merged,
+    read_settings,
+    table,
+    take_option,
+    text,
+)
 
 BUILT_IN = "openai"
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")

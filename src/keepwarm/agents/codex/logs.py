@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from keepwarm.agents.files import agent_folder
+from keepwarm.agents.configuration import agent_folder
 from keepwarm.agents.logs import Call, Ending, Kind, Reading, Timestamp, Tokens
 
 

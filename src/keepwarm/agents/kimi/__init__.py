@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from keepwarm.agents.arguments import find_flag
 from keepwarm.agents.base import Agent, Invocation, Link
+from keepwarm.agents.configuration import find_flag
 from keepwarm.agents.kimi.config import Config
 from keepwarm.agents.routes import is_routable, named_apart, permitted, route_to
 from keepwarm.control.spec import Route

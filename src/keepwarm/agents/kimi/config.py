@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from keepwarm.agents.files import agent_folder, read_settings, table, text
+from keepwarm.agents.configuration import agent_folder, read_settings, table, text
 from keepwarm.errors import KeepwarmError
 
 MAINLAND = "https://auth.kimi.com", "https://api.kimi.com/coding/v1"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from keepwarm.agents.files import agent_folder
+from keepwarm.agents.configuration import agent_folder
 from keepwarm.agents.logs import Call, Ending, Kind, Milliseconds, Reading, Tokens
 
 ENDINGS: dict[str | None, Ending] = {"tool_use": "tool_use", "end_turn": "end_turn"}

@@ -7,9 +7,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from keepwarm.agents.arguments import find_flag, first_word, last_option
 from keepwarm.agents.base import Agent, Invocation, Link
-from keepwarm.agents.files import merged
+from keepwarm.agents.configuration import find_flag, first_word, last_option, merged
 from keepwarm.agents.opencode.config import INLINE_CONFIG, inline_config, upstreams
 from keepwarm.agents.routes import named_apart, permitted, route_to
 from keepwarm.control.spec import Route

@@ -4,9 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from keepwarm.agents.asking import ask
 from keepwarm.agents.base import Invocation
-from keepwarm.agents.files import agent_folder, read_settings, table, text
+from keepwarm.agents.configuration import agent_folder, ask, read_settings, table, text
 from keepwarm.agents.routes import is_routable
 from keepwarm.errors import KeepwarmError
 

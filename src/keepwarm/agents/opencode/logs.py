@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from keepwarm.agents.files import agent_folder
+from keepwarm.agents.configuration import agent_folder
 from keepwarm.agents.logs import Call, Ending, Kind, Milliseconds, Reading, Tokens
 
 ENDINGS: dict[str | None, Ending] = {"tool-calls": "tool_use", "stop": "end_turn"}

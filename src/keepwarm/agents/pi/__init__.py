@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from keepwarm.agents.arguments import find_flag, take_option
 from keepwarm.agents.base import Agent, Invocation, Link
+from keepwarm.agents.configuration import find_flag, take_option
 from keepwarm.agents.pi import install
 from keepwarm.control import registry
 from keepwarm.control.spec import Route

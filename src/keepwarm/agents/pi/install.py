@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from keepwarm.agents.files import agent_folder, read_settings, text
+from keepwarm.agents.configuration import agent_folder, read_settings, text
 from keepwarm.errors import KeepwarmError
 from keepwarm.store.files import write_private
 

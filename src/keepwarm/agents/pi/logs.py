@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from keepwarm.agents.files import agent_folder
+from keepwarm.agents.configuration import agent_folder
 from keepwarm.agents.logs import Call, Ending, Kind, Milliseconds, Reading, Timestamp, Tokens
 
 ENDINGS: dict[str | None, Ending] = {"toolUse": "tool_use", "stop": "end_turn"}

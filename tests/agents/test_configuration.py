@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm.agents.arguments import find_flag, first_word, take_option
+from keepwarm.agents.configuration import find_flag, first_word, take_option
 
 words = st.lists(st.sampled_from(["-c", "--config", "--config=a", "-cb", "x", "-v", "", "=", "--"]))
 

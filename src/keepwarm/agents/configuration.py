@@ -1,0 +1,121 @@
+"""How the user has set an agent up, as told by its command line, its files, or the agent itself."""
+
+import json
+import os
+import shlex
+import subprocess
+import tempfile
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from keepwarm.errors import KeepwarmError
+
+PATIENCE_S = 60
+
+
+def split_at_dashes(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Nothing after `--` is an option."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    return list(arguments[:end]), list(arguments[end:])
+
+
+def find_flag(arguments: Sequence[str], *names: str) -> str | None:
+    """The first of these options that is present, with or without a value."""
+    given = (word.partition("=")[0] for word in split_at_dashes(arguments)[0])
+    return next((name for name in given if name in names), None)
+
+
+def take_option(arguments: Sequence[str], *names: str) -> tuple[list[str], list[str]]:
+    """The values that an option was given, and the arguments without it."""
+    options, literal = split_at_dashes(arguments)
+    values, rest = [], []
+    words = iter(options)
+    for word in words:
+        name, equals, value = word.partition("=")
+        if name in names and equals:
+            values.append(value)
+        elif word in names and (following := next(words, None)) is not None:
+            values.append(following)
+        elif word[2:] and word[:2] in names:  # As in -ckey=value.
+            values.append(word[2:])
+        else:
+            rest.append(word)
+    return values, rest + literal
+
+
+def last_option(arguments: Sequence[str], *names: str) -> str | None:
+    return next(reversed(take_option(arguments, *names)[0]), None)
+
+
+def first_word(arguments: Sequence[str], *, valued: Collection[str] = ()) -> str | None:
+    """The subcommand, or else the prompt. `valued` names the options that take a value."""
+    words = split_at_dashes(take_option(arguments, *valued)[1])[0]
+    return next((word for word in words if not word.startswith("-")), None)
+
+
+def agent_folder(variable: str, default: str, environment: Mapping[str, str] | None = None) -> Path:
+    """The folder that an environment variable names, or else `default` in the user's home."""
+    variables = os.environ if environment is None else environment
+    usual = Path(variables.get("HOME") or Path.home(), default)
+    return Path(variables.get(variable) or usual).expanduser().absolute()
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A JSON or TOML file. One that is missing or blank has no settings."""
+    try:
+        source = path.read_text("utf-8-sig").strip()
+        parse = tomllib.loads if path.suffix == ".toml" else json.loads
+        return table(parse(source)) if source else {}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise KeepwarmError(f"{path} cannot be read ({error}); mend it first") from error
+
+
+def table(value: object, *keys: str) -> dict[str, Any]:
+    """The table under these keys. Judging a wrong shape is left to the agent that owns the file."""
+    if not isinstance(value, dict):
+        return {}
+    return table(value.get(keys[0]), *keys[1:]) if keys else value
+
+
+def text(value: object, *keys: str) -> str:
+    found = table(value, *keys[:-1]).get(keys[-1])
+    return found.strip() if isinstance(found, str) else ""
+
+
+def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Tables are merged at every depth. Any other value of `over` replaces that of `base`."""
+    return base | {
+        key: merged(table(base, key), value) if isinstance(value, dict) else value
+        for key, value in over.items()
+    }
+
+
+def ask(
+    command: Sequence[str], environment: Mapping[str, str], folder: str | None = None
+) -> tuple[str, str]:
+    """What a command printed on its two streams. A command that failed has said nothing.
+
+    An agent is asked about its own set-up where a guess could send a key to the wrong host.
+    """
+    # A nameless file, since opencode exits before a pipe has taken more than 64 KB.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+        try:
+            done = subprocess.run(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                errors="replace",
+                timeout=PATIENCE_S,
+            )
+        except subprocess.TimeoutExpired as error:
+            message = f"`{shlex.join(command)}` gave no answer in {PATIENCE_S}s"
+            raise KeepwarmError(message) from error
+        output.seek(0)
+        return ("", "") if done.returncode else (output.read(), done.stderr)
