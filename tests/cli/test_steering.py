@@ -71,7 +71,7 @@ async def test_orders_reach_the_session_that_they_name():
         text = (await beside("status", "--session", "beta")).output
         assert all(words in text for words in ("next probe in", "1 hit", "no cap", "notional"))
         line = (await beside("status", "--line")).output
-        assert line.startswith("keepwarm: probe in ") and "net -$" in line
+        assert line.startswith("keepwarm: warm") and " · next probe " in line and "net -$" in line
 
         await beside("reset")
         assert {c["spent_usd"] for c in await proxy.conversations()} == {0}

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from keepwarm.control.choices import CONSENT
-from keepwarm.server.pi import bridge
+from keepwarm.server import pi as bridge
 from keepwarm.simulator import Simulator
 from keepwarm.store.settings import stored_values
 from tests.support.proxy import chat, running
@@ -66,7 +66,7 @@ async def test_the_footer_follows_the_turn():
         await pi.turn(settles=False)
         assert (await pi.ask("poll"))["footer"] == "keepwarm: turn running"
         await pi.turn(turns=2)
-        assert (await pi.ask("poll"))["footer"].startswith("keepwarm: probe in ")
+        assert (await pi.ask("poll"))["footer"].startswith("keepwarm: warm")
         assert "waiting" in (await pi.ask("poll", session="another"))["footer"]
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from keepwarm.control.spec import Route
-from keepwarm.server.pi.routing import Model, Unrouted, route_for
+from keepwarm.server.pi import PiModel, Unrouted, route_for
 from keepwarm.store.keys import build_settings
 
 CHAT, MESSAGES, RESPONSES = "openai-completions", "anthropic-messages", "openai-responses"
@@ -11,13 +11,13 @@ DEFAULTS = build_settings({})
 @pytest.mark.parametrize(
     ("model", "name"),
     [
-        (Model("kimi-coding", CHAT, "https://api.kimi.com/coding/v1", login=True), "kimi-coding"),
-        (Model("moonshotai-cn", CHAT, "https://api.moonshot.cn/v1"), "moonshotai-cn"),
-        (Model("anthropic", MESSAGES, "https://api.anthropic.com"), "anthropic"),
-        (Model("openai", RESPONSES, "https://api.openai.com/v1"), "openai"),
-        (Model("mine", MESSAGES, "https://api.moonshot.ai/anthropic"), "mine"),
-        (Model("api.anthropic.com", MESSAGES, "https://example.com"), "api-anthropic-com"),
-        (Model("本地", CHAT, "http://localhost:8080/v1", needs_http_proxy=True), "custom"),
+        (PiModel("kimi-coding", CHAT, "https://api.kimi.com/coding/v1", login=True), "kimi-coding"),
+        (PiModel("moonshotai-cn", CHAT, "https://api.moonshot.cn/v1"), "moonshotai-cn"),
+        (PiModel("anthropic", MESSAGES, "https://api.anthropic.com"), "anthropic"),
+        (PiModel("openai", RESPONSES, "https://api.openai.com/v1"), "openai"),
+        (PiModel("mine", MESSAGES, "https://api.moonshot.ai/anthropic"), "mine"),
+        (PiModel("api.anthropic.com", MESSAGES, "https://example.com"), "api-anthropic-com"),
+        (PiModel("本地", CHAT, "http://localhost:8080/v1", needs_http_proxy=True), "custom"),
     ],
 )
 def test_the_route_is_named_after_the_provider_and_leads_to_its_own_url(model, name):
@@ -28,14 +28,14 @@ def test_the_route_is_named_after_the_provider_and_leads_to_its_own_url(model, n
     ("model", "why"),
     [
         (None, "no model"),
-        (Model("openai", RESPONSES, "https://api.openai.com/v1", login=True), "login"),
-        (Model("google", "google-generative-ai", "https://example.com"), "not supported"),
-        (Model("mine", CHAT, "https://example.com", movable=False), "no way"),
-        (Model("mine", CHAT, "https://example.com/{ACCOUNT}/v1"), "no way"),
-        (Model("mine", CHAT, "https://api.deepseek.com"), "different requests"),
-        (Model("mine", CHAT, "https://example.com/v1?key=secret"), "no user name, query"),
-        (Model("mine", CHAT, "http://example.com/v1"), "route.mine.allow_http=true"),
-        (Model("mine", CHAT, "https://example.com", needs_http_proxy=True), "HTTPS_PROXY"),
+        (PiModel("openai", RESPONSES, "https://api.openai.com/v1", login=True), "login"),
+        (PiModel("google", "google-generative-ai", "https://example.com"), "not supported"),
+        (PiModel("mine", CHAT, "https://example.com", movable=False), "no way"),
+        (PiModel("mine", CHAT, "https://example.com/{ACCOUNT}/v1"), "no way"),
+        (PiModel("mine", CHAT, "https://api.deepseek.com"), "different requests"),
+        (PiModel("mine", CHAT, "https://example.com/v1?key=secret"), "no user name, query"),
+        (PiModel("mine", CHAT, "http://example.com/v1"), "route.mine.allow_http=true"),
+        (PiModel("mine", CHAT, "https://example.com", needs_http_proxy=True), "HTTPS_PROXY"),
     ],
 )
 def test_what_the_proxy_could_harm_is_left_alone(model, why):
@@ -45,5 +45,5 @@ def test_what_the_proxy_could_harm_is_left_alone(model, why):
 
 def test_plain_http_and_an_http_proxy_are_routed_once_keepwarm_knows_of_them(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")
-    model = Model("mine", CHAT, "http://example.com/v1", needs_http_proxy=True)
+    model = PiModel("mine", CHAT, "http://example.com/v1", needs_http_proxy=True)
     assert route_for(model, build_settings({"route.mine.allow_http": "true"})).url == model.url

@@ -1,15 +1,13 @@
 import json
-import math
 
 import click
 
 from keepwarm.cli.output import json_option, print_json, session_option
+from keepwarm.control.hook import status_line
 from keepwarm.control.registry import running_proxies
 from keepwarm.control.survey import sessions_named, survey
-from keepwarm.control.words import Status, one_line, proxy_lines, settings_line
+from keepwarm.control.words import one_line, proxy_lines, settings_line
 from keepwarm.errors import KeepwarmError
-
-_LINE_TIMEOUT_S = 0.5
 
 
 @click.command()
@@ -17,8 +15,14 @@ _LINE_TIMEOUT_S = 0.5
 @click.option("--line", is_flag=True, help="One short line, for a status line or tmux.")
 @json_option
 def status(session: str | None, line: bool, as_json: bool) -> None:
-    """Show each running conversation: its next probe or why there is none, and its net."""
-    statuses = survey(newest=not session, timeout_s=_LINE_TIMEOUT_S) if line else survey()
+    """Show each running conversation: its next probe or why there is none, and its net.
+
+    With --line, a JSON object on standard input picks the session, as agents' status lines pass it.
+    """
+    if line and not session:
+        _print_line(status_line(), as_json)
+        return
+    statuses = survey()
     proxies = [proxy for _, proxy in statuses]
     if session:
         names = {name for _, name in sessions_named(statuses, session)}
@@ -26,8 +30,7 @@ def status(session: str | None, line: bool, as_json: bool) -> None:
             proxy["sessions"] = [s for s in proxy["sessions"] if s["session"] in names]
         proxies = [proxy for proxy in proxies if proxy["sessions"]]
     if line:
-        text = one_line(min(proxies, key=_idle_s)) if proxies else f"keepwarm: {_why_none()}"
-        click.echo(json.dumps({"line": text}) if as_json else text)
+        _print_line(one_line(proxies[0]["sessions"][0], proxies[0]["enabled"]), as_json)
     elif as_json:
         sessions = [{**s, "pid": proxy["pid"]} for proxy in proxies for s in proxy.pop("sessions")]
         print_json({"proxies": proxies, "sessions": sessions})
@@ -41,13 +44,8 @@ def status(session: str | None, line: bool, as_json: bool) -> None:
         click.echo("No proxy is running. Start an agent with `keepwarm run -- AGENT`.")
 
 
-def _why_none() -> str:
-    return "not answering" if running_proxies() else "not running"
-
-
-def _idle_s(proxy: Status) -> float:
-    conversations = [c for session in proxy["sessions"] for c in session["conversations"]]
-    return float(min((c["idle_s"] for c in conversations), default=math.inf))
+def _print_line(text: str, as_json: bool) -> None:
+    click.echo(json.dumps({"line": text}) if as_json else text)
 
 
 def _stored_settings() -> dict[str, str]:

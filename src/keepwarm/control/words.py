@@ -1,6 +1,7 @@
 """A proxy's status in words, for a terminal, a status line or an agent's footer."""
 
 import math
+import time
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -10,10 +11,13 @@ from keepwarm.text import counted, printable
 
 Status: TypeAlias = dict[str, Any]
 
+LARGE_TOKENS = 25_000
+"""A smaller cache is not warned of, since a new session's first prompt is about as large."""
+_COSTLY_USD = 0.05
+_MISS_SHOWN_S = 120
 _IN_SHORT = {
-    "off": "off",
+    "off": "probes off",
     "unsafe": "only observing",
-    "ledger": "paused (ledger)",
     "no_price": "no price",
     "too_small": "prefix too small",
     "not_renewed": "probes do not renew",
@@ -22,22 +26,86 @@ _IN_SHORT = {
     "maxidle": "stopped (maxidle)",
     "login_expires": "stopped (login expires)",
     "retry_after": "stopped (rate limit)",
-    **{why: f"paused ({why})" for why in ("cap", "dailycap", "misses", "errors")},
-    **{why: f"paused ({why})" for why in ("login", "quota", "refused")},
 }
 
 
-def one_line(proxy: Status) -> str:
-    """The state of the proxy's first session, in a few words."""
-    session = next(iter(proxy["sessions"]), None)
-    if not session or not session["conversations"]:
-        return "keepwarm: waiting for a request" if proxy["enabled"] else "keepwarm: off"
-    # They come newest first, and the main one is what the user is waiting on.
-    conversation = min(session["conversations"], key=lambda c: c["role"] != "main")
-    reason = conversation["reason"]
-    state = _IN_SHORT.get(reason, reason) if reason else f"probe in {_countdown(conversation)}"
-    net = f", net {_usd(session['net_usd'], signed=True)}" if session["probes"] else ""
-    return f"keepwarm: {state}{net}{' (notional)' if net and session['notional'] else ''}"
+def main_conversation(session: Status | None) -> Status | None:
+    """The one that the user is waiting on. They come newest first."""
+    conversations: list[Status] = session["conversations"] if session else []
+    return min(conversations, key=lambda c: c["role"] != "main", default=None)
+
+
+def one_line(session: Status | None, enabled: bool) -> str:
+    """`enabled` is the setting, which is all that there is to show before the first request."""
+    conversation = main_conversation(session)
+    if not (session and conversation):
+        enabled = session["enabled"] if session else enabled
+        return "keepwarm: waiting for a request" if enabled else "keepwarm: off"
+    parts = [*_warmth(conversation, session["notional"]), *_miss(conversation, session["notional"])]
+    if session["probes"]:
+        notional = " (notional)" * session["notional"]
+        parts.append(f"net {_usd(session['net_usd'], signed=True)}{notional}")
+    return printable(f"keepwarm: {' · '.join(parts)}", 300)
+
+
+def expiry_warning(session: Status) -> str:
+    """Empty unless the next prompt would go into a large cache that has expired."""
+    c = main_conversation(session)
+    if not (c and _has_expired(c) and c["miss_tokens"] >= LARGE_TOKENS):
+        return ""
+    dollars = "" if session["notional"] or not c["miss_usd"] else f" ({_usd(c['miss_usd'])} extra)"
+    return (
+        f"keepwarm: the cache has expired, so the next request re-reads {_tokens(c)}{dollars}; "
+        "compacting or a new session may be cheaper"
+    )
+
+
+def time_of_day(in_s: float) -> str:
+    return time.strftime(
+        "%H:%M" if in_s < 86_400 else "%a %H:%M", time.localtime(time.time() + in_s)
+    )
+
+
+def _warmth(c: Status, notional: bool) -> Iterator[str]:
+    reason, expires_in_s = c["reason"], c["expires_in_s"]
+    why = f"paused ({reason})" if c["state"] == "paused" else _IN_SHORT.get(reason, reason)
+    outlasts_hold = c["held_for_s"] and (expires_in_s or 0) >= c["held_for_s"]
+    if reason in (None, "probing"):
+        if c["held_for_s"] and (reason or (c["warm_for_s"] or math.inf) >= c["held_for_s"]):
+            yield f"held until {time_of_day(c['held_for_s'])}"
+        elif c["warm_for_s"] and not reason:
+            yield f"warm until {time_of_day(c['warm_for_s'])}"
+        else:
+            yield "warm"
+        yield reason or f"next probe {_countdown(c['next_probe_s'])}"
+    elif reason == "turn_running":
+        yield why
+    elif reason == "released":
+        yield f"no probes: {c['explanation']}"
+    elif _has_expired(c):
+        yield "cache expired"
+        if notional or not c["miss_usd"]:
+            yield f"next prompt re-reads {_tokens(c)}"
+        else:
+            yield f"next prompt costs {_usd(c['miss_usd'])} extra"
+        if c["state"] == "paused":
+            yield why
+    else:
+        if expires_in_s is not None and reason != "too_small":
+            yield f"expires in {_countdown(max(0, expires_in_s))}"
+        yield f"held until {time_of_day(c['held_for_s'])}" if outlasts_hold else why
+
+
+def _has_expired(c: Status) -> bool:
+    # The next prompt does not continue a released conversation, and a running turn has left.
+    if c["reason"] in (None, "probing", "turn_running", "too_small", "released"):
+        return False
+    return bool(c["reason"] == "expired" if c["expires_in_s"] is None else c["expires_in_s"] <= 0)
+
+
+def _miss(c: Status, notional: bool) -> Iterator[str]:
+    if (c["last_miss_usd"] or 0) >= _COSTLY_USD and c["last_miss_ago_s"] < _MISS_SHOWN_S:
+        yield f"{'miss' if notional else _usd(c['last_miss_usd']) + ' miss'}: {_cause(c)}"
 
 
 def settings_line(settings: dict[str, str]) -> str:
@@ -56,8 +124,12 @@ def proxy_lines(proxy: Status) -> Iterator[str]:
         yield "No request has come yet."
     for session in proxy["sessions"]:
         agent = f" ({session['agent']})" if session["agent"] else ""
+        switch = session.get("enabled", proxy["enabled"])
+        alone = (
+            "" if switch == proxy["enabled"] else f"; switched {'on' if switch else 'off'} alone"
+        )
         yield ""
-        yield f"Session {session['session']}{agent}: {counted(session['requests'], 'request')}"
+        yield f"Session {session['session']}{agent}: {counted(session['requests'], 'request')}{alone}"
         if len(session["conversations"]) != 1:
             yield from (f"  {line}" for line in _account_lines(session, session["notional"]))
         for conversation in session["conversations"]:
@@ -67,12 +139,25 @@ def proxy_lines(proxy: Status) -> Iterator[str]:
 def _conversation_lines(conversation: Status, notional: bool) -> Iterator[str]:
     c = conversation
     yield f"  {c['role']}: {c['model']} on {c['route']}, {c['prompt_tokens']:,} tokens"
-    plan = "" if c["reason"] else f"next probe in {_countdown(c)}; "
-    lines = [f"{c['state']}: {plan}{c['explanation']}", *_account_lines(c, notional)]
+    plan = "" if c["reason"] else f"next probe in {_duration(c['next_probe_s'])}; "
+    state = "" if c["explanation"].startswith(c["state"]) else f"{c['state']}: "
+    lines = [f"{state}{plan}{c['explanation']}", *_expiry_lines(c), *_account_lines(c, notional)]
     if c["last_miss"] not in (None, "first_request"):
-        cause, colon, where = c["last_miss"].partition(":")
-        lines.append(f"last miss: {cause.replace('_', ' ')}{colon}{where}")
+        lines.append(f"last miss: {_cause(c)}")
     yield from (f"    {printable(line, 600)}" for line in lines)
+
+
+def _expiry_lines(c: Status) -> Iterator[str]:
+    # A proxy that was started before an upgrade has none of these fields.
+    if held_for_s := c.get("held_for_s"):
+        yield f"held until {time_of_day(held_for_s)}, or until the next request"
+    if (in_s := c.get("expires_in_s")) is None or c["reason"] == "too_small":
+        return
+    when = f"with no probe it expires in {_duration(in_s)}"
+    if in_s <= 0:
+        when = f"it expired {_duration(-in_s)} ago"
+    assumed = " (at an assumed price)" * bool(c.get("price_assumed"))
+    yield when + (f"; a miss costs {_usd(c['miss_usd'])} extra{assumed}" if c["miss_usd"] else "")
 
 
 def _account_lines(counts: Status, notional: bool) -> Iterator[str]:
@@ -87,8 +172,23 @@ def _account_lines(counts: Status, notional: bool) -> Iterator[str]:
         yield f"notional dollars on a subscription; probes read {counts['probe_tokens']:,} tokens"
 
 
-def _countdown(conversation: Status) -> str:
-    return format_duration(math.ceil(conversation["next_probe_s"]))
+def _cause(conversation: Status) -> str:
+    cause, colon, where = conversation["last_miss"].partition(":")
+    return f"{cause.replace('_', ' ')}{colon}{where}"
+
+
+def _countdown(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    return f"{minutes}:{rest:02}" if minutes < 60 else format_duration(minutes * 60)
+
+
+def _duration(seconds: float) -> str:
+    return format_duration(math.ceil(seconds))
+
+
+def _tokens(conversation: Status) -> str:
+    count = conversation["miss_tokens"]
+    return f"{count / 1000:,.0f}k tokens" if count >= 10_000 else counted(count, "token")
 
 
 def _usd(dollars: float, *, signed: bool = False) -> str:

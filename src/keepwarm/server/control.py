@@ -1,4 +1,4 @@
-"""The control API, through which commands, hooks and extensions reach a running proxy."""
+"""The control API: a running proxy's status, and the orders that it takes."""
 
 import asyncio
 import os
@@ -10,20 +10,33 @@ import msgspec
 from aiohttp import web
 
 from keepwarm.control.registry import CONTROL_PATH
+from keepwarm.control.words import Status, time_of_day
+from keepwarm.durations import format_duration
 from keepwarm.engine import protocol
 from keepwarm.engine.calls import Call, Outcome
+from keepwarm.engine.policy.hold import HoldQuote
 from keepwarm.engine.reasons import Reason
-from keepwarm.money import format_usd, to_usd
+from keepwarm.money import Money, format_usd, to_usd
 from keepwarm.server.driver import Driver
 from keepwarm.server.gate import Gate, Refusal
 from keepwarm.server.inspector import Inspector
+from keepwarm.store.database import LedgerError
 from keepwarm.store.keys import describe
-from keepwarm.text import printable
+from keepwarm.store.ledger import Ledger
+from keepwarm.text import counted, printable
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text, loads
 from keepwarm.wire.sender import LONGEST_NAME
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+LONGEST_HOLD_S = 7 * 86_400
 _SESSIONS_AT_A_TIME = 50
+_ORDERS: dict[str, tuple[Callable[[str], protocol.Event], str]] = {
+    "resume": (protocol.Resume, "pauses cleared"),
+    "reset": (protocol.Reset, "counters and cap zeroed; the ledger is unchanged"),
+    "done": (protocol.Done, "done: no probes until its next request"),
+    "on": (partial(protocol.Switch, enabled=True), "probes are on for this session"),
+    "off": (partial(protocol.Switch, enabled=False), "probes are off for this session"),
+}
 
 
 class Control:
@@ -34,10 +47,9 @@ class Control:
     def endpoints(self) -> list[web.RouteDef]:
         return [
             self.endpoint("GET", "status", self._on_status),
-            self.endpoint("POST", "{order:now|resume|reset}", self._on_order),
-            self.endpoint(
-                "POST", f"signal/{{signal:{'|'.join(protocol.Signal)}}}", self._on_signal
-            ),
+            self.endpoint("POST", f"{{order:now|{'|'.join(_ORDERS)}}}", self._on_order),
+            self.endpoint("POST", "hold", self._on_hold),
+            self.endpoint("POST", "follow", self._on_follow),
         ]
 
     def endpoint(self, method: str, path: str, handler: Handler) -> web.RouteDef:
@@ -72,24 +84,44 @@ class Control:
             "sessions": shown,
         }
 
+    def glance(self, session: str) -> Status | None:
+        """One session's status, with no wait for inspection or the ledger."""
+        return self.driver.engine.status(session, self.driver.clock.now())
+
+    def last_used(self) -> str:
+        engine = self.driver.engine
+        return next(iter(engine.worth_showing(engine.sessions(), only_newest=True)), "")
+
     def signal(self, session: str, signal: protocol.Signal, subagent: str = "") -> None:
         """A signal speaks of the requests before it, so it waits its turn. The agent does not."""
         event = protocol.Signalled(session, signal, subagent)
         self._inspector.afterwards(partial(self.driver.tell, event))
 
     async def order(self, what: str, session: str) -> dict[str, Any]:
-        """Carry out `now`, `resume` or `reset`, and say how it went."""
+        """Carry out `now`, `resume`, `reset`, `done`, `on` or `off`, and say how it went."""
         await self._catch_up()
         if what == "now":
             answer = _probe_answer(await self.driver.probe_now(session))
-        elif what == "resume":
-            self.driver.tell(protocol.Resume(session))
-            answer = {"ok": True, "message": "pauses cleared"}
         else:
-            self.driver.ledger_writer.reset_cap(session)
-            self.driver.tell(protocol.Reset(session))
-            answer = {"ok": True, "message": "counters and cap zeroed; the ledger is unchanged"}
+            if what == "reset":
+                self.driver.ledger_writer.reset_cap(session)
+            event, message = _ORDERS[what]
+            self.driver.tell(event(session))
+            answer = {"ok": True, "message": message}
         await self.driver.sync()
+        return {"session": session, **answer}
+
+    async def hold(self, session: str, duration_s: float, *, force: bool) -> dict[str, Any]:
+        """Quote a hold, and begin it unless it would cost more than the miss."""
+        if not 0 < duration_s <= LONGEST_HOLD_S:
+            return {"session": session, **_refused_hold("a hold lasts more than 0s and at most 7d")}
+        await self._catch_up()
+        spent_today = await asyncio.to_thread(_spent_today)
+        now = self.driver.clock.now()
+        quote = self.driver.engine.quote_hold(session, duration_s, now, spent_today)
+        answer = _hold_answer(quote, duration_s, force)
+        if answer["ok"]:
+            self.driver.tell(protocol.Hold(session, now + duration_s))
         return {"session": session, **answer}
 
     async def _catch_up(self, *, with_ledger: bool = True) -> None:
@@ -106,18 +138,29 @@ class Control:
         return web.Response(body=msgspec.json.encode(status), content_type="application/json")
 
     async def _on_order(self, request: web.Request) -> web.Response:
-        session = name_in(await read_object(request), "session")
-        if session not in self.driver.engine.sessions(ended=True):
-            raise Refusal(404, "no such session")
+        session = await self._session_in(await read_object(request))
         return web.json_response(await self.order(request.match_info["order"], session))
 
-    async def _on_signal(self, request: web.Request) -> web.Response:
-        """The body is that of an agent's hook. Anything in the answer could enter its prompt."""
-        hook = await read_object(request)
-        if session := name_in(hook, "session_id"):
-            signal = protocol.Signal(request.match_info["signal"])
-            self.signal(session, signal, name_in(hook, "agent_id"))
+    async def _on_hold(self, request: web.Request) -> web.Response:
+        body = await read_object(request)
+        duration_s, force = body.get("duration_s"), body.get("force") is True
+        if isinstance(duration_s, bool) or not isinstance(duration_s, int | float):
+            raise Refusal(400, "duration_s must be a number of seconds")
+        session = await self._session_in(body)
+        return web.json_response(await self.hold(session, duration_s, force=force))
+
+    async def _on_follow(self, _: web.Request) -> web.Response:
+        """After `on` or `off` for all, no session keeps a switch of its own."""
+        self.driver.refresh_settings()
+        self.driver.tell(protocol.Switch())
         return web.json_response({})
+
+    async def _session_in(self, body: Json) -> str:
+        await self._inspector.catch_up()
+        session = name_in(body, "session")
+        if session not in self.driver.engine.sessions(ended=True):
+            raise Refusal(404, "no such session")
+        return session
 
 
 async def read_object(request: web.Request) -> Json:
@@ -129,6 +172,58 @@ async def read_object(request: web.Request) -> Json:
 
 def name_in(body: Json, field: str) -> str:
     return printable(as_text(body.get(field)), LONGEST_NAME)
+
+
+def _spent_today() -> Money | None:
+    try:
+        with Ledger() as ledger:
+            return ledger.spent_today()
+    except LedgerError:
+        return None
+
+
+def _refused_hold(why: str) -> dict[str, Any]:
+    return {"ok": False, "forceable": False, "message": f"not held: {why}"}
+
+
+def _hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, Any]:
+    if quote.objection:
+        return _refused_hold(quote.objection.text)
+    notional = " (notional dollars)" * quote.notional
+    lines = [
+        f"a hold of {format_duration(duration_s)} costs {format_usd(quote.cost)} "
+        f"({counted(quote.probes, 'probe')}); the miss would cost {format_usd(quote.miss_cost)} "
+        f"({quote.miss_tokens:,} tokens){notional}"
+    ]
+    refused = quote.cost > quote.miss_cost and not force
+    if refused:
+        pays_for = _rounded_down(quote.pays_for_s)
+        lines.append(f"not held: it pays for up to {pays_for}; add --force to hold anyway")
+    else:
+        lines.append(f"held until {time_of_day(duration_s)}, or until the next request")
+    if cut := quote.cut_short_by:
+        why = cut.text.removeprefix("paused: ")
+        lines.append(
+            f"but the cache would stay warm for only {_rounded_down(quote.lasts_s)}: {why}"
+        )
+    return {
+        "ok": not refused,
+        "forceable": refused,
+        "message": "\n".join(lines),
+        "duration_s": duration_s,
+        "probes": quote.probes,
+        "cost_usd": to_usd(quote.cost),
+        "miss_usd": to_usd(quote.miss_cost),
+        "miss_tokens": quote.miss_tokens,
+        "pays_for_s": round(quote.pays_for_s, 3),
+        "lasts_s": round(quote.lasts_s, 3),
+        "cut_short_by": cut.why.value if cut else None,
+    }
+
+
+def _rounded_down(seconds: float) -> str:
+    """So that a hold of the length that is shown is accepted a moment later."""
+    return format_duration(seconds // 60 * 60 if seconds >= 120 else seconds // 1 or seconds)
 
 
 def _probe_answer(result: Call | Reason | None) -> dict[str, Any]:

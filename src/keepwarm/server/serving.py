@@ -16,9 +16,10 @@ from keepwarm.server.control import Control
 from keepwarm.server.driver import Driver
 from keepwarm.server.forward import Forwarder, strip_added_headers
 from keepwarm.server.gate import Gate, Routes
+from keepwarm.server.hooks import AgentHooks
 from keepwarm.server.inspector import Inspector
 from keepwarm.server.logs import log
-from keepwarm.server.pi.bridge import Bridge
+from keepwarm.server.pi import PiBridge
 from keepwarm.server.upstream import LARGEST_HEADER, MOST_HEADERS, Upstream
 from keepwarm.store.settings import LiveSettings
 from keepwarm.wire.compression import LARGEST_BODY
@@ -66,7 +67,9 @@ async def serving(
         control = Control(gate, driver, inspector)
 
         app = web.Application(client_max_size=LARGEST_BODY)
-        app.add_routes(control.endpoints() + Bridge(control, routes).endpoints())
+        hooks = AgentHooks(control)
+        app.add_routes(control.endpoints() + hooks.endpoints())
+        app.add_routes(PiBridge(control, hooks, routes).endpoints())
         forwarder = Forwarder(gate, routes, upstream, inspector, clock)
         if monitor:
             app.add_routes(monitor(driver, forwarder))

@@ -54,6 +54,10 @@ def _cap(text: str) -> int:
     return from_usd(parse_usd(text))
 
 
+def _show_switch(on: bool) -> str:
+    return str(on).lower()
+
+
 def _show_cap(cap: int) -> str:
     return format_usd(cap) if cap else "no cap"
 
@@ -73,7 +77,7 @@ class Key(NamedTuple):
 
 
 KEYS = {
-    "enabled": Key("enabled", _switch, lambda on: str(on).lower()),
+    "enabled": Key("enabled", _switch, _show_switch),
     "mode": Key("mode", _mode),
     "interval": Key("interval_s", _positive_duration, _show_interval),
     "maxidle": Key("maxidle_s", parse_duration, _show_maxidle),
@@ -84,12 +88,14 @@ KEYS = {
     "token": Key("token", _whole(0)),
     "maxoutput": Key("maxoutput", _whole(1)),
     "memory": Key("memory_mb", _whole(1), "{} MB".format),
+    "warn": Key("warn", _switch, _show_switch),
+    "projects": Key("projects", _switch, _show_switch),
 }
 _ROUTE_KEYS = {
     "url": Key("url", parse_base_url),
     "provider": Key("provider", _provider),
     "lifetime": Key("lifetime_s", _positive_duration, format_duration),
-    "allow_http": Key("allow_http", _switch, lambda on: str(on).lower()),
+    "allow_http": Key("allow_http", _switch, _show_switch),
 }
 _PRICE_KEYS = {rate: Key(rate, parse_usd, "${} per million tokens".format) for rate in RATES}
 _GROUPS = {"route": _ROUTE_KEYS, "price": _PRICE_KEYS}

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.errors import UsageError
-from keepwarm.server.pi.command import Command, completions, parse, wizard
+from keepwarm.server.keepalive import Subcommand, completions, parse, wizard
 from keepwarm.store.keys import build_settings, describe
 
 DEFAULTS = describe({})
@@ -14,14 +14,14 @@ DEFAULTS = describe({})
 @pytest.mark.parametrize(
     ("text", "command"),
     [
-        ("", Command("status")),
-        ("  NOW ", Command("now")),
-        ("off", Command("set", {"enabled": "off"})),
-        ("mode=default", Command("set", {"mode": "default"})),
-        ("maxidle = 1h 30m\tCap=$2", Command("set", {"maxidle": "1h 30m", "cap": "$2"})),
-        ('maxidle="30 min" interval=', Command("set", {"maxidle": "30 min", "interval": ""})),
-        ("interval= miss=2", Command("set", {"interval": "", "miss": "2"})),
-        ("price.kimi-k2.6.read=0.16", Command("set", {"price.kimi-k2.6.read": "0.16"})),
+        ("", Subcommand("status")),
+        ("  NOW ", Subcommand("now")),
+        ("off", Subcommand("set", {"enabled": "off"})),
+        ("mode=default", Subcommand("set", {"mode": "default"})),
+        ("maxidle = 1h 30m\tCap=$2", Subcommand("set", {"maxidle": "1h 30m", "cap": "$2"})),
+        ('maxidle="30 min" interval=', Subcommand("set", {"maxidle": "30 min", "interval": ""})),
+        ("interval= miss=2", Subcommand("set", {"interval": "", "miss": "2"})),
+        ("price.kimi-k2.6.read=0.16", Subcommand("set", {"price.kimi-k2.6.read": "0.16"})),
     ],
 )
 def test_commands_are_read_as_people_type_them(text, command):
@@ -66,7 +66,7 @@ def test_completion(typed, values):
 
 def test_every_completion_is_a_command():
     offered = completions("", DEFAULTS)
-    assert len([parse(item["value"]) for item in offered]) > 15
+    assert len([parse(item["value"].replace("hold", "hold 1h")) for item in offered]) > 15
 
 
 def test_the_wizard_asks_again_after_a_wrong_answer():

@@ -1,14 +1,17 @@
-"""`/keepalive`: what may follow it, how it is carried out, and the questions of its wizard."""
+"""`/keepalive` in every agent: what may follow it, its wizard, and how it is carried out."""
 
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from keepwarm.control.choices import CONSENT, LAST_QUESTION, STEPS, choose
 from keepwarm.control.words import proxy_lines, settings_line
+from keepwarm.durations import parse_duration
+from keepwarm.engine.protocol import Switch
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.server.control import Control
 from keepwarm.store.keys import KEYS, describe, parse_assignments
@@ -17,9 +20,11 @@ from keepwarm.text import printable
 LONGEST_COMMAND = 4000
 VERBS = {
     "status": "Each conversation and its next probe",
+    "hold": "Keep the cache warm while you are away, as in `hold 45m`",
+    "done": "No more probes until your next prompt",
     "setup": "Choose the guardrails, step by step",
-    "on": "Allow probes",
-    "off": "Only observe",
+    "on": "Allow probes; with --session, in this session alone",
+    "off": "Only observe; with --session, in this session alone",
     "now": "Send one probe at once",
     "resume": "Clear a pause",
     "reset": "Zero this session's counters and its cap",
@@ -29,15 +34,20 @@ _MODES = {
     "mode=fixed": "Keep one cadence",
     "mode=smart": "Tune the cadence",
 }
-_USAGE = f"/keepalive [{' | '.join(VERBS)} | KEY=VALUE ...]"
+_USAGE = (
+    "/keepalive [status | setup | hold DURATION [--force] | done | on [--session] "
+    "| off [--session] | now | resume | reset | KEY=VALUE ...]"
+)
 # A value may hold spaces, as in `maxidle=30 min`, so it is the next key that ends it.
 _BEFORE_A_KEY = re.compile(r" (?=[A-Za-z][^ =]* ?=)")
 
 
-class Command(NamedTuple):
+class Subcommand(NamedTuple):
     verb: str
-    """One of `VERBS` but `on` and `off`, or else `set`."""
+    """One of `VERBS`, or `set`. Here `on` and `off` are for one session."""
     values: Mapping[str, str] = {}
+    duration_s: float = 0.0
+    force: bool = False
 
 
 class Question(Struct):
@@ -57,20 +67,39 @@ class Notice(Struct):
         self.text = _printable_lines(self.text)
 
 
-def parse(text: str) -> Command:
+def command_in(prompt: str) -> str | None:
+    """What follows `/keepalive` in a prompt that is meant for us and not for the model.
+
+    Some agents swallow an unknown slash command. So the bare word counts too, but only before a
+    valid subcommand, since people also ask their model about keepalives.
+    """
+    first, text = [*prompt.split(maxsplit=1), "", ""][:2]
+    if first.lower() == "/keepalive":
+        return text
+    if first.lower() == "keepalive":
+        with suppress(UsageError):
+            parse(text)
+            return text
+    return None
+
+
+def parse(text: str) -> Subcommand:
     if len(text) > LONGEST_COMMAND:
         raise UsageError(f"the command is longer than {LONGEST_COMMAND:,} characters")
     text = " ".join(text.split())
-    verb = text.lower() or "status"
-    if verb in ("on", "off"):
-        return Command("set", {"enabled": verb})
-    if verb in VERBS:
-        return Command(verb)
+    verb, *words = text.lower().split() or ["status"]
+    if verb == "hold":
+        duration = " ".join(word for word in words if word != "--force")
+        return Subcommand(verb, duration_s=parse_duration(duration), force="--force" in words)
+    if verb in ("on", "off") and not words:
+        return Subcommand("set", {"enabled": verb})
+    if verb in VERBS and words in ([], ["--session"]):
+        return Subcommand(verb)
     if "=" not in text:
         raise UsageError(f"expected {_USAGE}, not {text[:100]!r}")
     assignments = (each.partition("=") for each in _BEFORE_A_KEY.split(text))
     unquoted = (key + equals + value.strip(" \"'") for key, equals, value in assignments)
-    return Command("set", parse_assignments(unquoted))
+    return Subcommand("set", parse_assignments(unquoted))
 
 
 def completions(typed: str, current: Mapping[str, str]) -> list[dict[str, str]]:
@@ -127,11 +156,11 @@ class KeepaliveCommand:
         return completions(typed, self._settings())
 
     async def obey(
-        self, text: str, answers: Sequence[str | None], session: str, why_unrouted: str
+        self, text: str, answers: Sequence[str | None], session: str, why_unrouted: str = ""
     ) -> Question | list[Notice]:
         """After a question, the same text comes again with one more answer."""
         try:
-            verb, values = parse(text)
+            verb, values, duration_s, force = parse(text)
             if verb == "setup":
                 return await self._set_up(answers)
             if verb == "set":
@@ -139,8 +168,14 @@ class KeepaliveCommand:
             if verb == "status":
                 lines = proxy_lines(await self._control.status(session))
                 return [Notice("\n".join([*lines, why_unrouted]).rstrip())]
-            done = await self._control.order(verb, session)
-            return [Notice(f"keepwarm: {done['message']}", "info" if done["ok"] else "warning")]
+            if not session:
+                return [Notice("keepwarm: no request has come yet", "warning")]
+            if verb == "hold":
+                done = await self._control.hold(session, duration_s, force=force)
+            else:
+                done = await self._control.order(verb, session)
+            said = f"keepwarm: {done['message']}" + (f"\n{CONSENT}" if verb == "on" else "")
+            return [Notice(said, "info" if done["ok"] else "warning")]
         except (KeepwarmError, OSError) as error:
             return [Notice(f"keepwarm: {error}", "error")]
 
@@ -162,6 +197,8 @@ class KeepaliveCommand:
 
     async def _store(self, values: Mapping[str, str]) -> list[Notice]:
         _, warnings = await asyncio.to_thread(choose, values)
+        if "enabled" in values:
+            self._driver.tell(Switch())
         self._driver.wake()
         return [Notice(warning, "warning") for warning in warnings]
 
