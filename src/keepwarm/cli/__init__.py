@@ -24,6 +24,8 @@ COMMANDS = {
     },
     "Running sessions": {
         "status": ("status", "Show each conversation and its next probe."),
+        "hold": ("sessions", "Keep a cache warm until you are back."),
+        "done": ("sessions", "Say that you are finished with a session."),
         "now": ("sessions", "Send one probe at once."),
         "resume": ("sessions", "Clear a pause."),
         "reset": ("sessions", "Zero a session's counters and its cap."),

@@ -1,14 +1,36 @@
-"""`now`, `resume` and `reset`: orders to running sessions."""
+"""`hold`, `done`, `now`, `resume` and `reset`: orders to running sessions."""
 
 import click
 
 from keepwarm.cli.output import json_option, print_json, session_option
 from keepwarm.control.registry import Address
-from keepwarm.control.survey import names_of, sessions_named, survey
-from keepwarm.control.words import Status
-from keepwarm.errors import UsageError
+from keepwarm.control.survey import one_session, sessions_named, survey
+from keepwarm.durations import parse_duration
 
 _ORDER_TIMEOUT_S = 90
+
+
+@click.command()
+@click.argument("duration", nargs=-1, required=True, metavar="DURATION")
+@click.option("--force", is_flag=True, help="Hold even if that costs more than the miss.")
+@session_option
+@json_option
+def hold(duration: tuple[str, ...], force: bool, session: str | None, as_json: bool) -> None:
+    """Keep a session's cache warm for so long, or until its next request.
+
+    It passes maxidle and the mode's own judgement, but no cap or pause. It prints what the hold
+    and the miss would cost, and refuses if the hold costs more.
+    """
+    duration_s = parse_duration(" ".join(duration))
+    order("hold", one_session(session), as_json, duration_s=duration_s, force=force)
+
+
+@click.command()
+@session_option
+@json_option
+def done(session: str | None, as_json: bool) -> None:
+    """Say that you are finished with a session, so that it gets no probe until its next request."""
+    order("done", one_session(session), as_json)
 
 
 @click.command()
@@ -16,7 +38,7 @@ _ORDER_TIMEOUT_S = 90
 @json_option
 def now(session: str | None, as_json: bool) -> None:
     """Send one probe at once. It passes a pause, but not a cap."""
-    _order("now", session, as_json)
+    order("now", one_session(session), as_json)
 
 
 @click.command()
@@ -24,7 +46,7 @@ def now(session: str | None, as_json: bool) -> None:
 @json_option
 def resume(session: str | None, as_json: bool) -> None:
     """Clear the pause that misses, errors or a refusal have caused."""
-    _order("resume", session, as_json)
+    order("resume", sessions_named(survey(), session), as_json)
 
 
 @click.command()
@@ -32,16 +54,12 @@ def resume(session: str | None, as_json: bool) -> None:
 @json_option
 def reset(session: str | None, as_json: bool) -> None:
     """Zero a session's counters and its cap. The ledger and the daily cap stay as they are."""
-    _order("reset", session, as_json)
+    order("reset", sessions_named(survey(), session), as_json)
 
 
-def _order(what: str, session: str | None, as_json: bool) -> None:
-    statuses = survey()
-    sessions = sessions_named(statuses, session)
-    if what == "now" and session is None:
-        sessions = [_the_one_to_probe(sessions, statuses)]
+def order(what: str, sessions: list[tuple[Address, str]], as_json: bool, **fields: object) -> None:
     answers = [
-        address.ask(what, {"session": name}, timeout_s=_ORDER_TIMEOUT_S)
+        address.ask(what, {"session": name, **fields}, timeout_s=_ORDER_TIMEOUT_S)
         for address, name in sessions
     ]
     if as_json:
@@ -50,15 +68,3 @@ def _order(what: str, session: str | None, as_json: bool) -> None:
         click.echo("\n".join(f"{answer['session']}: {answer['message']}" for answer in answers))
     if not all(answer["ok"] for answer in answers):
         raise click.exceptions.Exit(1)
-
-
-def _the_one_to_probe(
-    sessions: list[tuple[Address, str]], statuses: list[tuple[Address, Status]]
-) -> tuple[Address, str]:
-    """A session that holds nothing is no rival. Codex opens one just to write a title."""
-    every = (session for _, status in statuses for session in status["sessions"])
-    holding = {session["session"] for session in every if session["conversations"]}
-    rivals = [found for found in sessions if found[1] in holding] or sessions
-    if len(rivals) > 1:
-        raise UsageError(f"several sessions run; pick one with --session: {names_of(rivals)}")
-    return rivals[0]

@@ -6,7 +6,9 @@ import click
 
 from keepwarm.cli.output import json_option, print_json, warn
 from keepwarm.cli.prompt import read_answer
+from keepwarm.cli.sessions import order
 from keepwarm.control.choices import CONSENT, LAST_QUESTION, STEPS, choose
+from keepwarm.control.survey import one_session, tell_all
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.store import files
 from keepwarm.store.keys import build_settings, conflicts, describe, parse_assignments
@@ -24,17 +26,35 @@ def set_(assignments: tuple[str, ...], as_json: bool) -> None:
     _store(parse_assignments(assignments), as_json)
 
 
+_alone_option = click.option(
+    "--session",
+    metavar="[NAME]",
+    is_flag=False,
+    flag_value="",
+    help="Switch one running session alone, and store nothing. No name is needed if only one runs.",
+)
+
+
 @click.command()
+@_alone_option
 @json_option
-def on(as_json: bool) -> None:
+def on(session: str | None, as_json: bool) -> None:
     """Allow probes, which cost money."""
-    _store({"enabled": "true"}, as_json)
+    if session is None:
+        _store({"enabled": "true"}, as_json)
+    else:
+        order("on", one_session(session), as_json)
+        click.echo(CONSENT, err=as_json)
 
 
 @click.command()
+@_alone_option
 @json_option
-def off(as_json: bool) -> None:
+def off(session: str | None, as_json: bool) -> None:
     """Send no probes; only observe."""
+    if session is not None:
+        order("off", one_session(session), as_json)
+        return
     try:
         _store({"enabled": "false"}, as_json)
     except BadSettingsFile as error:
@@ -66,6 +86,8 @@ def setup() -> None:
 def _store(values: Mapping[str, str], as_json: bool, with_consent: bool = True) -> None:
     if values:
         stored, warnings = choose(values)
+        if "enabled" in values:
+            tell_all("follow")
     else:
         stored = stored_values()
         warnings = conflicts(build_settings(stored))

@@ -61,16 +61,15 @@ def expiry_warning(session: Status) -> str:
 
 
 def time_of_day(in_s: float) -> str:
-    return time.strftime(
-        "%H:%M" if in_s < 86_400 else "%a %H:%M", time.localtime(time.time() + in_s)
-    )
+    then = time.localtime(time.time() + in_s)
+    return time.strftime("%H:%M" if in_s < 86_400 else "%a %H:%M", then)
 
 
 def _warmth(c: Status, notional: bool) -> Iterator[str]:
-    reason, expires_in_s = c["reason"], c["expires_in_s"]
+    reason, expires_in_s = str(c["reason"] or ""), c["expires_in_s"]
     why = f"paused ({reason})" if c["state"] == "paused" else _IN_SHORT.get(reason, reason)
     outlasts_hold = c["held_for_s"] and (expires_in_s or 0) >= c["held_for_s"]
-    if reason in (None, "probing"):
+    if reason in ("", "probing"):
         if c["held_for_s"] and (reason or (c["warm_for_s"] or math.inf) >= c["held_for_s"]):
             yield f"held until {time_of_day(c['held_for_s'])}"
         elif c["warm_for_s"] and not reason:
@@ -124,12 +123,10 @@ def proxy_lines(proxy: Status) -> Iterator[str]:
         yield "No request has come yet."
     for session in proxy["sessions"]:
         agent = f" ({session['agent']})" if session["agent"] else ""
-        switch = session.get("enabled", proxy["enabled"])
-        alone = (
-            "" if switch == proxy["enabled"] else f"; switched {'on' if switch else 'off'} alone"
-        )
         yield ""
-        yield f"Session {session['session']}{agent}: {counted(session['requests'], 'request')}{alone}"
+        yield f"Session {session['session']}{agent}: {counted(session['requests'], 'request')}"
+        if session.get("enabled", proxy["enabled"]) != proxy["enabled"]:
+            yield f"  probes are {'on' if session['enabled'] else 'off'} for this session alone"
         if len(session["conversations"]) != 1:
             yield from (f"  {line}" for line in _account_lines(session, session["notional"]))
         for conversation in session["conversations"]:

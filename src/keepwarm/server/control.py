@@ -202,10 +202,8 @@ def _hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, 
     else:
         lines.append(f"held until {time_of_day(duration_s)}, or until the next request")
     if cut := quote.cut_short_by:
-        why = cut.text.removeprefix("paused: ")
-        lines.append(
-            f"but the cache would stay warm for only {_rounded_down(quote.lasts_s)}: {why}"
-        )
+        lasts, why = _rounded_down(quote.lasts_s), cut.text.removeprefix("paused: ")
+        lines.append(f"but it would end after {lasts}: {why}")
     return {
         "ok": not refused,
         "forceable": refused,
