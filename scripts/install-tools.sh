@@ -3,12 +3,12 @@
 #
 #   scripts/install-tools.sh [PART ...]
 #
-# mitmproxy and litellm are the benchmark's peers, and are installed only when they are named.
+# mitmproxy, litellm and ccusage are the benchmarks' peers, and are installed only when they are named.
 # A part is stamped with its recipe, so it is installed again only when its pin changes.
 set -euo pipefail
 
 FOR_TESTS=(system node pi kimi claude codex opencode llama model)
-ALL=("${FOR_TESTS[@]}" mitmproxy litellm)
+ALL=("${FOR_TESTS[@]}" mitmproxy litellm ccusage)
 SCRIPTS=$(cd "$(dirname "$0")" && pwd)
 TOOLS=$(dirname "$SCRIPTS")/.tools
 export PATH="$TOOLS/bin:$PATH:/usr/sbin:/sbin"
@@ -31,6 +31,7 @@ install_part() {
         opencode) agent opencode opencode-ai@1.19.5 ;;
         mitmproxy) once mitmproxy from_pypi mitmproxy==11.0.2 mitmdump ;;
         litellm) once litellm from_pypi 'litellm[proxy]==1.108.22' litellm ;;
+        ccusage) agent ccusage ccusage@20.0.24 ;;
     esac
 }
 

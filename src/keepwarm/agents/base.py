@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from keepwarm.control.registry import CONTROL_PATH
+from keepwarm.control.registry import CONTROL_PATH, file_of
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route
 from keepwarm.engine.protocol import Signal
 
@@ -46,6 +46,11 @@ class Link:
     def url(self, route: str) -> str:
         """What to give the agent in place of that route's own URL."""
         return f"{self.spec.url_on(self.port)}/{route}"
+
+    @property
+    def proxy_file(self) -> Path:
+        """The private file with the control API's port and token. Its name is no secret."""
+        return file_of(self.spec.name)
 
     def signal_url(self, signal: Signal) -> str:
         """Where a hook posts JSON with `session_id` and, for a subagent, `agent_id`."""

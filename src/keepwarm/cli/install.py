@@ -1,50 +1,79 @@
-"""`install` and `uninstall`."""
+"""`install` and `uninstall`: Pi is covered by its extension, the others by a wrapper."""
 
-import shutil
+from pathlib import Path
 
 import click
 
 from keepwarm.agents.pi import install as pi
 from keepwarm.cli.output import json_option, print_json, warn
+from keepwarm.launcher import wrappers
+from keepwarm.launcher.wrappers import WRAPPED_AGENTS, Changes
 from keepwarm.text import printable
 
-_agent_argument = click.argument("agent", type=click.Choice(["pi"], case_sensitive=False))
+_AGENTS = ("pi", *WRAPPED_AGENTS)
+_agent_argument = click.argument("agent", type=click.Choice(_AGENTS, case_sensitive=False))
 
 
 @click.command()
 @_agent_argument
 @json_option
 def install(agent: str, as_json: bool) -> None:
-    """Add keepwarm's extension to Pi, so that plain `pi` is covered.
+    """Make an agent's plain command go through keepwarm.
 
-    It writes one file in Pi's extensions folder, and need not be repeated after an upgrade.
-    Other agents need nothing installed: start them with `keepwarm run`.
+    Pi gets one file in its extensions folder. The others get a small wrapper, and three lines in
+    the start-up files of bash, zsh and fish that put it on PATH. If keepwarm is ever gone or
+    broken, the agent starts without it. An upgrade of either needs no new install.
     """
-    changed, warnings = pi.install(), pi.warnings()
-    if not shutil.which(agent):
-        warnings.append("pi is not on your PATH")
-    said = "Installed" if changed else "Already installed:"
-    message = f"{said} {pi.loader_file()}\nStart pi as usual; one that is running needs a restart."
-    _report(agent, as_json, message, installed=True, changed=changed, warnings=warnings)
+    install_agent(agent, as_json=as_json)
 
 
 @click.command()
 @_agent_argument
 @json_option
 def uninstall(agent: str, as_json: bool) -> None:
-    """Remove keepwarm's extension from Pi. Your settings and the ledger stay."""
-    changed = pi.uninstall()
-    message = f"{'Removed' if changed else 'Not installed: there is no'} {pi.loader_file()}"
-    _report(agent, as_json, message, installed=False, changed=changed, warnings=[])
+    """Put back what `install` changed. Your settings and the ledger stay."""
+    if agent == "pi":
+        changes = Changes([f"Removed {_file_of(agent)}"] if pi.uninstall() else [])
+    else:
+        changes = wrappers.uninstall(agent)
+    lines = list(changes.done) or [f"Not installed: there is no {_file_of(agent)}"]
+    if changes.done and agent != "pi":
+        lines.append("A bash that is already open may need `hash -r`.")
+    _report(agent, changes, lines, installed=False, as_json=as_json)
+
+
+def installable() -> list[str]:
+    """The agents that are on PATH and not yet covered."""
+    return [name for name in _AGENTS if wrappers.find_agent(name) and not _file_of(name).exists()]
+
+
+def install_agent(agent: str, *, as_json: bool = False) -> None:
+    if agent == "pi":
+        changes = Changes([f"Installed {_file_of(agent)}"] if pi.install() else [], pi.warnings())
+    else:
+        changes = wrappers.install(agent)
+    if not wrappers.find_agent(agent):
+        changes.warnings.append(f"{agent} is not on your PATH")
+    advice = f"Start {agent} as usual; one that is running needs a restart."
+    if agent != "pi" and not wrappers.is_in_effect(agent):
+        advice = f"Open a new terminal, and start {agent} as usual."
+    lines = [*(changes.done or [f"Already installed: {_file_of(agent)}"]), advice]
+    _report(agent, changes, lines, installed=True, as_json=as_json)
+
+
+def _file_of(agent: str) -> Path:
+    return pi.loader_file() if agent == "pi" else wrappers.wrapper_file(agent)
 
 
 def _report(
-    agent: str, as_json: bool, message: str, *, installed: bool, changed: bool, warnings: list[str]
+    agent: str, changes: Changes, lines: list[str], *, installed: bool, as_json: bool
 ) -> None:
     if as_json:
-        result = {"agent": agent, "file": str(pi.loader_file()), "installed": installed}
-        print_json(result | {"changed": changed, "warnings": warnings})
+        result = {"agent": agent, "file": str(_file_of(agent)), "installed": installed}
+        result |= {"changed": bool(changes.done), "changes": changes.done}
+        print_json(result | {"warnings": changes.warnings})
         return
-    click.echo(message)
-    for warning in warnings:
+    for line in lines:
+        click.echo(printable(line, 1000))
+    for warning in changes.warnings:
         warn(printable(warning, 1000))

@@ -3,9 +3,11 @@
 import os
 import shutil
 import signal
-import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -17,7 +19,7 @@ from keepwarm.launcher.summary import summary
 from keepwarm.launcher.supervisor import Supervisor
 from keepwarm.store.keys import conflicts
 from keepwarm.store.settings import LiveSettings
-from keepwarm.text import counted
+from keepwarm.text import counted, printable
 
 
 def launch(
@@ -25,39 +27,69 @@ def launch(
     chosen: Sequence[Route],
     overrides: dict[str, str],
     say: Callable[[str], None],
+    *,
+    fail_open: bool = False,
 ) -> int:
     """Returns the agent's exit status. `say` is only called while the agent is not running."""
     program = typed.command[0]
-    if not shutil.which(program):
+    if not shutil.which(program, path=typed.environment.get("PATH")):
         if os.sep in program and Path(program).exists():
             raise KeepwarmError(f"{program} is not an executable file")
         raise KeepwarmError(f"{program}: command not found; install it, or check your PATH")
-    agent = agent_for(program)
-    if not agent.talks_to_a_model(typed):
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; exec would too.
-            signal.signal(number, signal.SIG_DFL)
-        os.execvpe(program, list(typed.command), typed.environment)
 
-    spec = ProxySpec(
-        routes_for(agent, typed, chosen), overrides, agent=agent.name, secret=new_secret()
-    )
-    spec = replace(spec, session=f"run-{spec.name}")
-    settings = LiveSettings(overrides, spec.given_at)
+    with ExitStack() as stack:
+        try:
+            agent = agent_for(program)
+            if not agent.talks_to_a_model(typed):
+                _become(typed)
+            spec = ProxySpec(
+                routes_for(agent, typed, chosen), overrides, agent=agent.name, secret=new_secret()
+            )
+            spec = replace(spec, session=f"run-{spec.name}")
+            settings = _checked_settings(spec, say)
+            listener = stack.enter_context(listen())
+            scratch = TemporaryDirectory(prefix="keepwarm-", ignore_cleanup_errors=True)
+            link = Link(spec, listener.getsockname()[1], Path(stack.enter_context(scratch)))
+            routed = agent.behind(typed, link)
+            routed = routed.routed(loopback_exemption(routed.environment))
+            routed = routed.routed({"KEEPWARM_PROXY": str(link.proxy_file)})
+            supervisor = stack.enter_context(Supervisor(spec, listener))
+        except Exception as error:
+            if not fail_open:
+                raise
+            stack.close()
+            say(f"{Path(program).name} starts without keepwarm: {_in_words(error)}")
+            _become(typed)
+        returncode = run_in_foreground(routed)
+
+    try:
+        if supervisor.restarts:
+            say(f"the proxy died and was restarted {counted(supervisor.restarts, 'time')}")
+        settings.refresh()
+        for line in summary(spec, agent, chosen, enabled=settings.current.enabled):
+            say(line)
+    except Exception as error:  # keepwarm may have been replaced meanwhile. The status stands.
+        say(f"no summary: {_in_words(error)}")
+    return returncode
+
+
+def _checked_settings(spec: ProxySpec, say: Callable[[str], None]) -> LiveSettings:
+    settings = LiveSettings(spec.overrides, spec.given_at)
     for route in spec.routes:
         check_route(route, settings.current)
     for warning in conflicts(settings.current):
         say(f"warning: {warning}")
-    with listen() as listener, tempfile.TemporaryDirectory(prefix="keepwarm-") as scratch:
-        routed = agent.behind(typed, Link(spec, listener.getsockname()[1], Path(scratch)))
-        routed = routed.routed(loopback_exemption(routed.environment))
-        with Supervisor(spec, listener) as supervisor:
-            returncode = run_in_foreground(routed)
-    if supervisor.restarts:
-        say(f"the proxy died and was restarted {counted(supervisor.restarts, 'time')}")
-    settings.refresh()
-    for line in summary(spec, agent, chosen, enabled=settings.current.enabled):
-        say(line)
-    return returncode
+    return settings
+
+
+def _become(typed: Invocation) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; exec would too.
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(typed.command[0], list(typed.command), typed.environment)
+
+
+def _in_words(error: Exception) -> str:
+    return printable(str(error) if isinstance(error, KeepwarmError) else repr(error), 500)
 
 
 def routes_for(agent: Agent, typed: Invocation, chosen: Sequence[Route]) -> tuple[Route, ...]:

@@ -1,0 +1,34 @@
+#!/bin/sh
+# Written by `keepwarm install @AGENT@` (version 1). `keepwarm uninstall @AGENT@` removes it.
+# It starts @AGENT@ through keepwarm or, if keepwarm is gone or broken, just as you typed it.
+
+# The agent is looked up at each start, so it may be upgraded or moved. It gets a PATH without the
+# wrappers, so that nothing which it starts can lead back here.
+keepwarm_agent='' keepwarm_path='' keepwarm_rest=$PATH:
+while [ -n "$keepwarm_rest" ]; do
+    keepwarm_folder=${keepwarm_rest%%:*} keepwarm_rest=${keepwarm_rest#*:}
+    [ -e "$keepwarm_folder/@RECORD@" ] && continue
+    keepwarm_file=${keepwarm_folder:-.}/@AGENT@
+    if [ -f "$keepwarm_file" ] && [ -x "$keepwarm_file" ] && ! [ "$keepwarm_file" -ef "$0" ]; then
+        keepwarm_agent=${keepwarm_agent:-$keepwarm_file}
+    fi
+    keepwarm_path=$keepwarm_path:$keepwarm_folder
+done
+PATH=${keepwarm_path#:}
+
+if [ -z "$keepwarm_agent" ]; then
+    echo "@AGENT@: command not found" >&2
+    exit 127
+fi
+
+# What a running agent starts is left alone: a second proxy in line would probe twice.
+if ! [ -e "${KEEPWARM_PROXY:-}" ]; then
+    for keepwarm_file in @KEEPWARM@ keepwarm; do
+        # The help loads all that `run` needs, and tells whether this version has the option.
+        case $("$keepwarm_file" run --help </dev/null 2>/dev/null) in
+            *--fail-open*) exec "$keepwarm_file" run --fail-open -- "$keepwarm_agent" "$@" ;;
+        esac
+    done
+    echo "keepwarm is gone or broken, so @AGENT@ starts without it" >&2
+fi
+exec "$keepwarm_agent" "$@"
