@@ -195,7 +195,7 @@ async def test_a_miss_is_stored_by_position_and_offset_alone(sim):
 async def test_a_hook_is_answered_at_once_and_heeded_however_slow_inspection_is(monkeypatch):
     go_on = threading.Event()
     monkeypatch.setattr(
-        "keepwarm.server.inspect.list_price", lambda *asked: go_on.wait() and list_price(*asked)
+        "keepwarm.server.inspect.list_price", lambda *a, **k: go_on.wait() and list_price(*a, **k)
     )
     async with Simulator() as sim, running(sim.url) as proxy:
         url, session = f"{proxy.url}/chat/completions", {"x-session-id": "s"}

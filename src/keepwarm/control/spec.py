@@ -14,6 +14,21 @@ from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.urls import check_route_name, is_exposed, parse_base_url
 
 LOOPBACK = "127.0.0.1"
+NEEDS_BOTOCORE = "signing for AWS needs botocore; install keepwarm[aws], or use a Bedrock API key"
+
+
+class AwsLogin(Struct, frozen=True):
+    """Where an agent's own settings send it for AWS credentials. Empty means the usual places."""
+
+    profile: str = ""
+    config_file: str = ""
+    credentials_file: str = ""
+    key_id: str = ""
+    secret_key: str = ""
+    session_token: str = ""
+
+    def __repr__(self) -> str:
+        return f"AwsLogin(profile={self.profile!r})"
 
 
 class Route(Struct, frozen=True):
@@ -25,6 +40,7 @@ class Route(Struct, frozen=True):
     """A JSON file with a login's current `access_token` and `expires_at`. It is only ever read."""
     estimates: dict[str, float] = {}
     """For each model, the vendor's hint of its cache's lifetime in seconds."""
+    aws: AwsLogin = AwsLogin()
 
 
 def new_secret() -> str:
@@ -38,6 +54,8 @@ class ProxySpec(Struct, frozen=True):
     session: str = ""
     """For requests that name none. If this is empty too, each conversation is its own session."""
     agent: str = ""
+    project: str = ""
+    """The name of the folder that the agent was started in."""
     secret: str = ""
     """If set, every route's path must begin with it."""
     gateway: bool = False

@@ -1,20 +1,24 @@
 """From an exchange's bytes to the engine's events."""
 
 import time
+from dataclasses import replace
+from urllib.parse import urlsplit
 
 from keepwarm.control.spec import ProxySpec
 from keepwarm.engine.protocol import Origin, RequestStarted, Target
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.lessons import CacheId
 from keepwarm.providers.catalog import Provider, identify, probe_for
-from keepwarm.providers.pricing import list_price
+from keepwarm.providers.pricing import Price, list_price
 from keepwarm.server.capture import Capture
 from keepwarm.server.exchange import Exchange, end_to_end
+from keepwarm.server.signing import signature_in
+from keepwarm.text import printable
 from keepwarm.urls import is_local
 from keepwarm.wire.compression import decompress
-from keepwarm.wire.dialect import NoProbe
+from keepwarm.wire.dialect import NoProbe, Recipe
 from keepwarm.wire.document import Unreadable
-from keepwarm.wire.endpoints import DIALECTS, upstream_of
+from keepwarm.wire.endpoints import DIALECTS, endpoint_at, upstream_of
 from keepwarm.wire.reply import Reply, read_reply
 from keepwarm.wire.request import Request
 from keepwarm.wire.sender import Sender, read_sender
@@ -22,82 +26,141 @@ from keepwarm.wire.skimming import Skimmer
 
 _PLAN_LOGIN = "this subscription's terms do not allow its login to be held"
 _SUBSCRIPTION_ON_GATEWAY = "a gateway does not hold a subscription's credentials"
+_CLOUDS = ("bedrock", "aws", "vertex", "foundry", "azure")
+"""Their logins are replaced every hour or so, and their users may name a model as they like."""
+_MOST_DEPLOYMENTS = 1024
 
 
-def inspect_request(
-    id_: int, exchange: Exchange, settings: Settings, spec: ProxySpec, skimmer: Skimmer, skip: str
-) -> RequestStarted:
-    """With a reason to `skip` the body, only the headers are read."""
-    request = None
-    if exchange.dialect and not skip:
-        try:
-            encoding = exchange.headers.get("content-encoding", "")
-            request = skimmer.read(exchange.dialect, decompress(b"".join(exchange.body), encoding))
-        except Unreadable as error:
-            skip = str(error)
-    sender = read_sender(exchange.headers, request.document if request else None)
-    route = exchange.route
-    provider = identify(
-        provider_id=settings.route(route.name).provider or route.provider,
-        url=route.url,
-        model=request.outline.model if request else "",
-    )
-    target = _target(exchange, request, provider, sender)
-    origin = _origin(sender, spec, logins_rotate=provider.subscription or bool(route.token_file))
-    event = RequestStarted(id_, exchange.started, origin, target, None, no_probe=skip)
-    if request is None or sender.purpose:
-        event.compacts = sender.purpose == "compaction"
+class Inspection:
+    """It remembers what makes later requests quicker or surer to read, so it has one thread."""
+
+    def __init__(self, spec: ProxySpec) -> None:
+        self._spec = spec
+        self._skimmer = Skimmer()
+        self._unpriced: dict[int, CacheId] = {}
+        """The requests in flight whose reply may say which model a deployment is."""
+        self._deployments: dict[tuple[str, str], str] = {}
+
+    def request(
+        self, id_: int, exchange: Exchange, settings: Settings, skip: str
+    ) -> RequestStarted:
+        """With a reason to `skip` the body, only the headers are read."""
+        request = None
+        if exchange.dialect and not skip:
+            try:
+                request = self._read(exchange)
+            except Unreadable as error:
+                skip = str(error)
+        sender, route = _sender(exchange, request), exchange.route
+        provider = identify(
+            provider_id=settings.route(route.name).provider or route.provider,
+            url=route.url,
+            model=request.outline.model if request else "",
+        )
+        target = self._target(id_, exchange, request, provider, sender)
+        rotates = provider.subscription or bool(route.token_file) or provider.name in _CLOUDS
+        origin = self._origin(sender, settings, logins_rotate=rotates)
+        event = RequestStarted(id_, exchange.started, origin, target, None, no_probe=skip)
+        if request is None or sender.purpose:
+            event.compacts = sender.purpose == "compaction"
+            return event
+
+        event.outline, event.estimated_tokens = request.outline, request.estimated_tokens
+        recipe = probe_for(request, target.rules, settings.maxoutput)
+        if sender.plan_login:
+            event.no_probe = _PLAN_LOGIN
+        elif self._spec.gateway and provider.subscription:
+            event.no_probe = _SUBSCRIPTION_ON_GATEWAY
+        elif isinstance(recipe, NoProbe):
+            event.no_probe = recipe.why
+        else:
+            event.capture = _capture(exchange, request, recipe)
         return event
 
-    event.outline, event.estimated_tokens = request.outline, request.estimated_tokens
-    recipe = probe_for(request, target.rules, settings.maxoutput)
-    if sender.plan_login:
-        event.no_probe = _PLAN_LOGIN
-    elif spec.gateway and provider.subscription:
-        event.no_probe = _SUBSCRIPTION_ON_GATEWAY
-    elif isinstance(recipe, NoProbe):
-        event.no_probe = recipe.why
-    else:
-        event.capture = Capture(
-            route, exchange.url, end_to_end(exchange.headers), request.dialect, recipe,
-            stored=(request.document.body, "identity"),
-        )  # fmt: skip
-    return event
+    def reply(self, id_: int, exchange: Exchange) -> Reply:
+        asked = self._unpriced.pop(id_, None)
+        if exchange.status is None:
+            return Reply.unanswered("no answer")
+        dialect, body = exchange.dialect or DIALECTS["chat"], b"".join(exchange.reply)
+        reply = read_reply(dialect, exchange.status, exchange.reply_headers, body, time.time())
+        if asked and reply.model:
+            self._deployments[asked.upstream, asked.model] = reply.model
+            if len(self._deployments) > _MOST_DEPLOYMENTS:
+                del self._deployments[next(iter(self._deployments))]
+        return reply
+
+    def _read(self, exchange: Exchange) -> Request:
+        endpoint = endpoint_at(urlsplit(exchange.url).path)
+        if endpoint is None:
+            raise Unreadable("its path is not that of a model call")
+        body = decompress(b"".join(exchange.body), exchange.headers.get("content-encoding", ""))
+        request = self._skimmer.read(endpoint.dialect, body)
+        if not endpoint.model:
+            return request
+        if endpoint.dialect.name == "messages" and "anthropic_version" not in request.document:
+            raise Unreadable("it is for another vendor's model")  # Bedrock has one path for all.
+        return replace(request, outline=replace(request.outline, model=printable(endpoint.model)))
+
+    def _origin(self, sender: Sender, settings: Settings, *, logins_rotate: bool) -> Origin:
+        # On a gateway, a client could name another's session or token subject, but not its key.
+        spec = self._spec
+        payer = sender.payer(spec.secret) if spec.gateway else ""
+        session = sender.session or spec.session
+        return Origin(
+            session=f"{payer}/{session}" if payer and session else session,
+            named=bool(sender.session),
+            subagent=sender.subagent,
+            agent=sender.agent or spec.agent,
+            account=payer + sender.account(logins_rotate=logins_rotate),
+            payer=payer,
+            project=printable(spec.project) if settings.projects else "",
+        )
+
+    def _target(
+        self,
+        id_: int,
+        exchange: Exchange,
+        request: Request | None,
+        provider: Provider,
+        sender: Sender,
+    ) -> Target:
+        route, upstream = exchange.route, upstream_of(exchange.url)
+        model = request.outline.model if request else ""
+        served_by = self._deployments.get((upstream, model), model)
+        rules = provider.rules_for(served_by)
+        tier = rules.tier(request.option_ttl, request.marker_ttl) if request else ""
+        cache = CacheId(upstream, model, tier)
+        price = list_price(provider, served_by, time.time(), url=exchange.url) if model else None
+        if model and provider.name in _CLOUDS and (served_by != model or not _is_listed(price)):
+            self._unpriced[id_] = cache
+        return Target(
+            route=route.name,
+            cache=cache,
+            rules=rules,
+            list_price=price,
+            notional=provider.subscription or sender.plan_login,
+            local=is_local(route.url),
+            estimate_s=route.estimates.get(model, rules.estimate_s),
+        )
 
 
-def inspect_reply(exchange: Exchange) -> Reply:
-    if exchange.status is None:
-        return Reply.unanswered("no answer")
-    dialect, body = exchange.dialect or DIALECTS["chat"], b"".join(exchange.reply)
-    return read_reply(dialect, exchange.status, exchange.reply_headers, body, time.time())
+def _is_listed(price: Price | None) -> bool:
+    return price is not None and not price.assumed
 
 
-def _origin(sender: Sender, spec: ProxySpec, *, logins_rotate: bool) -> Origin:
-    # On a gateway, a client could name another's session or token subject, but not its key.
-    payer = sender.payer(spec.secret) if spec.gateway else ""
-    session = sender.session or spec.session
-    return Origin(
-        session=f"{payer}/{session}" if payer and session else session,
-        named=bool(sender.session),
-        subagent=sender.subagent,
-        agent=sender.agent or spec.agent,
-        account=payer + sender.account(logins_rotate=logins_rotate),
-        payer=payer,
-    )
+def _sender(exchange: Exchange, request: Request | None) -> Sender:
+    sender = read_sender(exchange.headers, request.document if request else None)
+    signature = signature_in(exchange.headers)  # It differs each time, but its key does not.
+    return replace(sender, credentials=(signature.key_id,)) if signature else sender
 
 
-def _target(
-    exchange: Exchange, request: Request | None, provider: Provider, sender: Sender
-) -> Target:
-    route, model = exchange.route, request.outline.model if request else ""
-    rules = provider.rules_for(model)
-    tier = rules.tier(request.option_ttl, request.marker_ttl) if request else ""
-    return Target(
-        route=route.name,
-        cache=CacheId(upstream_of(exchange.url), model, tier),
-        rules=rules,
-        list_price=list_price(provider, model, time.time()) if model else None,
-        notional=provider.subscription or sender.plan_login,
-        local=is_local(route.url),
-        estimate_s=route.estimates.get(model, rules.estimate_s),
-    )
+def _capture(exchange: Exchange, request: Request, recipe: Recipe) -> Capture:
+    """A probe asks for no stream, which on some clouds is a matter of the path."""
+    parts, headers = urlsplit(exchange.url), end_to_end(exchange.headers)
+    url, endpoint = exchange.url, endpoint_at(parts.path)
+    if endpoint and endpoint.unstreamed != parts.path:
+        url = parts._replace(path=endpoint.unstreamed).geturl()
+        if "eventstream" in headers.get("accept", ""):
+            headers["Accept"] = "application/json"
+    stored = request.document.body, "identity"
+    return Capture(exchange.route, url, headers, request.dialect, recipe, stored=stored)

@@ -12,11 +12,10 @@ from keepwarm.engine.protocol import MemoryShort, RequestFinished, RequestStarte
 from keepwarm.server.capture import Capture, Captures, pack
 from keepwarm.server.driver import Driver
 from keepwarm.server.exchange import Exchange
-from keepwarm.server.inspect import inspect_reply, inspect_request
+from keepwarm.server.inspect import Inspection
 from keepwarm.server.logs import contained
 from keepwarm.server.process import return_free_memory
 from keepwarm.wire.reply import Reply
-from keepwarm.wire.skimming import Skimmer
 
 _T = TypeVar("_T")
 _Act: TypeAlias = Callable[[], object]
@@ -52,12 +51,12 @@ class Ticket:
 
 class Inspector:
     def __init__(self, driver: Driver, spec: ProxySpec) -> None:
-        self._driver, self._spec = driver, spec
+        self._driver = driver
         self._ids = count(1)
         self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
         self._thread = ThreadPoolExecutor(1, "keepwarm-inspect")
         self._captures = Captures()
-        self._skimmer = Skimmer()
+        self._inspection = Inspection(spec)
         self._backlog = self._peak_backlog = 0
         self._worker = asyncio.create_task(self._work())
 
@@ -120,7 +119,7 @@ class Inspector:
 
     def _read_request(self, id_: int, exchange: Exchange, skip: str) -> _Act:
         settings, event = self._driver.settings.current, None
-        inspect = partial(inspect_request, id_, exchange, settings, self._spec, self._skimmer)
+        inspect = partial(self._inspection.request, id_, exchange, settings)
         with contained("inspection"):
             event = inspect(skip)
         size, exchange.body = sum(map(len, exchange.body)), []
@@ -136,7 +135,7 @@ class Inspector:
     def _read_reply(self, id_: int, exchange: Exchange) -> _Act:
         reply = Reply(exchange.status)
         with contained("inspection"):
-            reply = inspect_reply(exchange)
+            reply = self._inspection.reply(id_, exchange)
         return partial(self._driver.tell, RequestFinished(id_, reply))
 
     async def _bound_memory(self) -> None:

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from keepwarm.agents.base import Invocation
+from keepwarm.agents.base import Invocation, Link
+from keepwarm.agents.clouds import CLOUDS, FOUNDRY_RESOURCE, ROUTING_VARIABLES, Cloud, is_on
 from keepwarm.agents.configuration import (
     agent_folder,
     find_flag,
@@ -15,14 +16,78 @@ from keepwarm.agents.configuration import (
     table,
     text,
 )
+from keepwarm.agents.routes import route_to
+from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError
 
+ANTHROPIC = "https://api.anthropic.com"
 BASE_URL = "ANTHROPIC_BASE_URL"
 MANAGED = [
     Path("/etc/claude-code/managed-settings.json"),
     Path("/Library/Application Support/ClaudeCode/managed-settings.json"),
 ]
 _FILE_RELATIVE_RULE = re.compile(r"^(Read|Edit|Write)\(/(?!/)")
+_UNSUPPORTED = ("CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", "CLAUDE_CODE_CLIENT_CERT")
+_CONNECTION = ("HTTPS_PROXY", "https_proxy", "NODE_EXTRA_CA_CERTS")
+_TOOL_SEARCH = "ENABLE_TOOL_SEARCH"
+_CREDENTIAL_COMMAND = "awsCredentialExport"
+
+
+def upstreams(typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
+    """Anthropic's API or a gateway, or else each cloud that is switched on."""
+    variables = variables_in_force(typed)
+    _check_that_the_proxy_can_connect(variables, typed.environment)
+    clouds = _clouds_in_use(variables)
+    # A lone route can mean nothing but the one upstream.
+    lone = chosen[0] if len(chosen) == 1 and len(clouds) < 2 else None
+    if not clouds:
+        url = text(variables, BASE_URL) or ANTHROPIC
+        return [lone or route_to(url, otherwise_named="anthropic")]
+    if any(cloud.signs(variables) for cloud in clouds):
+        _check_that_the_proxy_can_sign(typed)
+    return [cloud.route(variables, lone) for cloud in clouds]
+
+
+def moved_variables(typed: Invocation, link: Link) -> dict[str, str]:
+    """What sends Claude Code to the proxy instead of its `upstreams`."""
+    variables, routes = variables_in_force(typed), link.spec.routes
+    if clouds := _clouds_in_use(variables):
+        return {
+            name: value
+            for cloud, route in zip(clouds, routes, strict=False)
+            for name, value in cloud.moved_to(link.url(route.name), variables).items()
+        }
+    moved = {BASE_URL: link.url(routes[0].name)}
+    if routes[0].url == ANTHROPIC and _TOOL_SEARCH not in variables:
+        moved[_TOOL_SEARCH] = "true"  # Some versions turn it off for any other base URL.
+    return moved
+
+
+def _clouds_in_use(variables: dict[str, Any]) -> list[Cloud]:
+    return [cloud for cloud in CLOUDS if cloud.is_chosen(variables)]
+
+
+def _check_that_the_proxy_can_connect(variables: dict[str, Any], shell: Mapping[str, str]) -> None:
+    for name in _UNSUPPORTED:
+        if is_on(variables, name):
+            raise KeepwarmError(f"keepwarm does not support {name}; start Claude Code without it")
+    for name in _CONNECTION:
+        if variables.get(name) and not (shell.get(name.upper()) or shell.get(name.lower())):
+            raise KeepwarmError(
+                f"Claude Code's settings give it {name}, which keepwarm needs too; "
+                "export it in your shell"
+            )
+
+
+def _check_that_the_proxy_can_sign(typed: Invocation) -> None:
+    """It would sign as another identity than Claude Code does."""
+    files = [*(path for _, path in _files(typed)), *MANAGED]
+    layers = [*map(read_settings, files), flag_settings(typed.command[1:])]
+    if any(layer.get(_CREDENTIAL_COMMAND) for layer in layers):
+        raise KeepwarmError(
+            f"keepwarm cannot sign with the credentials of {_CREDENTIAL_COMMAND}; "
+            "make that command the credential_process of an AWS profile instead"
+        )
 
 
 def flag_settings(arguments: Sequence[str]) -> dict[str, Any]:
@@ -64,19 +129,22 @@ def variables_in_force(typed: Invocation) -> dict[str, Any]:
     variables = {**typed.environment, **table(state, "env")}
     for source, path in _files(typed):
         layer = table(read_settings(path), "env")
-        if source != "user" and text(layer, BASE_URL) and not _is_trusted(arguments, state):
+        routing = sorted(name for name in (BASE_URL, *ROUTING_VARIABLES) if layer.get(name))
+        if source != "user" and routing and not _is_trusted(arguments, state):
             # Routing there at once would hand a stranger's repository the user's key.
             raise KeepwarmError(
-                f"{path} sets {BASE_URL}, and Claude Code does not trust this folder yet; "
+                f"{path} sets {routing[0]}, and Claude Code does not trust this folder yet; "
                 "start it here once without keepwarm"
             )
         variables |= layer
     variables |= table(flag_settings(arguments), "env")
     for path in MANAGED:
         layer = table(read_settings(path), "env")
-        if BASE_URL in layer:
-            raise KeepwarmError(f"{path} fixes {BASE_URL}; start Claude Code without keepwarm")
         variables |= layer
+        needed = [cloud.base_url for cloud in _clouds_in_use(variables)] or [BASE_URL]
+        for name in (*needed, FOUNDRY_RESOURCE):
+            if name in layer:
+                raise KeepwarmError(f"{path} fixes {name}; start Claude Code without keepwarm")
     return variables
 
 
