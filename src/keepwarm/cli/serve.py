@@ -5,6 +5,7 @@ import os
 import re
 import socket
 from functools import partial
+from urllib.parse import urlsplit
 
 import click
 
@@ -117,11 +118,17 @@ async def _drain(proxy: Proxy, stop_now: asyncio.Event) -> None:
 
 def _what_to_paste(base: str, urls: dict[str, str]) -> str:
     width = max(map(len, urls))
-    first, its_url = next(iter(urls.items()))
     lines = ["", "Put a route in place of the provider's URL, and keep the rest of the path:"]
     lines += [f"  {base}/{name:{width}}  ->  {url}" for name, url in urls.items()]
+    # The user's own routes come first. An Anthropic SDK adds /v1 by itself; an OpenAI SDK does not.
+    speak_messages = [
+        name for name, url in urls.items() if re.search("anthropic|claude", f"{name} {url}", re.I)
+    ]
+    others = [name for name in urls if name not in speak_messages]
     lines += ["", "For example:"]
-    lines += [f"  export OPENAI_BASE_URL={base}/{first}{'' if its_url.endswith('/v1') else '/v1'}"]
-    lines += [f"  export ANTHROPIC_BASE_URL={base}/anthropic"]
+    for name in others[:1]:
+        version = "" if re.search(r"/v\d", urlsplit(urls[name]).path) else "/v1"
+        lines += [f"  export OPENAI_BASE_URL={base}/{name}{version}"]
+    lines += [f"  export ANTHROPIC_BASE_URL={base}/{speak_messages[0]}"]
     lines += ["  export ENABLE_TOOL_SEARCH=true  # or Claude Code sends every tool's schema"]
     return "\n".join(lines)

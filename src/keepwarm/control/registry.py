@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,20 +61,46 @@ def file_of(name: str) -> Path:
 
 
 def running_proxies() -> list[Address]:
-    """A proxy that was killed leaves its file behind, which is removed here."""
     addresses = []
+    for fields in _registered():
+        with suppress(LookupError):
+            if fields["version"] == VERSION:
+                addresses.append(Address(*(fields[name] for name in Address._fields)))
+    return addresses
+
+
+def left_behind() -> list[str]:
+    """Warnings that no running proxy would give, each as a finding, a semicolon and a remedy."""
+    # Slow to import, and a status line has no use for them.
+    from keepwarm.control.faults import past_faults
+    from keepwarm.store.spool import write_spooled
+    from keepwarm.text import counted
+
+    running = list(_registered())
+    warnings = past_faults({fields["pid"] for fields in running}).warnings()
+    warnings = [f"in the last week, {warning}" for warning in warnings]
+    if waiting := write_spooled():
+        rows = counted(waiting, "row")
+        warnings.append(f"{rows} not yet in the ledger; they go in as soon as it can be used")
+    for fields in running:
+        if fields.get("version") != VERSION:
+            process = f"process {fields['pid']} is the proxy of another version of keepwarm"
+            warnings.append(f"{process}; steer it with that version, or restart it")
+    return warnings
+
+
+def _registered() -> Iterator[dict[str, Any]]:
+    """A proxy that was killed leaves its file behind, which is removed here."""
     for path in sorted(_folder().glob("*.json")):
         try:
             fields = json.loads(path.read_bytes())
-            address = Address(*(fields[name] for name in Address._fields))
-            os.kill(address.pid, 0)
+            os.kill(fields["pid"], 0)
         except ProcessLookupError:
             unregister(path.stem)
-        except (OSError, ValueError, LookupError, TypeError):
+        except (OSError, ValueError, LookupError, TypeError, OverflowError):
             continue
         else:
-            addresses.append(address)
-    return addresses
+            yield fields
 
 
 def _folder() -> Path:

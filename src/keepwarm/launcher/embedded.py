@@ -46,6 +46,9 @@ class Embedded:
     def url(self) -> str:
         return f"{self._spec.url_on(self._reached().port)}/{_ROUTE}"
 
+    def ask(self, what: str, body: object = None) -> Any:
+        return self._reached().ask(what, body)
+
     def status(self) -> dict[str, Any]:
         status: dict[str, Any] = self._reached().ask("status?ended")
         return status

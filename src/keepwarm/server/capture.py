@@ -2,7 +2,7 @@
 
 import weakref
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from multidict import CIMultiDict
 
@@ -27,6 +27,11 @@ class Capture:
     recipe: Recipe
     stored: tuple[bytes, str]
     """The body, and the encoding in which it is kept."""
+    plain_size: int = field(init=False)
+    """What it takes to unpack it."""
+
+    def __post_init__(self) -> None:
+        self.plain_size = len(self.stored[0])
 
     @property
     def size(self) -> int:
@@ -70,7 +75,9 @@ class Captures:
 
     def add(self, capture: Capture) -> None:
         reference = weakref.ref(capture, self._dropped.append)
-        self._sizes[reference], self._unpacked[reference] = capture.size, None
+        self._sizes[reference] = capture.size
+        if capture.stored[1] == "identity":
+            self._unpacked[reference] = None
         self._size += capture.size
 
     def to_pack(self, limit: int) -> list[Capture]:

@@ -5,6 +5,7 @@ import math
 import secrets
 from contextlib import suppress
 
+from keepwarm.control.faults import FaultCount
 from keepwarm.engine import protocol
 from keepwarm.engine.calls import Call
 from keepwarm.engine.engine import Engine
@@ -20,12 +21,12 @@ from keepwarm.engine.reasons import Reason, Why
 from keepwarm.server.capture import Capture
 from keepwarm.server.clock import Clock
 from keepwarm.server.ledger_writer import LedgerWriter, Recorder
-from keepwarm.server.logs import contained, log
+from keepwarm.server.logs import FaultCounter, contained, log
 from keepwarm.server.probe import ByteBudget, Logins, probe_body, probe_headers, send_probe
+from keepwarm.server.right_of_way import RightOfWay
 from keepwarm.server.upstream import Upstream
 from keepwarm.store.keys import conflicts
 from keepwarm.store.settings import LiveSettings
-from keepwarm.wire.request import BYTES_PER_TOKEN
 
 _TICK_S = 0.5
 """Timers stand still during sleep, and other processes change files, so both are polled."""
@@ -37,15 +38,23 @@ _OWN_FAULT = Reason(Why.ERRORS, "paused: keepwarm could not build the probe")
 
 
 class Driver:
-    def __init__(self, name: str, settings: LiveSettings, upstream: Upstream, clock: Clock) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: LiveSettings,
+        upstream: Upstream,
+        right_of_way: RightOfWay,
+        clock: Clock,
+    ) -> None:
         # A restarted proxy keeps its name, but must not reuse its conversations' ids.
-        life = name + secrets.token_hex(2)
+        self._life = life = name + secrets.token_hex(2)
         self.settings, self.clock = settings, clock
         self.engine = Engine(settings.current, life)
-        self.ledger_writer = LedgerWriter(life)
+        self.faults = FaultCount()
+        self.ledger_writer = LedgerWriter(life, self.faults)
         self.logins = Logins()
         self.recorder = Recorder(name, self.ledger_writer, clock)
-        self._upstream = upstream
+        self._upstream, self._right_of_way = upstream, right_of_way
         self._budget = ByteBudget(_PROBE_BYTES_IN_FLIGHT)
         self._probes: dict[int, asyncio.Task[Call | Reason | None]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -54,10 +63,13 @@ class Driver:
         self.recorder.listeners.append(lambda _: self._unwritten.set())
         self._ticker = asyncio.create_task(self._tick())
         self._ledger_fault = ""
+        self._faults_saved = (0, 0)
+        self._fault_counter = FaultCounter(self.faults)
+        log.addHandler(self._fault_counter)
 
     def warnings(self) -> list[str]:
         warnings = [self.settings.fault, self.ledger_writer.fault, self.recorder.warning]
-        return [*filter(None, warnings), *conflicts(self.engine.settings)]
+        return [*filter(None, warnings), *self.faults.warnings(), *conflicts(self.engine.settings)]
 
     def tell(self, event: protocol.Event) -> list[Command]:
         commands = self.engine.handle(event, self.clock.now())
@@ -102,10 +114,15 @@ class Driver:
             self.tell(protocol.Recalled(lessons))
         self._note_ledger_fault()
 
+    def stop_probing(self) -> None:
+        """For good, however long the proxy still forwards."""
+        self.tell(protocol.Stopping())
+
     async def close(self) -> None:
         """A probe that is cut off here stays in the ledger at its reserved price."""
-        for session in self.engine.sessions(ended=True):
-            self.tell(protocol.Signalled(session, protocol.Signal.EXITED))
+        with contained("ending the sessions"):
+            for session in self.engine.sessions(ended=True):
+                self.tell(protocol.Signalled(session, protocol.Signal.EXITED))
         self._ticker.cancel()
         if self._timer:
             self._timer.cancel()
@@ -115,6 +132,8 @@ class Driver:
                 task.cancel()
             await asyncio.gather(*unfinished, return_exceptions=True)
         await self.ledger_writer.close()
+        await self._save_faults()
+        log.removeHandler(self._fault_counter)
 
     async def _tick(self) -> None:
         while True:
@@ -126,36 +145,45 @@ class Driver:
             self.wake()
             with contained("the ledger"):
                 await self.sync()
+            await self._save_faults()
+
+    async def _save_faults(self) -> None:
+        if (counts := (self.faults.internal, self.faults.lost_rows)) != self._faults_saved:
+            self._faults_saved = counts
+            await asyncio.to_thread(self.faults.save, self._life)
 
     async def _probe(self, order: SendProbe) -> Call | Reason | None:
         try:
             result: Call | Reason | None = _OWN_FAULT
             with contained("a probe"):
-                async with self._budget.taking((order.call.reusable or 0) * BYTES_PER_TOKEN):
-                    result = await self._send(order)
+                capture = order.capture
+                assert isinstance(capture, Capture)
+                async with self._budget.taking(capture.plain_size):
+                    result = self._right_of_way.objection(capture) or await self._send(
+                        order, capture
+                    )
             if not isinstance(result, Call):
                 self.tell(protocol.ProbeWithheld(order.id, result))
             return result
         finally:
             del self._probes[order.id]
 
-    async def _send(self, order: SendProbe) -> Call | Reason | None:
-        capture, settings = order.capture, self.settings.current
-        assert isinstance(capture, Capture)
-        body = await asyncio.to_thread(probe_body, capture)
+    async def _send(self, order: SendProbe, capture: Capture) -> Call | Reason | None:
+        body = await asyncio.to_thread(probe_body, capture, plain=order.plain)
         headers = probe_headers(capture, await self.logins.current_token(capture.route))
         if headers is None:
             return _OTHER_ACCOUNT
         reserved = self.recorder.row(order.call)
-        row_id = await self.ledger_writer.reserve(reserved, settings)
+        row_id = await self.ledger_writer.reserve(reserved, self.settings.current)
         if not isinstance(row_id, int):
             self._note_ledger_fault()
             return row_id
         self.refresh_settings()
-        if not self.engine.still_wants(order.id, self.clock.now()):
+        objection = self._right_of_way.objection(capture)
+        if objection or not self.engine.still_wants(order.id, self.clock.now()):
             self.ledger_writer.settle(row_id, reserved, None)
-            return None
-        reply, seen = await send_probe(self._upstream, capture, headers, body)
+            return objection
+        reply, seen = await send_probe(self._upstream, self._right_of_way, capture, headers, body)
         commands = self.tell(protocol.ProbeFinished(order.id, reply, seen))
         call = next(command.call for command in commands if isinstance(command, SettleProbe))
         self.recorder.record_probe(row_id, reserved, call)

@@ -1,5 +1,7 @@
 """One model call as it passes through, and the headers that cross the proxy with it."""
 
+import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -25,6 +27,12 @@ _HOP_BY_HOP = frozenset(
         "expect",
     }
 )
+_TIMED_CHUNKS = 64
+_FIRST_TOKEN = re.compile(
+    rb'"(?:delta|content|reasoning|reasoning_content)": ?"[^"]|"tool_calls": ?\[\s*\{'
+    rb'|"(?:content_block_start|response\.output_item\.added)"'
+)
+"""In any dialect. Some servers open a stream, or ping it, before they have read the prompt."""
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
@@ -52,10 +60,30 @@ class Exchange:
     reply_headers: Mapping[str, str] = field(default_factory=dict)
     reply: list[bytes] = field(default_factory=list)
     reply_size: int = 0
+    ended: float | None = None
+    _sent: float = field(default_factory=time.monotonic)
+    _arrivals: list[float] = field(default_factory=list)
 
     def note_reply(self, chunk: bytes) -> None:
+        if len(self._arrivals) < _TIMED_CHUNKS:
+            self._arrivals.append(time.monotonic())
         self.reply_size += len(chunk)
         if self.reply_size <= LARGEST_REPLY:
             self.reply.append(chunk)
         else:
             self.reply.clear()  # Usage comes last, so the first part is of no use alone.
+
+    def first_token_s(self) -> float | None:
+        """How long a streamed reply took to begin. None for any other."""
+        if self.status != 200 or not self.reply or self.reply[0].lstrip().startswith(b"{"):
+            return None
+        kind = self.reply_headers.get("content-type", "")
+        if "content-encoding" in self.reply_headers or "eventstream" in kind:
+            # Its events cannot be read piece by piece, so its first piece stands for them.
+            return self._arrivals[0] - self._sent if "stream" in kind else None
+        before = b""
+        for chunk, arrival in zip(self.reply, self._arrivals, strict=False):
+            if _FIRST_TOKEN.search(seen := before + chunk):
+                return arrival - self._sent
+            before = seen[-40:]
+        return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -9,10 +10,13 @@ from aiohttp import web
 
 from keepwarm.errors import UsageError
 from keepwarm.server.clock import Clock
+from keepwarm.server.connections import break_off
 from keepwarm.server.exchange import Exchange, end_to_end
 from keepwarm.server.gate import Gate, Refusal, Routes
 from keepwarm.server.inspector import Inspector
-from keepwarm.server.upstream import UPSTREAM_FAULTS, Upstream, break_off, describe_fault
+from keepwarm.server.logs import contained
+from keepwarm.server.right_of_way import RESEND_AFTER_S, RightOfWay
+from keepwarm.server.upstream import UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.wire.compression import LARGEST_BODY
 from keepwarm.wire.endpoints import DIALECTS, counts_tokens, dialect_at
 
@@ -39,10 +43,16 @@ async def strip_added_headers(_: web.Request, response: web.StreamResponse) -> N
 
 class Forwarder:
     def __init__(
-        self, gate: Gate, routes: Routes, upstream: Upstream, inspector: Inspector, clock: Clock
+        self,
+        gate: Gate,
+        routes: Routes,
+        upstream: Upstream,
+        inspector: Inspector,
+        right_of_way: RightOfWay,
+        clock: Clock,
     ) -> None:
         self._gate, self._routes, self._upstream = gate, routes, upstream
-        self._inspector, self._clock = inspector, clock
+        self._inspector, self._right_of_way, self._clock = inspector, right_of_way, clock
         self.in_flight = 0
         self.draining = False
         self._drained = asyncio.Event()
@@ -74,11 +84,10 @@ class Forwarder:
         exchange = await self._read(request)
         is_model_call = exchange.dialect or counts_tokens(request.path)
         ticket = self._inspector.admit(exchange) if is_model_call and exchange.body else None
-        headers = end_to_end(request.headers)
         response = None
+        self._right_of_way.requests.add(exchange)
         try:
-            call = self._upstream.relay(request.method, exchange.url, headers, exchange.body)
-            async with await call as reply:
+            async with await self._send(request.method, exchange) as reply:
                 exchange.status, exchange.reply_headers = reply.status, reply.headers
                 response = _Relayed(reply)
                 if self.draining:
@@ -95,9 +104,34 @@ class Forwarder:
                 raise Refusal(502, f"no answer from {host}: {describe_fault(fault)}") from fault
             break_off(request)
         finally:
+            self._right_of_way.requests.discard(exchange)
             if ticket:
+                exchange.ended = self._clock.now()
                 ticket.finish()
         return response
+
+    async def _send(self, method: str, exchange: Exchange) -> aiohttp.ClientResponse:
+        """A 429 is not billed, so a request that lost its place to a probe can be sent again."""
+        headers, body = end_to_end(exchange.headers), exchange.body
+        for wait_s in RESEND_AFTER_S:
+            sent = time.monotonic()
+            reply = await self._upstream.relay(method, exchange.url, headers, body)
+            if reply.status != 429 or not await self._probe_made_way(exchange, reply, sent):
+                return reply
+            reply.close()
+            await asyncio.sleep(wait_s)
+        return await self._upstream.relay(method, exchange.url, headers, body)
+
+    async def _probe_made_way(
+        self, exchange: Exchange, reply: aiohttp.ClientResponse, sent: float
+    ) -> bool:
+        try:
+            with contained("making way"):
+                return await self._right_of_way.make_way(exchange, time.monotonic() - sent)
+        except asyncio.CancelledError:
+            reply.close()
+            raise
+        return False
 
     async def _read(self, request: web.Request) -> Exchange:
         path = _ROUTE_AND_REST.fullmatch(self._gate.admit(request))

@@ -48,12 +48,17 @@ class Gate:
         host = request.headers.get("host", "")
         if not self._spec.gateway and not _names_loopback(host):
             raise Refusal(403, "the Host header must name loopback")
-        if request.headers.get("origin", f"http://{host}") != f"http://{host}":
+        if is_from_a_web_page(request):
             raise Refusal(403, "requests from web pages are refused")
 
 
 def bears(request: web.Request, token: str) -> bool:
     return _matches(request.headers.get("authorization", "").removeprefix("Bearer "), token)
+
+
+def is_from_a_web_page(request: web.Request) -> bool:
+    own = f"http://{request.headers.get('host', '')}"
+    return request.headers.get("origin", own) != own
 
 
 def is_from_this_machine(request: web.Request) -> bool:

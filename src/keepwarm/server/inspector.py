@@ -122,6 +122,10 @@ class Inspector:
         inspect = partial(self._inspection.request, id_, exchange, settings)
         with contained("inspection"):
             event = inspect(skip)
+            encoding = exchange.headers.get("content-encoding", "identity")
+            if encoding != "identity" and isinstance(event.capture, Capture):
+                # Unpacked it may be a thousand times as large, and a whole batch is read at once.
+                event.capture.stored = b"".join(exchange.body), encoding
         size, exchange.body = sum(map(len, exchange.body)), []
         return partial(self._tell_started, event or inspect("a fault in keepwarm"), exchange, size)
 
@@ -133,10 +137,11 @@ class Inspector:
             self._captures.add(event.capture)
 
     def _read_reply(self, id_: int, exchange: Exchange) -> _Act:
-        reply = Reply(exchange.status)
+        event = RequestFinished(id_, Reply(exchange.status), ended=exchange.ended)
         with contained("inspection"):
-            reply = self._inspection.reply(id_, exchange)
-        return partial(self._driver.tell, RequestFinished(id_, reply))
+            event.reply = self._inspection.reply(id_, exchange)
+            event.first_token_s = exchange.first_token_s()
+        return partial(self._driver.tell, event)
 
     async def _bound_memory(self) -> None:
         limit = self._driver.settings.current.memory_mb * 2**20

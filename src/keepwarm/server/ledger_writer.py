@@ -1,11 +1,16 @@
-"""Writes calls to the ledger on its own thread. While the ledger fails, they wait in memory."""
+"""Writes calls to the ledger on its own thread.
+
+While the ledger fails they wait in memory, and then, if they are many or the proxy ends, on disk.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
+from keepwarm.control.faults import FaultCount
 from keepwarm.engine.calls import Call, Role
 from keepwarm.engine.protocol import RecordRequest
 from keepwarm.engine.reasons import Reason
@@ -13,25 +18,29 @@ from keepwarm.engine.settings import Settings
 from keepwarm.learning.lessons import Lesson
 from keepwarm.server.capture import Capture, offset_of
 from keepwarm.server.clock import Clock
-from keepwarm.server.logs import contained
+from keepwarm.server.logs import contained, log
 from keepwarm.store import files
 from keepwarm.store.database import LedgerError
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.rows import Row, row_of
+from keepwarm.store.spool import Settlement, adopt_spooled, spool
 from keepwarm.text import counted
 from keepwarm.wire.outline import Change
 
 _T = TypeVar("_T")
 MOST_WAITING = 50_000
+_SPOOL_AT = 1000
 
 
 class LedgerWriter:
-    def __init__(self, process: str) -> None:
+    def __init__(self, process: str, faults: FaultCount) -> None:
         self.fault = ""
+        self._faults = faults
         self._process, self._path = process, files.ledger_file()
         self._thread = ThreadPoolExecutor(1, "keepwarm-ledger")
         self._ledger: Ledger | None = None
         self._rows: deque[Row] = deque()
+        self._settlements: deque[Settlement] = deque()
         self._lessons: deque[Lesson] = deque()
         self._edits: deque[Callable[[Ledger], None]] = deque()
         self._bookmark = 0
@@ -39,9 +48,11 @@ class LedgerWriter:
     def record(self, row: Row) -> None:
         if len(self._rows) < MOST_WAITING:
             self._rows.append(row)
+        else:
+            self._faults.lost_rows += 1
 
     def settle(self, row_id: int, reserved: Row, settled: Row | None) -> None:
-        self._edits.append(lambda ledger: ledger.settle(row_id, reserved, settled))
+        self._settlements.append(Settlement(row_id, reserved, settled))
 
     def remember(self, lesson: Lesson) -> None:
         if len(self._lessons) < MOST_WAITING:
@@ -59,8 +70,9 @@ class LedgerWriter:
         return await self._with_ledger(self._share_lessons) or []
 
     async def close(self) -> None:
-        await self.sync()
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._close_ledger)
+        with contained("the ledger"):
+            await self.sync()
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._finish)
         self._thread.shutdown(wait=False)
 
     async def _with_ledger(self, work: Callable[[Ledger], _T]) -> _T | None:
@@ -74,17 +86,23 @@ class LedgerWriter:
             if self._ledger is None:
                 self._ledger = Ledger(self._path)
                 self._ledger.check_writable()
+                adopt_spooled(self._ledger)
             self._write_waiting(self._ledger)
             result = work(self._ledger)
         except LedgerError as error:
             self.fault = str(error)
             self._close_ledger()
+            if len(self._rows) >= _SPOOL_AT:
+                self._spool()
             return None
         self.fault = ""
         return result
 
     def _write_waiting(self, ledger: Ledger) -> None:
         _drain(self._rows, ledger.record)
+        while self._settlements:
+            ledger.settle(*self._settlements[0])
+            self._settlements.popleft()
         while self._edits:
             self._edits[0](ledger)
             self._edits.popleft()
@@ -93,6 +111,18 @@ class LedgerWriter:
         _drain(self._lessons, lambda lessons: ledger.remember(lessons, self._process))
         lessons, self._bookmark = ledger.recall(self._bookmark, not_from=self._process)
         return lessons
+
+    def _spool(self) -> None:
+        with suppress(OSError):
+            _drain(self._rows, lambda rows: spool(self._path, rows, ()))
+            _drain(self._settlements, lambda settlements: spool(self._path, (), settlements))
+
+    def _finish(self) -> None:
+        self._close_ledger()
+        self._spool()
+        if lost := len(self._rows) + len(self._settlements):
+            self._faults.lost_rows += lost
+            log.warning("%s lost, since %s", counted(lost, "ledger row"), self.fault)
 
     def _close_ledger(self) -> None:
         if self._ledger:
@@ -114,6 +144,7 @@ class Recorder:
         """Each is told of every finished request and probe."""
         self.tasks: set[asyncio.Task[None]] = set()
         self._process, self._ledger_writer, self._clock = process, ledger_writer, clock
+        self._one_at_a_time = asyncio.Lock()
         self._not_inspected = 0
         self._why_not_inspected = ""
 
@@ -150,7 +181,9 @@ class Recorder:
     ) -> None:
         try:
             with contained("inspection"):
-                if (offset := await asyncio.to_thread(offset_of, change, old, new)) is not None:
+                async with self._one_at_a_time:  # Each unpacks and parses two whole requests.
+                    offset = await asyncio.to_thread(offset_of, change, old, new)
+                if offset is not None:
                     row = row._replace(detail=f"{row.detail}, at offset {offset}")
         finally:
             self._record(row)

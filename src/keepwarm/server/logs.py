@@ -8,8 +8,10 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from queue import Full, Queue
 
+from keepwarm.control.faults import FaultCount
 from keepwarm.engine.calls import Role
 from keepwarm.money import to_usd
 from keepwarm.store.rows import Row
@@ -19,13 +21,30 @@ log = logging.getLogger("keepwarm")
 
 @contextmanager
 def contained(what: str) -> Iterator[None]:
-    """Log the fault and go on. Its message is left out, since it could quote a prompt."""
+    """Log the fault and go on."""
     try:
         yield
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        kind = type(error).__name__
-        log.error("%s failed: %s at %s:%s", what, kind, place.filename, place.lineno)
+        log_fault(what, error)
+
+
+def log_fault(what: str, error: BaseException) -> None:
+    """The error's message is left out, since it could quote a prompt."""
+    places = traceback.extract_tb(error.__traceback__)[-1:]
+    where = "".join(f" at {Path(place.filename).name}:{place.lineno}" for place in places)
+    log.error("%s failed: %s%s", what, type(error).__name__, where)
+
+
+class FaultCounter(logging.Handler):
+    """Counts what `log_fault` says, which under `run` nobody would otherwise hear."""
+
+    def __init__(self, count: FaultCount) -> None:
+        super().__init__(logging.ERROR)
+        self._count = count
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._count.internal += 1
+        self._count.latest = record.getMessage()
 
 
 _MOST_WAITING = 10_000

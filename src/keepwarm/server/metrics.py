@@ -8,7 +8,7 @@ from keepwarm.engine.calls import Role
 from keepwarm.money import to_usd
 from keepwarm.server.driver import Driver
 from keepwarm.server.forward import Forwarder
-from keepwarm.server.gate import bears, is_from_this_machine
+from keepwarm.server.gate import bears, is_from_a_web_page, is_from_this_machine
 from keepwarm.store.rows import Row
 
 _DURATIONS_S = (0.25, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -18,19 +18,27 @@ def monitor_routes(driver: Driver, forwarder: Forwarder, *, token: str) -> list[
     """Even totals tell one client about the others, so the access token does not open /metrics."""
     metrics = _Metrics(driver, forwarder)
 
-    async def on_health(_: web.Request) -> web.Response:
+    async def on_health(request: web.Request) -> web.Response:
+        if is_from_a_web_page(request):
+            return _refuse_web_page()
         # A broken ledger stops only probes, and so is no reason to take a replica out of service.
         if forwarder.draining:
             return web.json_response({"status": "draining"}, status=503)
         return web.json_response({"status": "ok"})
 
     async def on_metrics(request: web.Request) -> web.Response:
+        if is_from_a_web_page(request):
+            return _refuse_web_page()
         if not (bears(request, token) if token else is_from_this_machine(request)):
             return web.json_response({"error": "this needs the metrics token"}, status=401)
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         return web.Response(body=encode(metrics.registry), headers={"Content-Type": content_type})
 
     return [web.get("/healthz", on_health), web.get("/metrics", on_metrics)]
+
+
+def _refuse_web_page() -> web.Response:
+    return web.json_response({"error": "requests from web pages are refused"}, status=403)
 
 
 class _Metrics:
@@ -59,6 +67,11 @@ class _Metrics:
             "held_conversations": (
                 "Conversations whose last request is in memory.",
                 lambda: driver.engine.captures,
+            ),
+            "internal_faults": ("keepwarm's own faults.", lambda: driver.faults.internal),
+            "lost_rows": (
+                "Calls that the ledger will never hold.",
+                lambda: driver.faults.lost_rows,
             ),
             "ledger_up": (
                 "0 while a ledger fault stops probes.",

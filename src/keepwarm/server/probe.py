@@ -12,6 +12,7 @@ from multidict import CIMultiDict
 
 from keepwarm.control.spec import Route
 from keepwarm.server.capture import Capture
+from keepwarm.server.right_of_way import MadeWay, RightOfWay
 from keepwarm.server.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.wire.compression import compress
 from keepwarm.wire.reply import Reply, read_reply
@@ -19,12 +20,12 @@ from keepwarm.wire.sender import read_sender, subject_of
 
 TIMEOUT_S = 60.0
 _LARGEST_REPLY = 2**22
-_RETENTION = "prompt_cache_retention"
 
 
-def probe_body(capture: Capture) -> bytes:
+def probe_body(capture: Capture, *, plain: bool) -> bytes:
     """Slow enough on a large capture to belong on another thread."""
-    body = capture.recipe.apply(capture.document())
+    recipe = (plain and capture.recipe.fallback) or capture.recipe
+    body = recipe.apply(capture.document())
     return compress(body, capture.headers.get("content-encoding", ""))
 
 
@@ -44,17 +45,22 @@ def probe_headers(capture: Capture, token: str | None) -> CIMultiDict[str] | Non
 
 
 async def send_probe(
-    upstream: Upstream, capture: Capture, headers: CIMultiDict[str], body: bytes
+    upstream: Upstream,
+    right_of_way: RightOfWay,
+    capture: Capture,
+    headers: CIMultiDict[str],
+    body: bytes,
 ) -> tuple[Reply, bool]:
     """The reply, and whether the provider may have seen the probe."""
     try:
-        async with asyncio.timeout(TIMEOUT_S):
+        async with asyncio.timeout(TIMEOUT_S), right_of_way.probing(capture):
             reply = await _post(upstream, capture, headers, body)
-            if reply.status == 400 and await asyncio.to_thread(_drop_retention, capture):
-                body = await asyncio.to_thread(probe_body, capture)
-                reply = await _post(upstream, capture, headers, body)
+    except MadeWay:
+        return Reply.unanswered("it made way for a real request"), True
     except UPSTREAM_FAULTS as fault:
         return Reply.unanswered(describe_fault(fault)), not isinstance(fault, NEVER_CONNECTED)
+    if reply.status == 429:
+        right_of_way.note_refused(capture)
     return _without_credentials(reply, headers), True
 
 
@@ -68,14 +74,6 @@ async def _post(
     return read_reply(
         capture.dialect, response.status, response.headers, bytes(answer), time.time()
     )
-
-
-def _drop_retention(capture: Capture) -> bool:
-    """Some servers take this field on a stream alone. It is not part of the prefix."""
-    if _RETENTION in capture.recipe.drop or _RETENTION not in capture.document():
-        return False
-    capture.recipe = replace(capture.recipe, drop=(*capture.recipe.drop, _RETENTION))
-    return True
 
 
 def _without_credentials(reply: Reply, headers: CIMultiDict[str]) -> Reply:

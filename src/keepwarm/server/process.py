@@ -3,21 +3,50 @@
 import asyncio
 import ctypes
 import gc
+import resource
 import signal
 import sys
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
+import aiohttp
 import uvloop
 
+from keepwarm.server.logs import log_fault
+
 _SWITCH_S = 0.001
+_OPEN_FILES = (2**20, 10_240)
+"""macOS names no hard limit, but may refuse more than the second."""
 
 
 def run_process(main: Coroutine[Any, Any, None]) -> None:
     # Inspection shares the interpreter with real streams, and should soon make way for them.
     sys.setswitchinterval(_SWITCH_S)
     gc.freeze()  # A full collection stalls every stream, so spare it all that was imported.
-    uvloop.run(main)
+    _allow_open_files()
+    uvloop.run(_noticing_faults(main))
+
+
+def _allow_open_files() -> None:
+    """A request takes two, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for most in _OPEN_FILES:
+        wanted = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        with suppress(ValueError, OSError):
+            if soft != resource.RLIM_INFINITY and wanted > soft:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+
+
+async def _noticing_faults(main: Coroutine[Any, Any, None]) -> None:
+    def notice(_: object, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if error and not isinstance(error, OSError | aiohttp.ClientError):  # Those are a peer's.
+            log_fault("a background task", error)
+
+    asyncio.get_running_loop().set_exception_handler(notice)
+    await main
 
 
 def return_free_memory() -> None:

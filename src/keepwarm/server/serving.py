@@ -1,17 +1,19 @@
 """Puts a proxy together on a listening socket, and takes it apart in order."""
 
-import logging
+import asyncio
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 
 from keepwarm.control import registry
 from keepwarm.control.spec import LOOPBACK, ProxySpec
 from keepwarm.server.clock import Clock
+from keepwarm.server.connections import ClientConnection
 from keepwarm.server.control import Control
 from keepwarm.server.driver import Driver
 from keepwarm.server.forward import Forwarder, strip_added_headers
@@ -20,12 +22,11 @@ from keepwarm.server.hooks import AgentHooks
 from keepwarm.server.inspector import Inspector
 from keepwarm.server.logs import log
 from keepwarm.server.pi import PiBridge
-from keepwarm.server.upstream import LARGEST_HEADER, MOST_HEADERS, Upstream
+from keepwarm.server.right_of_way import RightOfWay
+from keepwarm.server.upstream import Upstream
 from keepwarm.store.settings import LiveSettings
 from keepwarm.wire.compression import LARGEST_BODY
 
-# aiohttp's complaints about a malformed request quote it, headers and all.
-_SILENT = logging.Logger("keepwarm.silent", logging.CRITICAL + 1)
 _LOOPBACK_OF = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
@@ -36,11 +37,12 @@ class Proxy:
     routes: Routes
     control: Control
     forwarder: Forwarder
-    site: web.SockSite
+    server: asyncio.AbstractServer
 
     async def drain(self) -> None:
-        """Take no more connections, and wait for every request to end."""
-        await self.site.stop()
+        """Send no more probes, take no more connections, and wait for every request to end."""
+        self.control.driver.stop_probing()
+        self.server.close()
         await self.forwarder.drain()
 
 
@@ -60,7 +62,8 @@ async def serving(
     async with AsyncExitStack() as stack:
         upstream = Upstream()
         stack.push_async_callback(upstream.close)
-        driver = Driver(spec.name, settings, upstream, clock)
+        right_of_way = RightOfWay(spec)
+        driver = Driver(spec.name, settings, upstream, right_of_way, clock)
         stack.push_async_callback(driver.close)
         inspector = Inspector(driver, spec)
         stack.push_async_callback(inspector.close)
@@ -70,27 +73,22 @@ async def serving(
         hooks = AgentHooks(control)
         app.add_routes(control.endpoints() + hooks.endpoints())
         app.add_routes(PiBridge(control, hooks, routes).endpoints())
-        forwarder = Forwarder(gate, routes, upstream, inspector, clock)
+        app.add_routes([control.endpoint("POST", "make_way", right_of_way.on_make_way)])
+        forwarder = Forwarder(gate, routes, upstream, inspector, right_of_way, clock)
         if monitor:
             app.add_routes(monitor(driver, forwarder))
         app.router.add_route("*", r"/{path:[\s\S]*}", forwarder.handle)
         app.on_response_prepare.append(strip_added_headers)
-        runner = web.AppRunner(
-            app,
-            handler_cancellation=True,  # A client that leaves must also close its upstream call.
-            auto_decompress=False,
-            read_bufsize=2**22,  # Pausing and resuming an upload costs more than it saves.
-            max_line_size=LARGEST_HEADER,
-            max_field_size=LARGEST_HEADER,
-            max_headers=MOST_HEADERS,
-            shutdown_timeout=drain_s,
-            access_log=None,
-            logger=_SILENT,
-        )
+        # A client that leaves must also close its upstream call.
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=drain_s)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        site = web.SockSite(runner, listener, backlog=1024)
-        await site.start()
+        assert runner.server is not None
+        server = await asyncio.get_running_loop().create_server(
+            partial(ClientConnection, runner.server), sock=listener, backlog=1024
+        )
+        stack.callback(server.close)
+        stack.callback(driver.stop_probing)
 
         host, port = listener.getsockname()[:2]
         host = _LOOPBACK_OF.get(host, host)
@@ -101,4 +99,4 @@ async def serving(
         except OSError as error:
             log.warning("`keepwarm status` will not find this proxy: %s", error)
         stack.callback(registry.unregister, spec.name)
-        yield Proxy(spec.url_on(port), routes, control, forwarder, site)
+        yield Proxy(spec.url_on(port), routes, control, forwarder, server)

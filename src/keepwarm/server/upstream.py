@@ -1,32 +1,32 @@
 """An HTTP client that adds nothing to a request and changes nothing in a reply."""
 
-import asyncio
 import os
-import socket
 import ssl
-import struct
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
-from functools import lru_cache, partial
+import sys
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import asynccontextmanager
+from functools import lru_cache
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
-from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
+from keepwarm.server.connections import LARGEST_HEADER, MOST_HEADERS, noticing_breaks
 from keepwarm.urls import is_loopback
 
-LARGEST_HEADER = 2**18
-MOST_HEADERS = 1024
 _CONNECT_S = 30
 _SILENCE_S = 3600
 """A model may think for a long time before its next byte, and a stream has no total limit."""
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+
+class SocksRefused(OSError):
+    """Going round the user's proxy could show their traffic to a network that they avoid."""
+
 
 UPSTREAM_FAULTS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 NEVER_CONNECTED = (
@@ -34,6 +34,7 @@ NEVER_CONNECTED = (
     aiohttp.ClientHttpProxyError,
     aiohttp.ConnectionTimeoutError,
     aiohttp.InvalidURL,
+    SocksRefused,
 )
 
 
@@ -52,13 +53,17 @@ class Upstream:
             max_field_size=LARGEST_HEADER,
             max_headers=MOST_HEADERS,
         )
-        self._proxy_for = lru_cache(maxsize=256)(_proxy_for)
+        self._proxy_for = lru_cache(maxsize=256)(proxy_for)
 
-    def request(
+    @asynccontextmanager
+    async def request(
         self, method: str, url: str, headers: CIMultiDict[str], body: Sequence[bytes]
-    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One attempt. Leaving the block before the reply's end closes the connection."""
-        return self._attempt(method, url, headers, _Pieces(body) if body else None)
+        async with await self._attempt(
+            method, url, headers, _Pieces(body) if body else None
+        ) as reply:
+            yield reply
 
     async def relay(
         self, method: str, url: str, headers: CIMultiDict[str], body: Sequence[bytes]
@@ -80,7 +85,7 @@ class Upstream:
 
     def _attempt(
         self, method: str, url: str, headers: CIMultiDict[str], payload: "_Pieces | None"
-    ) -> "aiohttp.client._RequestContextManager":
+    ) -> Awaitable[aiohttp.ClientResponse]:
         target = URL(url, encoded=True)
         return self._session.request(
             method,
@@ -94,6 +99,8 @@ class Upstream:
 
 def describe_fault(error: BaseException) -> str:
     """What went wrong, without the URL or the headers that some of aiohttp's errors quote."""
+    if isinstance(error, SocksRefused):
+        return str(error)
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"its certificate is not trusted ({error.certificate_error}); see SSL_CERT_FILE"
     if isinstance(error, aiohttp.ClientHttpProxyError):
@@ -114,15 +121,21 @@ def describe_fault(error: BaseException) -> str:
 class _Pieces(aiohttp.Payload):
     """A body sent in the pieces in which it came, since joining megabytes takes time."""
 
-    _autoclose = True
-
     def __init__(self, pieces: Sequence[bytes]) -> None:
         super().__init__(pieces)
-        self._size = sum(map(len, pieces))
         self.may_have_arrived = False
+        self._pieces, self._length = pieces, sum(map(len, pieces))
+
+    @property
+    def size(self) -> int:
+        return self._length
+
+    @property
+    def autoclose(self) -> bool:
+        return True
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        *pieces, last = self._value
+        *pieces, last = self._pieces
         for piece in pieces:
             await writer.write(piece)
         assert isinstance(writer, StreamWriter)
@@ -130,13 +143,25 @@ class _Pieces(aiohttp.Payload):
         await writer.write(last)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return b"".join(self._value).decode(encoding, errors)
+        return b"".join(self._pieces).decode(encoding, errors)
 
 
 def _trusting_the_users_authorities() -> ssl.SSLContext:
     """The system's, SSL_CERT_FILE's, and those that the agent would have trusted on its own."""
-    context = ssl.create_default_context()
-    paths = {os.environ.get(name) for name in _CA_VARIABLES} - {os.environ.get("SSL_CERT_FILE")}
+    openssl = ssl.get_default_verify_paths()
+    paths = {os.environ.get(name) for name in _CA_VARIABLES}
+    if sys.platform == "linux" and openssl.cafile:
+        # This file is the system's store. truststore would read it again for each connection,
+        # and hold up every stream for some 20 ms.
+        context = ssl.create_default_context()
+        paths.discard(openssl.cafile)
+    else:
+        import truststore
+
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        paths.add(os.environ.get("SSL_CERT_FILE"))
+        if folder := os.environ.get("SSL_CERT_DIR"):
+            context.load_verify_locations(capath=folder)
     for path in filter(None, paths):
         try:
             context.load_verify_locations(path)
@@ -145,45 +170,19 @@ def _trusting_the_users_authorities() -> ssl.SSLContext:
     return context
 
 
-def _proxy_for(origin: str) -> str | None:
+def proxy_for(url: str) -> str | None:
     """aiohttp's own `trust_env` would also add credentials from .netrc."""
-    parts = urlsplit(origin)
+    parts = urlsplit(url)
     proxies = getproxies_environment()
-    proxy = proxies.get(parts.scheme) or proxies.get("all", "")
+    kind = parts.scheme if proxies.get(parts.scheme) else "all"
+    proxy = proxies.get(kind)
     stays_here = parts.scheme == "http" and is_loopback(parts.hostname)
-    if not proxy or proxy.startswith("socks") or stays_here or proxy_bypass(parts.netloc):
+    if not proxy or stays_here or proxy_bypass(parts.netloc):
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-
-
-class _Protocol(ResponseHandler):
-    """Left to itself, aiohttp waits for ever on a reply whose chunks turn to garbage, and takes a
-    reset for the proper end of a reply that names no length.
-    """
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        if (exc or self.exception()) and self._payload and not self._payload.is_eof():
-            self._payload.set_exception(aiohttp.ClientPayloadError("the reply broke off"))
-        super().connection_lost(exc)
-
-
-def noticing_breaks(connector: aiohttp.TCPConnector) -> aiohttp.TCPConnector:
-    # aiohttp has no public way to choose the protocol. The fault tests notice if this one goes.
-    protocol: type[ResponseHandler] = _Protocol
-    connector._factory = partial(protocol, loop=asyncio.get_running_loop())
-    return connector
-
-
-def break_off(request: web.Request) -> None:
-    """Merely returning from the handler would end the reply as if it were whole."""
-    if not request.transport:
-        return
-    if request.version >= aiohttp.HttpVersion11:
-        request.transport.close()
-    else:  # With no chunks, a plain close is how a whole reply ends.
-        connection = request.transport.get_extra_info("socket")
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-        request.transport.abort()
+    scheme, has_scheme, _ = proxy.lower().partition("://")
+    if has_scheme and scheme.startswith("socks"):
+        raise SocksRefused(
+            f"{kind.upper()}_PROXY names a SOCKS proxy, which keepwarm cannot use; set "
+            f"{parts.scheme.upper()}_PROXY to an HTTP proxy, or add {parts.hostname} to NO_PROXY"
+        )
+    return proxy if has_scheme else f"http://{proxy}"

@@ -61,7 +61,13 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """The lock is taken first, so that what is read inside still holds when it is written."""
+        """The lock is taken first, so that what is read inside still holds when it is written.
+
+        Inside another `writing`, it is part of that one.
+        """
+        if self._connection.in_transaction:
+            yield self._connection
+            return
         with self.explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection

@@ -62,8 +62,10 @@ def compress(data: bytes, encoding: str) -> bytes:
 
 
 def _read(file: io.BufferedIOBase, most: int) -> bytes:
-    """In pieces, since one read would first allocate the whole limit."""
-    return b"".join(islice(iter(lambda: file.read(_PIECE), b""), most // _PIECE + 1))
+    """In pieces, since one read would first allocate the whole limit. A join would double it."""
+    plain = io.BytesIO()
+    plain.writelines(islice(iter(lambda: file.read(_PIECE), b""), most // _PIECE + 1))
+    return plain.getvalue()
 
 
 def _codec(encoding: str) -> _Codec:

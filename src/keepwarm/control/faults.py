@@ -1,0 +1,62 @@
+"""keepwarm's own faults. They never reach the agent, so they are counted, and outlast the proxy."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from keepwarm.store import files
+from keepwarm.text import counted
+
+_VERSION = 1
+_KEPT_S = 7 * 86_400
+
+
+class FaultCount(msgspec.Struct):
+    internal: int = 0
+    lost_rows: int = 0
+    latest: str = ""
+    """What failed and where, but never the error's message, which could quote a prompt."""
+    pid: int = msgspec.field(default_factory=os.getpid)
+    version: int = _VERSION
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        if self.internal:
+            faults = counted(self.internal, "internal fault")
+            warnings.append(f"{faults} (the latest: {self.latest}); please report this")
+        if self.lost_rows:
+            lost = counted(self.lost_rows, "ledger row")
+            warnings.append(f"{lost} lost, so reports are incomplete; check the disk for space")
+        return warnings
+
+    def save(self, name: str) -> None:
+        with suppress(OSError):
+            files.write_private(_folder() / f"{name}.json", msgspec.json.encode(self).decode())
+
+
+def past_faults(running: set[int]) -> FaultCount:
+    """Those of the last week, of every proxy but the running ones. Older records are removed."""
+    found = []
+    for path in _folder().glob("*.json"):
+        with suppress(OSError, msgspec.DecodeError):
+            at, count = (
+                path.stat().st_mtime,
+                msgspec.json.decode(path.read_bytes(), type=FaultCount),
+            )
+            if at < time.time() - _KEPT_S:
+                path.unlink()
+            elif count.version == _VERSION and count.pid not in running:
+                found.append((at, count))
+    total = FaultCount()
+    for _, count in sorted(found, key=lambda pair: pair[0]):
+        total.internal += count.internal
+        total.lost_rows += count.lost_rows
+        total.latest = count.latest or total.latest
+    return total
+
+
+def _folder() -> Path:
+    return files.state_folder() / "faults"
