@@ -1,12 +1,14 @@
 """The providers that keepwarm knows, and the rules of their caches."""
 
+import re
 import tomllib
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -17,6 +19,13 @@ from keepwarm.wire.request import Request
 from keepwarm.wire.usage import Usage
 
 HIT_SHARE = 0.9
+_CLOUD_PREFIX = re.compile(r"([a-z-]{2,7}\.)?(anthropic|openai)\.")
+_CLOUD_REVISION = re.compile(r"-v\d(:\d+)?")
+_SUFFIX = re.compile(r"(-v\d)?@[\w.-]*$|\[1m\]$|:(nitro|floor|exacto)$")
+_T = TypeVar("_T")
+_VERTEX_REGION = re.compile(
+    r"/locations/(?!global\b)|//(?!global)[\w-]+-aiplatform\.|\.rep\.google"
+)
 
 
 class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -26,6 +35,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The documented lifetime of each tier, in seconds."""
     default_tier: str = ""
     unrenewable_tiers: tuple[str, ...] = ()
+    """An empty name stands for a cache that has no tiers."""
     estimate_s: float | None = None
     """The vendor's hint, where it promises nothing."""
     markers: Literal["ignored", "optional", "required"] = "ignored"
@@ -61,9 +71,12 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def interpret(self, usage: Usage, tier: str = "") -> Usage:
         """The usage, with what this provider leaves unsaid filled in."""
+        if usage.passes:
+            return usage.summing([self.interpret(each, tier) for each in usage.passes])
         if usage.cached is None and self.absent_means_zero:
             usage = replace(usage, cached=0)
-        if usage.written and not usage.written_long and self.is_long(tier):
+        unsaid = usage.written and not (usage.written_long or usage.names_write_tiers)
+        if unsaid and self.is_long(tier):
             usage = replace(usage, written_long=usage.written)
         return usage
 
@@ -91,19 +104,28 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     routes: dict[str, str] = {}
     """The built-in routes. Their hosts also identify the provider."""
+    urls: tuple[str, ...] = ()
+    """Patterns of host and path that identify it too, and count before any route's host."""
+    likely_urls: tuple[str, ...] = ()
+    """The same, for addresses that a plan shares with keys that pay by the token."""
     aliases: tuple[str, ...] = ()
     """What agents call it."""
     key_variables: tuple[str, ...] = ()
     subscription: bool = False
+    observe_only: str = ""
+    """Why no request of this provider's is captured or probed."""
     rules: Rules = Rules()
     models: dict[str, dict[str, Any]] = {}
     """Patterns of model ids, each with the rules that differ for it. The first match counts."""
-    price_source: str = ""
-    """Its id in genai-prices, which is asked for any model that `prices` lacks."""
+    price_sources: tuple[str, ...] = ()
+    """Its ids in the price lists. A model that they lack has its maker's price."""
+    sets_own_prices: bool = False
+    regional_multiples: dict[str, Decimal] = {}
+    """By pattern of model ids: what it costs to keep inference within one region."""
     prices: dict[str, dict[str, Decimal] | str] = {}
     """USD per million tokens, or the id of the model whose prices apply."""
     long_write_multiple: Decimal | None = None
-    """The price of a long-lived write over that of input, where genai-prices lacks it."""
+    """The price of a long-lived write over that of input, where a list lacks it."""
 
     def rules_for(self, model: str) -> Rules:
         differences = self._differences(model)
@@ -118,11 +140,34 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return [rules.lifetimes[rules.default_tier] for rules in every if rules.default_tier]
 
     def claims(self, model: str) -> bool:
-        return model in self.prices or self._differences(model) is not None
+        return model in self.prices or _first_match(self.models, model) is not None
+
+    def is_regional(self, model: str, url: str) -> bool:
+        """Whether the call goes to a cloud's endpoint for one region, and not its global one."""
+        if self.name == "bedrock":
+            return not model.rpartition("/")[2].lower().startswith("global.")
+        return self.name == "vertex" and bool(_VERTEX_REGION.search(url))
+
+    def regional_multiple(self, model: str) -> Decimal:
+        return _first_match(self.regional_multiples, vendor_id(model)) or Decimal(1)
 
     def _differences(self, model: str) -> dict[str, Any] | None:
-        matches = (rules for form, rules in self.models.items() if fnmatchcase(model.lower(), form))
-        return next(matches, None)
+        found = _first_match(self.models, model)
+        return _first_match(self.models, vendor_id(model)) if found is None else found
+
+
+def _first_match(by_pattern: dict[str, _T], model: str) -> _T | None:
+    matches = (value for form, value in by_pattern.items() if fnmatchcase(model.lower(), form))
+    return next(matches, None)
+
+
+@lru_cache(maxsize=1024)
+def vendor_id(model: str) -> str:
+    """A model's id at its maker's, without what a cloud, a gateway or an agent puts around it."""
+    name = model.lower()[-200:].rpartition("/")[2]
+    if prefix := _CLOUD_PREFIX.match(name):
+        name = _CLOUD_REVISION.sub("", name[prefix.end() :])
+    return _SUFFIX.sub("", name)
 
 
 _DATA = tomllib.loads(Path(__file__).with_name("providers.toml").read_text("utf-8"))
@@ -131,7 +176,7 @@ DATED: date = _DATA["dated"]
 
 def _provider(name: str, entry: dict[str, Any]) -> Provider:
     vendor = _DATA["providers"].get(entry.pop("like", ""), {})
-    inherited = {key: vendor[key] for key in ("rules", "models", "price_source") if key in vendor}
+    inherited = {key: vendor[key] for key in ("rules", "models") if key in vendor}
     return msgspec.convert({"name": name, **inherited, **entry}, Provider)
 
 
@@ -142,10 +187,35 @@ _BY_HOST = {urlsplit(url).hostname: p for p in PROVIDERS.values() for url in p.r
 
 
 def identify(*, provider_id: str = "", url: str = "", model: str = "") -> Provider:
-    """Whose rules apply: by the id that the user or agent gave, else the URL, else the model."""
-    by_model = (provider for provider in PROVIDERS.values() if provider.claims(model))
-    return (
-        _BY_ID.get(provider_id.lower())
-        or _BY_HOST.get(urlsplit(url).hostname)
-        or next(by_model, PROVIDERS["generic"])
+    """Whose rules apply: by the id that the user or agent gave, else the URL, else the model.
+
+    A plan's own address outranks the id, since agents use one id for a plan and for its vendor.
+    """
+    by_url, is_sure = _by_url(url.partition("?")[0])
+    if by_url and by_url.observe_only and is_sure:
+        return by_url
+    return _BY_ID.get(provider_id.lower()) or by_url or _by_model(model)
+
+
+@lru_cache(maxsize=256)
+def _by_url(url: str) -> tuple[Provider | None, bool]:
+    parts = urlsplit(url)
+
+    def fits(pattern: str) -> bool:
+        host, _, path = pattern.partition("/")
+        return fnmatchcase(parts.hostname or "", host) and f"{parts.path}/".startswith(
+            f"/{path}/" if path else "/"
+        )
+
+    for provider in PROVIDERS.values():
+        if any(map(fits, (*provider.urls, *provider.likely_urls))):
+            return provider, any(map(fits, provider.urls))
+    return _BY_HOST.get(parts.hostname), True
+
+
+@lru_cache(maxsize=256)
+def _by_model(model: str) -> Provider:
+    claiming = (
+        p for name in (model, vendor_id(model)) for p in PROVIDERS.values() if p.claims(name)
     )
+    return next(claiming, PROVIDERS["generic"])

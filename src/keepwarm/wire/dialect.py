@@ -8,10 +8,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from keepwarm.wire.document import Document, Json, as_object
-from keepwarm.wire.usage import Usage
+from keepwarm.text import printable
+from keepwarm.wire.document import Document, Json, as_object, as_objects, as_text
+from keepwarm.wire.usage import Conditions, Usage, charge_in, tool_uses_in, unknown_counts
 
 TRANSPORT = ("stream", "stream_options")
+_USUAL = ("standard", "default", "auto", "on_demand", "global", "not_available")
+_KNOWN_EVERYWHERE = frozenset({"server_tool_use", "total_tokens", "cache_discount"})
+_LATEST_TIME = 10**10
 
 
 class ProbeSupport(NamedTuple):
@@ -53,6 +57,17 @@ class ReplyFacts:
     finish_reason: str = ""
     wants_tool: bool = False
     error: Json | None = None
+    created: float | None = None
+    service_tier: str = ""
+
+    def take_heading(self, whole: Json) -> None:
+        """What a reply says of itself. A stream's first event may name a tier that it only asks."""
+        self.id = self.id or as_text(whole.get("id"))
+        self.model = self.model or as_text(whole.get("model") or whole.get("modelVersion"))
+        self.service_tier = as_text(whole.get("service_tier")) or self.service_tier
+        created = whole.get("created") or whole.get("created_at")
+        if self.created is None and isinstance(created, int | float) and 0 < created < _LATEST_TIME:
+            self.created = created
 
     def merge_usage(self, fields: object) -> None:
         """Streams repeat and revise their counts. The last one present wins, zero included."""
@@ -69,6 +84,8 @@ class Dialect(ABC):
     """Where the system prompt stands, if it is not among the first messages."""
     system_roles: tuple[str, ...] = ("system", "developer")
     cap_fields: tuple[str, ...]
+    usage_fields: frozenset[str]
+    """The dotted paths in a usage object that are priced, or known to need no price."""
 
     @abstractmethod
     def take_facts(self, message: Json, facts: ReplyFacts) -> None:
@@ -94,6 +111,23 @@ class Dialect(ABC):
     def recipe(self, request: Document, support: ProbeSupport, maxoutput: int) -> Recipe:
         """The cheapest probe of this request, whether or not it is safe to send."""
 
+    def billed_usage(self, facts: ReplyFacts, now: float | None = None) -> Usage:
+        """The counts of a whole reply, with all else that it says about its price."""
+        fields = facts.usage
+        named = (
+            as_text(fields.get("speed")),
+            as_text(fields.get("service_tier")) or facts.service_tier,
+            as_text(fields.get("inference_geo")),
+        )
+        unusual = ("" if name in _USUAL else printable(name, 40) for name in named)
+        usage = replace(
+            self.usage(fields),
+            tool_uses=tool_uses_in(fields),
+            conditions=Conditions(printable(facts.model), facts.created or now, *unusual),
+            charged=charge_in(fields),
+        )
+        return usage.doubting(*unknown_counts(fields, self.usage_fields | _KNOWN_EVERYWHERE))
+
     def probe(
         self, request: Document, tool_types: frozenset[str], support: ProbeSupport, maxoutput: int
     ) -> Recipe | NoProbe:
@@ -104,6 +138,8 @@ class Dialect(ABC):
             return NoProbe("a manual thinking budget leaves no room for a small output cap")
         if _turns_caching_off(request):
             return NoProbe("the request asks for explicit caching and sets no breakpoint")
+        if hazard := _replay_hazard(request):
+            return NoProbe(hazard)
         recipe = self.recipe(request, support, maxoutput)
         if not self.has_server_tools(request, tool_types):
             return recipe
@@ -123,6 +159,20 @@ class Dialect(ABC):
     def error(self, message: str) -> Json:
         """An error body that this dialect's clients can show."""
         return {"error": {"message": message, "type": "api_error", "param": None, "code": None}}
+
+
+def _replay_hazard(request: Document) -> str:
+    """What a replay would do, besides reading the prompt, whatever its output cap."""
+    if request.get("fallback_credit_token"):
+        return "the request redeems a fallback credit, which a replay must not present again"
+    if as_object(request.get("billing_policy")).get("bill_to") not in (None, "self"):
+        return "the request is billed to someone else, who has not agreed to probes"
+    plugins = [p for p in as_objects(request.get("plugins")) if p.get("enabled") is not False]
+    if plugins or ":online" in as_text(request.get("model")):
+        return "the gateway would run, and bill, a plugin such as web search"
+    if request.get("prediction"):
+        return "a predicted output is billed even where the output cap cuts it off"
+    return ""
 
 
 def _has_thinking_budget(request: Document) -> bool:

@@ -12,11 +12,18 @@ from keepwarm.wire.document import Json, as_text
 
 _NO_QUOTA = re.compile(
     r"usage.limit|spend.limit|insufficient.(quota|balance|credit|fund)|exceeded.(your.)?current.quota"
-    r"|quota.(is.)?(exceeded|exhausted)|balance(?!r)|billing_error|plan supports only",
+    r"|balance(?!r)|billing_error|plan supports only",
     re.IGNORECASE,
 )
+# The clouds call a rate limit a quota too. Its period, or a short wait, tells the two apart.
+_SOME_QUOTA = re.compile(r"quota.(is.)?(exceeded|exhausted)|too many tokens per day", re.IGNORECASE)
+_SHORT_PERIOD = re.compile(r"per.?(min|sec)|\b[rt]pm\b", re.IGNORECASE)
+_LONG_PERIOD = re.compile(r"per.?(day|week|month)|daily|weekly|monthly", re.IGNORECASE)
+_SHORT_WAIT_S = 120
 _ZAI_NO_BALANCE = "1113"
-_BAD_LOGIN = re.compile(r"authenticat|api.key|token.*(expired|invalid)", re.IGNORECASE)
+_BAD_LOGIN = re.compile(
+    r"authenticat|api.key|token.*(expired|invalid)|expired.?token|signature", re.IGNORECASE
+)
 
 
 class Trouble(enum.Enum):
@@ -38,19 +45,28 @@ class Failure:
 
 def read_failure(status: int, headers: Mapping[str, str], error: Json, now: float) -> Failure:
     """`now` is the Unix time, against which a dated `Retry-After` is measured."""
-    message = printable(as_text(error.get("message")))
-    said = " ".join(str(error.get(name, ""))[:500] for name in ("type", "code", "details"))
-    is_broke = str(error.get("code")) == _ZAI_NO_BALANCE
+    words = as_text(error.get("message") or error.get("Message") or error.get("detail"))
+    labels = (str(error.get(name, ""))[:500] for name in ("type", "code", "details"))
+    said = " ".join((*labels, headers.get("x-amzn-errortype", "")[:100], words[:1000]))
+    wait_s = _retry_after_s(headers, now)
+    is_broke = str(error.get("code")) == _ZAI_NO_BALANCE or _is_used_up(status, said, wait_s)
     return Failure(
-        Trouble.QUOTA if is_broke else _trouble(status, f"{said} {message}"),
-        f"HTTP {status}: {message}" if message else f"HTTP {status}",
-        _retry_after_s(headers.get("retry-after", ""), now),
+        Trouble.QUOTA if is_broke else _trouble(status, said),
+        f"HTTP {status}: {printable(words)}" if words else f"HTTP {status}",
+        wait_s,
     )
 
 
+def _is_used_up(status: int, said: str, wait_s: float | None) -> bool:
+    if status == 402 or status >= 500:
+        return status == 402
+    if status == 429 and _SHORT_PERIOD.search(said) and not _LONG_PERIOD.search(said):
+        return False
+    soon_over = wait_s is not None and wait_s <= _SHORT_WAIT_S
+    return bool(_NO_QUOTA.search(said) or (_SOME_QUOTA.search(said) and not soon_over))
+
+
 def _trouble(status: int, said: str) -> Trouble:
-    if status == 402 or (status < 500 and _NO_QUOTA.search(said)):
-        return Trouble.QUOTA
     if status == 401 or (status == 403 and _BAD_LOGIN.search(said)):
         return Trouble.LOGIN
     if status == 403:
@@ -60,7 +76,14 @@ def _trouble(status: int, said: str) -> Trouble:
     return Trouble.TRANSIENT
 
 
-def _retry_after_s(value: str, now: float) -> float | None:
+def _retry_after_s(headers: Mapping[str, str], now: float) -> float | None:
+    exact_ms = headers.get("retry-after-ms", "")
+    if "," not in exact_ms and (wait_ms := _wait(exact_ms, now)) is not None:
+        return wait_ms / 1000
+    return _wait(headers.get("retry-after", ""), now)
+
+
+def _wait(value: str, now: float) -> float | None:
     try:
         is_date = "," in value
         seconds = parsedate_to_datetime(value).timestamp() - now if is_date else float(value)

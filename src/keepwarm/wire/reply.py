@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from keepwarm.text import printable
 from keepwarm.wire.compression import decompress
 from keepwarm.wire.dialect import Dialect, ReplyFacts
-from keepwarm.wire.document import Json, Unreadable, as_object, loads
+from keepwarm.wire.document import Json, Unreadable, as_object, as_objects, loads
 from keepwarm.wire.failure import Failure, Trouble, read_failure
-from keepwarm.wire.stream import EventReader
+from keepwarm.wire.stream import AWS_STREAM, EventReader, aws_events
 from keepwarm.wire.usage import Usage
 
 LARGEST_REPLY = 64 * 2**20
@@ -41,11 +41,14 @@ def read_reply(
     facts = ReplyFacts()
     with suppress(Unreadable):
         plain = decompress(body, headers.get("content-encoding", ""), LARGEST_REPLY)
-        for message in _messages_in(plain):
-            take_facts(dialect, message, facts)
+        is_binary = headers.get("content-type", "").startswith(AWS_STREAM)
+        for message in aws_events(plain) if is_binary else _messages_in(plain):
+            # The clouds give an error's fields with no envelope around them.
+            bare = status >= 400 and "error" not in message
+            take_facts(dialect, {"error": message} if bare else message, facts)
     usage = None
     with suppress(Unreadable):
-        usage = _with_write_tier(dialect.usage(facts.usage), headers)
+        usage = _with_write_tier(dialect.billed_usage(facts, now), headers)
     failed = not 200 <= status < 300 or facts.error is not None
     failure = read_failure(status, headers, facts.error or {}, now) if failed else None
     id_, model = printable(facts.id), printable(facts.model)
@@ -62,8 +65,9 @@ def take_facts(dialect: Dialect, message: Json, facts: ReplyFacts) -> None:
 
 def _messages_in(body: bytes) -> Iterator[Json]:
     # The first byte is surer than Content-Type, which some servers leave out of a stream.
-    if body[:4096].lstrip().startswith(b"{"):
-        yield as_object(loads(body))
+    if body[:4096].lstrip().startswith((b"{", b"[")):
+        value = loads(body)
+        yield from as_objects(value if isinstance(value, list) else [value])
         return
     reader = EventReader()
     for start in range(0, len(body) + _SLICE, _SLICE):
@@ -79,5 +83,5 @@ def _with_write_tier(usage: Usage, headers: Mapping[str, str]) -> Usage:
     """Kimi's chat route names the tier of a write in a header alone."""
     long = headers.get("msh-usage-cache-write-tokens-1h", "")
     if long.isdecimal() and len(long) < 10:
-        return replace(usage, written_long=min(int(long), usage.written))
+        return replace(usage, written_long=min(int(long), usage.written), names_write_tiers=True)
     return usage

@@ -11,11 +11,11 @@ from keepwarm.wire.dialect import Dialect, ReplyFacts
 from keepwarm.wire.document import Json, Unreadable, as_object, as_objects, as_text, loads
 from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.reply import LARGEST_REPLY, take_facts
-from keepwarm.wire.stream import EventReader
+from keepwarm.wire.stream import EventReader, aws_events, is_aws_stream
 from keepwarm.wire.usage import Usage, required_count
 
-_PROMPT_FIELDS = ("prompt_tokens", "input_tokens", "promptTokenCount")
-_OUTPUT_FIELDS = ("completion_tokens", "output_tokens", "candidatesTokenCount")
+_PROMPT_FIELDS = ("prompt_tokens", "input_tokens", "promptTokenCount", "inputTokens")
+_OUTPUT_FIELDS = ("completion_tokens", "output_tokens", "candidatesTokenCount", "outputTokens")
 _HTTP_HEAD = re.compile(r"(?:HTTP/\d[^\n]*\n(?:[^\r\n]++\r?\n)*+\r?\n)*+")
 _SPACE = re.compile(r"\s*")
 
@@ -33,7 +33,9 @@ def read_saved_usage(data: bytes) -> SavedUsage:
             f"it is larger than the {LARGEST_REPLY >> 20} MB that a response may be"
         )
     facts, responses, messages = ReplyFacts(), set[object](), 0
-    for messages, message in enumerate(_messages(data), 1):
+    for messages, message in enumerate(
+        aws_events(data) if is_aws_stream(data) else _messages(data), 1
+    ):
         if any(name in message for name in _PROMPT_FIELDS + _OUTPUT_FIELDS):
             message = {"usage": message, "model": message.get("model")}
         for dialect in DIALECTS.values():
@@ -44,7 +46,7 @@ def read_saved_usage(data: bytes) -> SavedUsage:
     if not facts.usage:
         raise KeepwarmError(_why_no_usage(facts, messages))
     try:
-        usage = _dialect_of(facts.usage).usage(facts.usage)
+        usage = _dialect_of(facts.usage).billed_usage(facts)
         own = ("output_tokens",) if "input_tokens" in facts.usage else ()
         required_count(facts.usage, *own, *_OUTPUT_FIELDS, "timings.predicted_n")
     except Unreadable as error:
@@ -97,10 +99,17 @@ def _response_of(message: Json, place: int) -> object:
     """Something that is equal for the events of one response, or empty if the event cannot tell."""
     whole = as_object(message.get("message") or message.get("response")) or message
     is_event = message.get("type") not in (None, "message") or "choices" in message
+    is_chunk = any("delta" in choice for choice in as_objects(message.get("choices")))
+    if is_chunk or message.get("object") == "chat.completion.chunk":
+        # Some gateways give each chunk an id of its own, so only an ending counts.
+        ends = any(choice.get("finish_reason") for choice in as_objects(message.get("choices")))
+        return as_text(message.get("id")) if ends else ""
     return as_text(whole.get("id")) or (place if message.get("usage") and not is_event else "")
 
 
 def _dialect_of(usage: Json) -> Dialect:
+    if "inputTokens" in usage:
+        return DIALECTS["messages"]
     if "input_tokens" not in usage:
         return DIALECTS["chat"]
     return DIALECTS["responses" if "input_tokens_details" in usage else "messages"]

@@ -1,7 +1,18 @@
-"""Server-sent events, read from chunks that may be split at any byte."""
+"""Streams of events: server-sent ones, split at any byte, and AWS's binary ones."""
 
+import struct
+import zlib
+from base64 import b64decode
 from codecs import BOM_UTF8
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from keepwarm.wire.document import Json, Unreadable, as_object, as_text, loads
+
+AWS_STREAM = "application/vnd.amazon.eventstream"
+_PRELUDE = struct.Struct(">III")
+_CHECKSUM_BYTES = 4
+_EXCEPTION_TYPE = b"\x0f:exception-type\x07"
 
 
 class Event(NamedTuple):
@@ -50,3 +61,32 @@ class EventReader:
         """The last event, where the stream ended without the blank line that closes it."""
         self._after_return = False
         return self.feed(b"\n\n")
+
+
+def is_aws_stream(body: bytes) -> bool:
+    """For a saved stream, which has no content type. Its first frame's lengths have a checksum."""
+    return len(body) >= _PRELUDE.size and _PRELUDE.unpack_from(body)[2] == zlib.crc32(body[:8])
+
+
+def aws_events(body: bytes) -> Iterator[Json]:
+    """The model's own events, or an error, from each frame up to the first that is not whole."""
+    at = 0
+    while at + _PRELUDE.size <= len(body):
+        length, headers_length, _ = _PRELUDE.unpack_from(body, at)
+        frame, payload_at = body[at : at + length], _PRELUDE.size + headers_length
+        content, checksum = frame[:-_CHECKSUM_BYTES], frame[-_CHECKSUM_BYTES:]
+        if len(content) < payload_at or zlib.crc32(content) != int.from_bytes(checksum):
+            return
+        at += length
+        try:
+            yield _aws_event(content[_PRELUDE.size : payload_at], content[payload_at:])
+        except (Unreadable, ValueError):
+            continue
+
+
+def _aws_event(headers: bytes, payload: bytes) -> Json:
+    event = as_object(loads(payload))
+    if rest := headers.partition(_EXCEPTION_TYPE)[2]:
+        kind = rest[2 : 2 + int.from_bytes(rest[:2])].decode()
+        return {"error": {**event, "type": kind}}
+    return as_object(loads(b64decode(as_text(event["bytes"])))) if "bytes" in event else event

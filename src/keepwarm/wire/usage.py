@@ -1,30 +1,57 @@
-"""Token counts, in one shape for every dialect."""
+"""What a reply says about its own bill, in one shape for every dialect."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import NamedTuple
 
+from keepwarm.money import Money, from_usd
+from keepwarm.text import printable
 from keepwarm.wire.document import Json, Unreadable, as_object
 
 _MOST_TOKENS = 10**9
+_MOST_USD = 10_000
+_MOST_FIELDS_NAMED = 5
+_NOT_COUNTS = ("time", "timings", "latency", "duration", "_ms", "per_sec", "_at", "cost")
+
+
+class Conditions(NamedTuple):
+    """How a call was served, as far as that bears on its price. Empty means as usual."""
+
+    model: str = ""
+    at: float | None = None
+    """Unix time."""
+    speed: str = ""
+    service_tier: str = ""
+    region: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """Two are equal if they count the same."""
+
     prompt: int
     """The whole prompt, with what was read from the cache and written to it."""
     cached: int | None
     """None where the reply has no cache field. Whether that means zero depends on the provider."""
     output: int = 0
+    """With reasoning."""
     written: int = 0
     written_long: int = 0
     """The part of `written` that went to the long-lived tier."""
     reasoning: int | None = None
-    model: str = ""
-    """Of a pass that another model ran."""
     passes: "tuple[Usage, ...]" = ()
     """Where one reply took several model calls, each of them. The counts above are their sums."""
-    final_pass: "Usage | None" = None
+    aside: str = ""
+    """Of a pass that did not answer the conversation, what it did instead, such as compaction."""
     tool_uses: tuple[tuple[str, int], ...] = ()
     """How often the provider ran each of its own tools."""
+    names_write_tiers: bool = field(default=False, compare=False)
+    conditions: Conditions = field(default=Conditions(), compare=False)
+    charged: Money | None = field(default=None, compare=False)
+    """What the reply says it cost."""
+    doubts: tuple[str, ...] = field(default=(), compare=False)
+    """Why a price worked out from these counts is only an estimate."""
 
     def __post_init__(self) -> None:
         if (self.cached or 0) > self.prompt:
@@ -34,15 +61,44 @@ class Usage:
         if (self.cached or 0) + self.written > self.prompt or self.written_long > self.written:
             raise Unreadable("the cache reads and writes add up to more than the prompt tokens")
 
+    @classmethod
+    def inclusive(cls, prompt: int, cached: int | None, output: int, written: int) -> "Usage":
+        """From a prompt count that includes reads and writes, which some gateways let overlap."""
+        room = prompt - (cached or 0)
+        if 0 <= room < written <= prompt:
+            doubt = f"{written - room:,} tokens count as both read and written; priced as read"
+            return cls(prompt, cached, output, room, doubts=(doubt,))
+        return cls(prompt, cached, output, written)
+
+    def summing(self, passes: "Sequence[Usage]") -> "Usage":
+        reads = [each.cached for each in passes if each.cached is not None]
+        return replace(
+            self,
+            prompt=sum(each.prompt for each in passes),
+            cached=sum(reads) if reads else None,
+            output=sum(each.output for each in passes),
+            written=sum(each.written for each in passes),
+            written_long=sum(each.written_long for each in passes),
+            passes=tuple(passes),
+        )
+
+    def doubting(self, *doubts: str) -> "Usage":
+        return replace(self, doubts=(*self.doubts, *doubts)) if doubts else self
+
     @property
     def last_pass(self) -> "Usage":
         """The pass that saw the conversation as it now stands, and so sizes its prefix."""
-        return self.final_pass or self
+        return next((each for each in reversed(self.passes) if not each.aside), self)
 
     @property
     def did_paid_work(self) -> bool:
         """Whether more was billed than one reading of the prompt and its answer."""
         return bool(self.tool_uses) or len(self.passes) > 1
+
+    @property
+    def compacted(self) -> bool:
+        """Whether the provider summarised the history, as it would again on a replay."""
+        return any(each.aside == "compaction" for each in self.passes)
 
     @property
     def uncached(self) -> int:
@@ -52,9 +108,7 @@ class Usage:
 def count(fields: Json, *paths: str) -> int | None:
     """The token count at the first of these dotted paths that has one."""
     for path in paths:
-        value: object = fields
-        for name in path.split("."):
-            value = as_object(value).get(name)
+        value = _at(fields, path)
         if value is None:
             continue
         if type(value) not in (int, float) or not isinstance(value, int | float):
@@ -69,4 +123,75 @@ def required_count(fields: Json, *paths: str) -> int:
     value = count(fields, *paths)
     if value is None:
         raise Unreadable(f"the usage has no {paths[0]}")
+    return value
+
+
+def with_all_output(usage: Usage, reasoning: int | None, total: int | None) -> Usage:
+    """Some providers leave reasoning out of the output count. The total shows which do."""
+    usage = replace(usage, reasoning=reasoning)
+    counted = usage.prompt + usage.output
+    surplus = total - counted if total else 0
+    if reasoning and (surplus == reasoning or reasoning > usage.output):
+        usage, surplus = replace(usage, output=usage.output + reasoning), surplus - reasoning
+    if not total or not surplus:
+        return usage
+    doubt = f"the total is {total:,} tokens, but its parts add up to {total - surplus:,}"
+    if surplus < 0 or surplus == (usage.cached or 0) + usage.written:
+        return usage.doubting(doubt)
+    usage = replace(usage, output=usage.output + surplus)
+    return usage.doubting(f"{doubt}; the rest is priced as reasoning")
+
+
+def tool_uses_in(fields: Json) -> tuple[tuple[str, int], ...]:
+    uses = as_object(fields.get("server_tool_use"))
+    return tuple(
+        (printable(name.removesuffix("_requests"), 60), times)
+        for name in uses
+        if (times := count(uses, name))
+    )
+
+
+def charge_in(fields: Json) -> Money | None:
+    """With the user's own key behind it, OpenRouter's `cost` is only its fee."""
+    charged = _dollars(fields.get("cost"))
+    if charged is None or not fields.get("is_byok"):
+        return charged
+    upstream = _dollars(_at(fields, "cost_details.upstream_inference_cost"))
+    return None if upstream is None else charged + upstream
+
+
+def unknown_counts(fields: Json, known: frozenset[str]) -> Iterator[str]:
+    """A doubt, if anything is counted under a name outside `known`, since it may be billed."""
+    names = [
+        path
+        for name, value in fields.items()
+        if name not in known and not _is_no_count(name)
+        for path, inner in _one_level_down(name, value)
+        if path not in known and type(inner) in (int, float) and inner and not _is_no_count(path)
+    ]
+    if names:
+        listed = printable(", ".join(names[:_MOST_FIELDS_NAMED]))
+        yield f"the usage counts {listed}, which keepwarm has no rate for"
+
+
+def _one_level_down(name: str, value: object) -> list[tuple[str, object]]:
+    if isinstance(value, dict):
+        return [(f"{name}.{inner}", each) for inner, each in value.items()]
+    return [(name, value)]
+
+
+def _is_no_count(name: str) -> bool:
+    return any(word in name.lower() for word in _NOT_COUNTS)
+
+
+def _dollars(value: object) -> Money | None:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _MOST_USD:
+        return from_usd(Decimal(str(value)))
+    return None
+
+
+def _at(fields: Json, path: str) -> object:
+    value: object = fields
+    for name in path.split("."):
+        value = as_object(value).get(name)
     return value
