@@ -1,26 +1,36 @@
+import asyncio
+import json
 import re
+import time
 from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
 
 from keepwarm.control.spec import listen
+from keepwarm.control.survey import survey
 from keepwarm.report.dashboard import serving
 from keepwarm.simulator import Simulator
 from keepwarm.store.files import ledger_file
 from tests.support.ledger import call, record
 from tests.support.proxy import chat, running
 
+PRESS = {"port": 0, "session": "live-one"}
+
 
 @asynccontextmanager
 async def dashboard():
-    """Yields a function that gets a path, relative to the page, as a status and a text."""
+    """Yields a function that asks for a path, relative to the page, and gives a status and a text.
+
+    With a `body`, it posts.
+    """
     with listen() as listener:
         async with serving(listener) as url, aiohttp.ClientSession() as client:
             assert url.startswith("http://127.0.0.1:")
 
-            async def get(path="", headers=None, address=lambda url: url):
-                async with client.get(address(url) + path, headers=headers) as response:
+            async def get(path="", headers=None, address=lambda url: url, body=None):
+                method, target = "GET" if body is None else "POST", address(url) + path
+                async with client.request(method, target, headers=headers, json=body) as response:
                     return response.status, await response.text()
 
             yield get
@@ -55,6 +65,11 @@ async def test_it_shows_a_running_conversation_and_its_countdown():
         ({"headers": {"Origin": "https://page.example"}}, 403),
         ({"path": "ledger.db"}, 404),
         ({"path": "?since=soon"}, 400),
+        ({"path": "?page=last"}, 400),
+        ({"path": "done", "body": {"session": 1}}, 400),
+        ({"path": "reset", "body": PRESS}, 404),
+        ({"path": "done", "body": PRESS, "headers": {"Origin": "https://page.example"}}, 403),
+        ({"path": "done", "body": PRESS, "address": lambda url: url.rsplit("/", 2)[0] + "/"}, 403),
     ],
 )
 async def test_only_its_own_url_on_loopback_is_served(how, status):
@@ -62,6 +77,53 @@ async def test_only_its_own_url_on_loopback_is_served(how, status):
     async with dashboard() as get:
         answer, text = await get(**how)
     assert (answer, "my-secret-project" in text) == (status, status == 200)
+
+
+async def test_the_buttons_reach_the_proxy_and_a_costly_hold_takes_a_second_step():
+    async with dashboard() as get, Simulator("kimi") as provider:
+
+        async def press(button, **fields):
+            return json.loads((await get(button, body=PRESS | {"port": port} | fields))[1])
+
+        async def shown():
+            [(address, status)] = await asyncio.to_thread(survey)
+            assert address.token not in (await get())[1]
+            return status["sessions"][0]["conversations"][0]
+
+        async with running(provider.url + "/v1", spec={"session": "live-one"}) as proxy:
+            await proxy.post(chat())
+            port = int(re.search(r'data-port="(.*?)"', (await get("running"))[1])[1])
+            assert "duration" in (await press("hold", duration="lunch"))["message"]
+            refusal = await press("hold", duration="5h")
+            assert (refusal["ok"], refusal["forceable"]) == (False, True)
+            assert refusal["cost_usd"] > refusal["miss_usd"]
+            assert not (await shown())["held_for_s"]
+
+            assert (await press("hold", duration="5h", force=True))["ok"]
+            assert (await shown())["held_for_s"] > 4 * 3600
+            assert (await press("done"))["ok"]
+            assert (await shown())["next_probe_s"] is None
+        assert await press("done") == {"ok": False, "message": "that session has ended"}
+
+
+async def test_the_revision_follows_the_settings_and_the_day_as_well_as_the_ledger(
+    home, monkeypatch
+):
+    record(call())
+    async with dashboard() as get:
+
+        async def revision():
+            [found] = revisions((await get("running?since=today"))[1])
+            return found
+
+        monkeypatch.setattr(time, "time", lambda now=time.time(): now)
+        first = await revision()
+        (home / "settings.toml").write_text("not TOML")
+        assert await revision() != first
+        (home / "settings.toml").unlink()
+        assert await revision() == first
+        monkeypatch.setattr(time, "time", lambda now=time.time(): now + 86400)
+        assert await revision() != first
 
 
 async def test_a_damaged_ledger_is_named_on_the_page(home):

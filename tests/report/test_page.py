@@ -6,15 +6,16 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markupsafe import Markup
 
 from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.money import DOLLAR
 from keepwarm.report import drawings
-from keepwarm.report.page import ledger_view
+from keepwarm.report.page import page_contents
 from keepwarm.store.files import ledger_file
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.reading import Group
-from keepwarm.store.rows import Sums, day_of
+from keepwarm.store.rows import Sums, added, day_of, sums_of
 from tests.support.ledger import HOSTILE, call, keepwarm, miss, probe, record
 
 DAY = 86400
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def test_the_page_is_one_file_in_which_names_stay_text(tmp_path):
-    names = dict.fromkeys(("session", "agent", "model", "route"), HOSTILE)
+    names = dict.fromkeys(("session", "agent", "model", "route", "project"), HOSTILE)
     record(miss(None, "model_changed", detail=HOSTILE, **names), call(saved="1", **names))
     with Ledger() as ledger:
         ledger.remember([EntryUse(CacheId("https://api.moonshot.ai", HOSTILE, "5m"), 99, True)])
@@ -50,13 +51,37 @@ def test_the_page_never_replaces_the_ledger_and_a_missing_folder_is_named(tmp_pa
     assert (result.exit_code, "No such file" in result.stderr) == (1, True)
 
 
-def test_the_timeline_is_of_the_last_rescued_sessions_main_conversation():
+def test_the_last_rescued_session_is_open_with_every_call_of_every_conversation():
     now = time.time()
-    own = [miss(now - 900), probe(now - 620), call(now - 500, saved="0.27")]
-    record(*own, call(now - 400, role="subagent", conversation="sub"), call(now, session="later"))
-    assert ledger_view(None)["calls"] == own
-    assert [row.at for row in ledger_view(None, "later")["calls"]] == [now]
-    assert ledger_view(None, "unknown")["calls"] == []
+    own = [
+        miss(now - 3 * DAY),
+        probe(now - 3 * DAY + 280),
+        call(now - 3 * DAY + 500, role="side", conversation="", saved="0.27"),
+        miss(now - 900, conversation="resumed", process="another"),
+        call(now - 400, role="subagent", conversation="sub"),
+    ]
+    record(*own, call(now, session="later"))
+    assert page_contents(None)["opened"]["calls"] == own
+    assert [row.at for row in page_contents(None, "later")["opened"]["calls"]] == [now]
+    assert page_contents(None, "unknown")["opened"] is None
+
+    for since in (now - DAY, now - 100):
+        opened = page_contents(since, "s")["opened"]
+        assert opened["calls"] == own
+        assert opened["share"] == added(sums_of(row) for row in own if row.at >= since)
+
+
+def test_the_pages_of_a_long_session_show_each_call_once_and_add_up_even_after_pruning():
+    start = time.time() - 3000
+    rows = [probe(start + n) if n % 3 else call(start + n, saved="0.1") for n in range(700)]
+    record(miss(start - 200 * DAY), *rows)
+    keepwarm("prune")
+    pages = [page_contents(None, "s", number)["opened"] for number in (3, 2, 1)]
+    assert [row for page in pages for row in page["calls"]] == rows
+    for page in pages:
+        parts = [page["earlier"], *map(sums_of, page["calls"]), page["later"]]
+        assert added(parts) == page["session"].sums
+    assert pages[0]["earlier"].requests == 1
 
 
 def test_a_curve_shows_the_stated_lifetime_or_else_what_was_learned():
@@ -66,13 +91,44 @@ def test_a_curve_shows_the_stated_lifetime_or_else_what_was_learned():
         ages_s = Random(1).sample(range(500, 1000, 10), 50)
         ledger.remember(EntryUse(plan, age_s, age_s < 750) for age_s in ages_s)
 
-    stated, learned = (curve for curve, _ in ledger_view(None)["curves"])
+    stated, learned = (curve for curve, _ in page_contents(None)["curves"])
     assert (stated.route, stated.uses, stated.belief.median_s) == ("kimi", 0, 300)
     assert (learned.route, learned.uses) == ("plan", 50)
     assert learned.belief.alive(650) > 0.8 > 0.2 > learned.belief.alive(850)
 
     keepwarm("set", "route.kimi.lifetime=20m")
-    assert ledger_view(None)["curves"][0][0].belief.median_s == 1200
+    assert page_contents(None)["curves"][0][0].belief.median_s == 1200
+
+
+def test_a_lifetime_that_only_the_proxy_was_given_is_shown_as_stated():
+    keepwarm("set", "route.kimi.lifetime=20m")
+    record(call(), call(stated_s=420), call(route="own", model="unheard-of", stated_s=90))
+    page = keepwarm("report", "--html", "-").stdout
+    assert re.findall(r"<strong>(.*?), as stated", page) == ["7m", "1m30s"]
+
+
+@pytest.mark.parametrize(
+    ("credit", "card"),
+    [
+        ({"saved": "0.27"}, "$0.2700 by 1 rescue, verified"),
+        ({"saved": "0.27", "basis": "documented"}, "$0.2700 by 1 rescue, on a documented lifetime"),
+        ({"saved": "0.27", "basis": "estimated"}, "$0.2700 by 1 rescue, estimated"),
+        ({"saved": "0.27", "notional": True}, "* $0.2700 by 1 rescue, notional"),
+        ({"unverified": "0.27"}, "$0.2700 by 1 rescue, unverified, not in net"),
+        ({"unverified": "0.27", "notional": True}, "$0.2700 by 1 rescue, notional and unverified"),
+        ({"saved": "0.27", "price_assumed": True}, "† $0.2700 by 1 rescue"),
+    ],
+)
+def test_the_card_gives_a_credit_with_its_kind(credit, card):
+    record(call(**credit))
+    assert card in Markup(keepwarm("report", "--html", "-").stdout).striptags()
+
+
+def test_broken_settings_are_named_above_a_whole_report(home):
+    record(call())
+    (home / "settings.toml").write_text("not TOML")
+    page = keepwarm("report", "--html", "-").stdout
+    assert page.index("settings.toml") < page.index("for 1 request")
 
 
 AMOUNTS = st.integers(0, 10**6) | st.integers(0, 100_000 * DOLLAR)

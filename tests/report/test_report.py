@@ -1,7 +1,9 @@
 import csv
 import io
+import re
 import time
 from datetime import datetime
+from random import Random
 
 import pytest
 
@@ -17,7 +19,7 @@ NOON = datetime(2026, 3, 10, 12).timestamp()
 
 @pytest.fixture
 def two_sessions():
-    loser = {"session": "loser", "agent": "claude", "model": "claude-sonnet-5"}
+    loser = {"session": "loser", "agent": "claude", "model": "claude-sonnet-5", "project": "shop"}
     record(
         miss(NOON, session="winner"),
         probe(NOON + 280, session="winner"),
@@ -51,6 +53,7 @@ def test_the_totals_the_causes_and_both_sides(two_sessions):
         ("session", ["loser", "winner"]),
         ("agent", ["claude", "pi"]),
         ("model", ["claude-sonnet-5", "kimi-k3"]),
+        ("project", ["shop", ""]),
     ],
 )
 def test_json_and_csv_have_the_same_rows(two_sessions, by, names):
@@ -68,6 +71,75 @@ def test_the_terminal_shows_a_loss_as_plainly_as_a_gain(two_sessions):
     assert "1 session lost money, -$0.0600 in all" in text
     assert text.index("tools_changed") < text.index("first_request")
     assert "estimates from dated prices, not an invoice" in text
+
+
+def test_a_session_goes_by_its_project_and_start_and_a_loss_says_why(two_sessions):
+    why = "2 probes for $0.06, then the next request missed anyway (tools_changed)"
+    lost = keepwarm("report").stdout.partition("lost money")[2].splitlines()
+    assert lost[3].startswith("shop ")
+    assert re.fullmatch(r"  Mar 11( 2026)? 12:00, claude, loser *", lost[4])
+    assert lost[5].strip() == why
+
+    [loser] = reported()["lost"]["largest"]
+    assert (loser["project"], loser["why"]) == ("shop", why)
+    assert datetime.fromisoformat(loser["first_call"]).timestamp() == NOON + DAY
+
+
+def test_the_released_columns_keep_their_places():
+    assert keepwarm("report", "--by", "session", "--csv").stdout.startswith(
+        "session,agent,model,last_call,notional,requests,request_hits,rescues,unpriced,"
+        "not_inspected,prompt_tokens,cached_tokens,hit_rate,probes,probe_hits,probe_misses,"
+        "probe_tokens,bill_usd,extra_usd,spent_usd,spent_estimated_usd,saved_usd,net_usd,"
+        "unverified_usd,"
+    )
+
+
+def test_each_credit_is_of_one_kind_and_an_assumed_price_is_marked():
+    record(
+        call(saved="1"),
+        call(saved="2", basis="documented"),
+        call(saved="4", basis="estimated", model="new", price_assumed=True),
+        call(saved="8", basis="documented", notional=True),
+        call(unverified="16"),
+    )
+    report = reported()
+    kinds = ("verified", "documented", "estimated", "assumed")
+    assert [report[f"saved_{kind}_usd"] for kind in kinds] == [1, 10, 4, 4]
+    assert (report["saved_usd"], report["assumed_usd"]) == (15, 0.03)
+    text = " ".join(keepwarm("report", "--by", "model").stdout.split())
+    assert (
+        "$15.0000 by 5 rescues $1.0000 verified $2.0000 on a documented lifetime $4.0000 estimated "
+        "$8.0000 notional $16.0000 unverified, not in net"
+    ) in text
+    assert all(words in text for words in ("new† ", "kimi-k3* ", "† At an assumed price: $0.03"))
+
+
+def timed_requests(count, tokens_a_second, dice, **fields):
+    """So many hits and misses, whose replies begin after a second or two and the prefill."""
+    for _ in range(count):
+        for make, uncached in ((call, 1000), (miss, dice.randrange(20_000, 90_000))):
+            waited_s = dice.uniform(1, 2) + uncached / tokens_a_second
+            yield make(cached_tokens=100_000 - uncached, first_token_s=waited_s, **fields)
+
+
+def test_the_waiting_saved_follows_from_each_models_own_hits_and_misses():
+    dice, rescue = Random(1), {"saved": "1", "rescued_tokens": 100_000}
+    record(*(call(model=model, **rescue) for model in ("slow", "quick", "untimed")))
+    record(*timed_requests(9, 2000, dice, model="slow"))
+    assert reported()["waiting_saved"] is None
+    assert "Waiting" not in keepwarm("report").stdout
+
+    record(*timed_requests(21, 2000, dice, model="slow"))
+    record(*timed_requests(30, 10_000, dice, model="quick"))
+    seconds = pytest.approx(50 + 10, rel=0.05)
+    expected = {"seconds": seconds, "rescues": 2, "hits": 60, "misses": 60}
+    assert reported()["waiting_saved"] == expected
+    assert "saved by rescues, an estimate" in keepwarm("report").stdout
+
+
+def test_no_waiting_is_claimed_where_misses_are_as_quick_as_hits():
+    record(call(saved="1", rescued_tokens=100_000), *timed_requests(40, 1e9, Random(1)))
+    assert reported()["waiting_saved"] is None
 
 
 def test_what_is_not_sure_or_not_real_is_set_apart():
@@ -98,18 +170,19 @@ def test_a_teams_figures_and_long_names_fit_80_columns(by):
     record(call(cost="654321", saved="98765", **names), probe(cost="123456", **names))
     lines = keepwarm("report", "--by", by).stdout.splitlines()
     assert max(len(line) + line.count("模") + line.count("型") for line in lines) <= 80
-    assert lines[10].split()[-5:] == ["$654,321", "1", "$123,456", "$98,765", "-$24,691"]
+    assert lines[11].split()[-5:] == ["$654,321", "1", "$123,456", "$98,765", "-$24,691"]
 
 
 def test_names_stay_text():
-    record(call(session=HOSTILE, agent=HOSTILE, model=HOSTILE))
+    record(call(session=HOSTILE, agent=HOSTILE, model=HOSTILE, project=HOSTILE))
+    assert "\x1b" not in keepwarm("report", "--by", "session").stdout
     text = keepwarm("report", "--by", "model").stdout
     assert "\x1b" not in text
     assert "[red]" in "".join(line[:40].split(" ")[0] for line in text.splitlines())
 
     [row] = csv.DictReader(io.StringIO(keepwarm("report", "--by", "session", "--csv").stdout))
     quoted = "'" + HOSTILE.replace("\x1b", r"\x1b").replace("\n", r"\n")
-    assert row["session"] == row["agent"] == row["model"] == quoted
+    assert row["session"] == row["agent"] == row["model"] == row["project"] == quoted
     assert reported("--by", "agent")["rows"][0]["agent"] == HOSTILE
 
 

@@ -19,7 +19,7 @@ from keepwarm.money import from_usd
 from keepwarm.store.files import ledger_file
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.reading import midnight_before, read_ledger
-from keepwarm.store.rows import added, sums_of
+from keepwarm.store.rows import Sums, added, sums_of
 from tests.support.ledger import call, keepwarm, miss, probe, record, reported
 
 DAY = 86400
@@ -35,6 +35,7 @@ def rows(request, monkeypatch):
     for number in range(25):
         start = START + dice.uniform(0, 6 * DAY)
         about = {"session": f"s{number}", "model": dice.choice("ab"), "notional": number % 4 == 0}
+        about["project"] = ("", "shop", "blog")[number % 3]
         for at in (start + dice.uniform(0, DAY) for _ in range(6)):
             rescue = call(at, saved=f"0.0{dice.randrange(1000)}", **about)
             expiry = miss(at, "expired", extra="0.27", **about)
@@ -56,9 +57,11 @@ def test_any_period_equals_the_sum_of_its_calls(rows):
         within = [row for row in rows if row.at >= (since or 0)]
         sessions = summed_by("session", within)
         with read_ledger(ledger_file(), since) as ledger:
-            for key in ("day", "model", "cause"):
+            for key in ("day", "model", "project", "cause"):
                 assert {g.name: g.sums for g in ledger.groups(key)} == summed_by(key, within)
             assert {s.name: s.sums for s in ledger.newest_sessions()} == sessions
+            for name in {row.session for row in rows}:
+                assert ledger.share_of(ledger.whole_session(name)) == sessions.get(name, Sums())
             assert ledger.session_count() == len(sessions)
             for sign in (1, -1):
                 nets = sorted((s.net for s in sessions.values() if sign * s.net > 0), key=abs)
@@ -68,7 +71,7 @@ def test_any_period_equals_the_sum_of_its_calls(rows):
 
 def test_pruning_changes_no_total(rows, monkeypatch):
     monkeypatch.setattr("keepwarm.store.ledger._CALLS_AT_A_TIME", 10)
-    views = [("--by", by) for by in ("day", "session", "agent", "model")]
+    views = [("--by", by) for by in ("day", "session", "agent", "model", "project")]
     views += [("--by", "session", "--since", day) for day in ("2026-03-07", "2026-03-10 15:00")]
     before, old = [reported(*view) for view in views], [r for r in rows if r.day < "2026-03-09"]
 

@@ -7,7 +7,8 @@ from typing import Any, TextIO
 
 from keepwarm.engine.calls import Cause
 from keepwarm.money import Money, exact_usd, to_usd
-from keepwarm.report.figures import By, Report, Side, is_notional
+from keepwarm.report.figures import By, Report, Side, is_notional, verified
+from keepwarm.report.words import why_lost
 from keepwarm.store.reading import Group, SessionTotal
 from keepwarm.store.rows import Sums
 from keepwarm.text import printable
@@ -18,6 +19,10 @@ _Dollars = Callable[[Money], object]
 
 def as_json(report: Report, by: By, lines: Iterable[Group | SessionTotal]) -> dict[str, Any]:
     causes = {cause.name: cause.sums for cause in report.causes}
+    reasons = {name: why_lost(probes) for name, probes in report.losses.items()}
+    lost, waiting = _side(report.lost), report.waiting
+    for session in lost["largest"]:
+        session["why"] = reasons.get(session["session"])
     return {
         "since": None if report.since is None else _moment(report.since),
         "sessions": report.sessions,
@@ -26,7 +31,8 @@ def as_json(report: Report, by: By, lines: Iterable[Group | SessionTotal]) -> di
         "misses_usd": {cause.value: to_usd(causes[cause].extra) for cause in Cause},
         "notional": _figures(report.notional, to_usd) if any(report.notional) else None,
         "gained": _side(report.gained),
-        "lost": _side(report.lost),
+        "lost": lost,
+        "waiting_saved": waiting and waiting._replace(seconds=round(waiting.seconds, 1))._asdict(),
         "by": by,
         "rows": [_record(by, line) for line in lines],
     }
@@ -34,13 +40,10 @@ def as_json(report: Report, by: By, lines: Iterable[Group | SessionTotal]) -> di
 
 def write_csv(file: TextIO, by: By, lines: Iterable[Group | SessionTotal]) -> None:
     """Dollars are exact. Text is always quoted, so no other separator can split a name."""
-    blank = SessionTotal("", "", "", False, 0, Sums()) if by == "session" else _NO_GROUP
+    blank = _NO_SESSION if by == "session" else _NO_GROUP
     csv.writer(file, lineterminator="\n").writerow(_record(by, blank))
     writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(
-        (*map(_cell, _about(by, line).values()), *_figures(line.sums, _Exact).values())
-        for line in lines
-    )
+    writer.writerows(map(_cell, _record(by, line, _Exact).values()) for line in lines)
 
 
 class _Exact(int):
@@ -51,24 +54,30 @@ class _Exact(int):
 
 
 _NO_GROUP = Group("", Sums(), Sums())
+_NO_SESSION = SessionTotal("", "", "", "", False, "", None, 0, Sums())
 
 
-def _cell(value: str | bool) -> str | int:
-    if isinstance(value, bool):
-        return int(value)
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return int(value) if isinstance(value, bool) else value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def _record(by: By, line: Group | SessionTotal) -> dict[str, Any]:
-    return _about(by, line) | _figures(line.sums, to_usd)
-
-
-def _about(by: By, line: Group | SessionTotal) -> dict[str, Any]:
-    about: dict[str, Any] = {by: line.name}
-    if isinstance(line, SessionTotal):
-        about |= {"agent": line.agent, "model": line.model, "last_call": _moment(line.last_at)}
-    return about | {"notional": is_notional(line)}
+def _record(by: By, line: Group | SessionTotal, usd: _Dollars = to_usd) -> dict[str, Any]:
+    """A spreadsheet knows its columns by their places, so a new one goes last."""
+    figures = {"notional": is_notional(line), **_figures(line.sums, usd)}
+    if isinstance(line, Group):
+        return {by: line.name, **figures}
+    return {
+        "session": line.name,
+        "agent": line.agent,
+        "model": line.model,
+        "last_call": _moment(line.last_at),
+        **figures,
+        "project": line.project,
+        "first_call": None if line.first_at is None else _moment(line.first_at),
+    }
 
 
 def _figures(sums: Sums, usd: _Dollars) -> dict[str, Any]:
@@ -92,6 +101,12 @@ def _figures(sums: Sums, usd: _Dollars) -> dict[str, Any]:
         "saved_usd": usd(sums.saved),
         "net_usd": usd(sums.net),
         "unverified_usd": usd(sums.unverified),
+        "saved_verified_usd": usd(verified(sums)),
+        "saved_documented_usd": usd(sums.documented),
+        "saved_estimated_usd": usd(sums.saved_estimated),
+        "saved_assumed_usd": usd(sums.saved_assumed),
+        "assumed_usd": usd(sums.assumed),
+        "rescued_tokens": sums.rescued_tokens,
     }
 
 

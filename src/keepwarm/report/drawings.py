@@ -10,9 +10,10 @@ from markupsafe import Markup
 
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Outcome, Role
+from keepwarm.learning.lifetime import LifetimeBelief
 from keepwarm.money import DOLLAR, Money, format_usd
 from keepwarm.pages.charts import Axis, Chart, round_axis
-from keepwarm.report.curves import Curve
+from keepwarm.report.session import is_rescue
 from keepwarm.store.reading import Group
 from keepwarm.store.rows import Row
 
@@ -58,23 +59,23 @@ def timeline(calls: Sequence[Row]) -> Markup:
     return chart.svg("The cost of each request and probe, over time", *_SIZE)
 
 
-def survival(curve: Curve, among: Sequence[Curve]) -> Markup:
+def survival(belief: LifetimeBelief, among: Sequence[LifetimeBelief]) -> Markup:
     """On the same logarithmic scale as the others."""
-    medians_s = [other.belief.median_s for other in among]
+    medians_s = [other.median_s for other in among]
     low_s, high_s = min(medians_s) / 6, max(medians_s) * 6
     marks_s = [age_s for age_s in _AGES_S if low_s < age_s < high_s] or medians_s[:1]
     ticks = {age_s: format_duration(age_s) for age_s in marks_s[:: math.ceil(len(marks_s) / 5)]}
     percents = Axis(0, 100, {share: f"{share}%" for share in (0, 50, 100)})
     chart = Chart(Axis(low_s, high_s, ticks, logarithmic=True), percents)
     ages_s = (low_s * (high_s / low_s) ** (n / _CURVE_POINTS) for n in range(1, _CURVE_POINTS))
-    chart.lines([[(age_s, 100 * curve.belief.alive(age_s)) for age_s in ages_s]], "warm")
-    return chart.svg(f"The chance of a hit, by idle time: {curve.belief.describe()}", 240, 90)
+    chart.lines([[(age_s, 100 * belief.alive(age_s)) for age_s in ages_s]], "warm")
+    return chart.svg(f"The chance of a hit, by idle time: {belief.describe()}", 240, 90)
 
 
 def kind_of(call: Row) -> str:
     if call.role == Role.PROBE:
         return "probe"
-    if call.saved or call.unverified:
+    if is_rescue(call):
         return "rescue"
     return call.outcome if call.outcome in (Outcome.HIT, Outcome.MISS) else "other"
 

@@ -1,5 +1,6 @@
 """The figures of a report, whatever form it then takes, and the moment that it starts from."""
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -9,11 +10,17 @@ from keepwarm.durations import parse_duration
 from keepwarm.engine.calls import Cause
 from keepwarm.errors import UsageError
 from keepwarm.money import Money
-from keepwarm.store.reading import Group, LedgerView, SessionTotal, Sign
+from keepwarm.report.session import ProbeGroup, account_of
+from keepwarm.store.reading import FirstToken, Group, LedgerView, SessionTotal, Sign
 from keepwarm.store.rows import Sums, added
 
-By: TypeAlias = Literal["day", "session", "agent", "model"]
+By: TypeAlias = Literal["day", "session", "agent", "model", "project"]
 SESSIONS_A_SIDE = 5
+_TIMED_CALLS = 10_000
+_FEWEST_TIMED = 10
+"""Of hits, and of misses."""
+_SMALLEST_TIMED_MISS = 4000
+"""In tokens. A smaller miss takes less time than the noise does."""
 
 
 class Side(NamedTuple):
@@ -22,6 +29,16 @@ class Side(NamedTuple):
     sessions: int
     net: Money
     largest: list[SessionTotal]
+
+
+class WaitingSaved(NamedTuple):
+    """An estimate of how much later the rescued requests' replies would have begun."""
+
+    seconds: float
+    rescues: int
+    """Those that it covers: of the models with enough timed requests."""
+    hits: int
+    misses: int
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,9 @@ class Report:
     sessions: int
     gained: Side
     lost: Side
+    losses: dict[str, ProbeGroup]
+    """For each of `lost.largest` that still has its calls, the probes that lost the most."""
+    waiting: WaitingSaved | None
 
     @property
     def is_empty(self) -> bool:
@@ -44,21 +64,25 @@ class Report:
 def report_of(ledger: LedgerView) -> Report:
     groups = {group.name: group for group in ledger.groups("cause")}
     causes = [groups.get(cause, Group(cause.value, Sums(), Sums())) for cause in Cause]
+    total, lost = added(group.sums for group in groups.values()), _side(ledger, -1)
+    worst = {one.name: account_of(ledger, one.name).worst_probes for one in lost.largest}
     return Report(
         since=ledger.since,
-        total=added(group.sums for group in groups.values()),
+        total=total,
         notional=added(group.notional for group in groups.values()),
         causes=sorted(causes, key=lambda cause: (-cause.sums.extra, -cause.sums.requests)),
         sessions=ledger.session_count(),
         gained=_side(ledger, 1),
-        lost=_side(ledger, -1),
+        lost=lost,
+        losses={name: probes for name, probes in worst.items() if probes},
+        waiting=_waiting_saved(ledger) if total.rescued_tokens else None,
     )
 
 
 def breakdown(
     ledger: LedgerView, by: By, most: int | None = None
 ) -> list[Group] | list[SessionTotal]:
-    """Days and sessions come newest first; agents and models, the largest bill first."""
+    """Days and sessions come newest first; the rest, the largest bill first."""
     if by == "session":
         return ledger.newest_sessions(most)
     groups = ledger.groups(by)
@@ -72,8 +96,42 @@ def is_notional(line: Group | SessionTotal) -> bool:
     return line.notional if isinstance(line, SessionTotal) else any(line.notional)
 
 
+def verified(sums: Sums) -> Money:
+    """The part of `saved` that needs no qualification."""
+    return sums.saved - sums.documented - sums.saved_estimated
+
+
 def _side(ledger: LedgerView, sign: Sign) -> Side:
     return Side(*ledger.net_of_sessions(sign), ledger.sessions_by_net(sign, SESSIONS_A_SIDE))
+
+
+def _waiting_saved(ledger: LedgerView) -> WaitingSaved | None:
+    timed = defaultdict(list)
+    for request in ledger.recent_first_tokens(_TIMED_CALLS):
+        timed[request.model].append(request)
+    models = (model for model in ledger.groups("model") if model.sums.rescued_tokens)
+    parts = [part for one in models if (part := _waiting_saved_on(one.sums, timed[one.name]))]
+    return WaitingSaved(*map(sum, zip(*parts, strict=True))) if parts else None
+
+
+def _waiting_saved_on(model: Sums, timed: list[FirstToken]) -> WaitingSaved | None:
+    """A rescued token saves what an uncached one adds, between the median hit and the median miss.
+
+    Unless three misses in four are slower than the median hit, the difference may be noise.
+    """
+    from statistics import median, quantiles  # Slow to import, and most reports stop short of it.
+
+    hits = [one for one in timed if one.hit]
+    misses = [one for one in timed if not one.hit and one.uncached_tokens >= _SMALLEST_TIMED_MISS]
+    if min(len(hits), len(misses)) < _FEWEST_TIMED:
+        return None
+    hit_s = median(one.waited_s for one in hits)
+    quick_miss_s, miss_s, _ = quantiles(one.waited_s for one in misses)
+    hit_tokens, miss_tokens = (median(r.uncached_tokens for r in rs) for rs in (hits, misses))
+    if quick_miss_s <= hit_s or miss_tokens - hit_tokens < _SMALLEST_TIMED_MISS:
+        return None
+    seconds = model.rescued_tokens * (miss_s - hit_s) / (miss_tokens - hit_tokens)
+    return WaitingSaved(seconds, model.rescues, len(hits), len(misses))
 
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}

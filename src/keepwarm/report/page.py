@@ -1,74 +1,143 @@
 """The report as one page. The dashboard serves the same page, with what is running on top."""
 
+import math
 import time
-from typing import Any
+from collections.abc import Iterator
+from itertools import islice
+from operator import sub
+from typing import Any, NamedTuple
+
+import msgspec
 
 from keepwarm.engine.calls import Role
+from keepwarm.engine.settings import Settings
+from keepwarm.errors import KeepwarmError
+from keepwarm.learning.knowledge import Knowledge, KnownLifetime
+from keepwarm.learning.lessons import CacheId, EntryUse, MeasuredLifetime
+from keepwarm.learning.lifetime import LifetimeBelief
 from keepwarm.pages import render
+from keepwarm.providers.catalog import identify
 from keepwarm.report import drawings, words
-from keepwarm.report.curves import MOST_USES, learned_curves
-from keepwarm.report.figures import By, breakdown, is_notional, report_of
+from keepwarm.report.figures import By, breakdown, report_of
+from keepwarm.report.session import account_of, is_rescue
 from keepwarm.store import files
 from keepwarm.store.reading import LedgerView, read_ledger
-from keepwarm.store.rows import Row, added, sums_of
+from keepwarm.store.rows import Row, Sums, added, sums_of
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted, printable
 
-_BREAKDOWNS: tuple[By, ...] = ("session", "agent", "model")
+_BREAKDOWNS: tuple[By, ...] = ("session", "project", "agent", "model")
 _MOST_LINES = 12
 _MOST_MISSES = 8
-_MOST_CALLS = 300
+_CALLS_A_PAGE = 300
+_MOST_CURVES = 6
+_MOST_USES = 400
+"""Each takes time to weigh, and the latest count the most."""
+_AMONG_CALLS = 20_000
+_LESSONS = msgspec.json.Decoder(MeasuredLifetime | EntryUse)
 _HELPERS = {
     "counted": counted,
     "printable": printable,
-    "is_notional": is_notional,
     "kind_of": drawings.kind_of,
     "tones": drawings.TONES,
     "words": words,
     "most_lines": _MOST_LINES,
-    "most_calls": _MOST_CALLS,
-    "most_uses": MOST_USES,
+    "most_uses": _MOST_USES,
 }
+
+
+class LifetimeCurve(NamedTuple):
+    route: str
+    cache: CacheId
+    given: KnownLifetime | None
+    belief: LifetimeBelief
+    uses: int
+    """How many hits and misses it rests on."""
 
 
 def report_page(since: float | None) -> str:
     """Self-contained, and without a script."""
-    return fill("report.html", live=False, **ledger_view(since))
+    return fill("report.html", live=False, **page_contents(since))
 
 
 def fill(template: str, **context: object) -> str:
     return render("keepwarm.report", template, now=time.time(), **_HELPERS, **context)
 
 
-def ledger_view(since: float | None, session: str = "") -> dict[str, Any]:
-    """What `ledger.html` shows. `session` chooses the timeline."""
+def page_contents(since: float | None, session: str = "", page: int = 1) -> dict[str, Any]:
+    """What `ledger.html` shows. `session` is the one that is open, at that `page` of its calls."""
+    try:
+        settings, settings_fault = load_settings(), ""
+    except KeepwarmError as error:  # Only the curves need them.
+        settings, settings_fault = Settings(), str(error)
     with read_ledger(files.ledger_file(), since) as ledger:
-        days = ledger.groups("day")
+        report, days = report_of(ledger), ledger.groups("day")
         lines = {by: breakdown(ledger, by, _MOST_LINES + 1) for by in _BREAKDOWNS}
-        session = session or _most_telling_session(ledger)
-        calls = ledger.conversation_of(session, _MOST_CALLS)
-        curves = learned_curves(ledger, load_settings())
-        report = report_of(ledger)
+        if not any(project.name for project in lines["project"]):
+            del lines["project"]
+        misses = ledger.latest_misses(_MOST_MISSES)
+        curves = sorted(islice(_curves(ledger, settings), _MOST_CURVES), key=lambda one: one[:2])
+        beliefs = [curve.belief for curve in curves]
         return {
             "report": report,
             "decimals": words.decimals_for(report),
-            "revision": ledger.revision(),
+            "settings_fault": settings_fault,
             "lines": {**lines, "day": days[::-1]},
-            "misses": ledger.latest_misses(_MOST_MISSES),
+            "misses": [(miss, ledger.whole_session(miss.session)) for miss in misses],
             "net_chart": days and drawings.net_over_time(days),
-            "session": session,
-            "calls": calls,
-            "calls_sums": added(map(sums_of, calls)),
-            "timeline_chart": calls and drawings.timeline(calls),
-            "curves": [(curve, drawings.survival(curve, curves)) for curve in curves],
+            "opened": _open_session(ledger, session or _most_telling_session(ledger), page),
+            "curves": [(curve, drawings.survival(curve.belief, beliefs)) for curve in curves],
         }
+
+
+def _open_session(ledger: LedgerView, name: str, page: int) -> dict[str, Any] | None:
+    """`earlier`, `calls` and `later` add up to the whole session. The first page is the newest."""
+    if not (whole := ledger.whole_session(name)):
+        return None
+    account = account_of(ledger, name)
+    pages = max(1, math.ceil(len(account.calls) / _CALLS_A_PAGE))
+    page = min(max(1, page), pages)
+    end = len(account.calls) - (page - 1) * _CALLS_A_PAGE
+    start = max(0, end - _CALLS_A_PAGE)
+    calls = account.calls[start:end]
+    others = {other for group in account.probes for other in group.other_sessions}
+    return {
+        "session": whole,
+        "share": ledger.share_of(whole),
+        "probes": account.probes,
+        "others": {other: ledger.whole_session(other) for other in others},
+        "page": page,
+        "pages": pages,
+        "earlier": Sums(*map(sub, whole.sums, added(map(sums_of, account.calls[start:])))),
+        "calls": calls,
+        "later": added(map(sums_of, account.calls[end:])),
+        "chart": calls and drawings.timeline(calls),
+    }
 
 
 def _most_telling_session(ledger: LedgerView) -> str:
     """The one that was last rescued, if that was lately; else the last one probed, or used."""
-    calls = [c for c in ledger.latest_calls(_MOST_CALLS) if c.role in (Role.MAIN, Role.PROBE)]
+    calls = ledger.latest_calls(_CALLS_A_PAGE)
     return max(calls, key=_interest).session if calls else ""
 
 
-def _interest(call: Row) -> tuple[bool, bool, float]:
-    return drawings.kind_of(call) == "rescue", call.role == Role.PROBE, call.at
+def _interest(call: Row) -> tuple[bool, bool, bool, float]:
+    return is_rescue(call), call.role == Role.PROBE, call.role == Role.MAIN, call.at
+
+
+def _curves(ledger: LedgerView, settings: Settings) -> Iterator[LifetimeCurve]:
+    """Of the caches that were last used, worked out as a proxy works them out.
+
+    A proxy may have been given a lifetime that no file holds, so its last request's comes first.
+    """
+    for used in ledger.recent_caches(_AMONG_CALLS):
+        cache, route = CacheId(used.upstream, used.model, used.tier), settings.route(used.route)
+        uses = ledger.latest_lessons("survival", cache, _MOST_USES)
+        lessons = (*ledger.latest_lessons("lifetime", cache, 1), *uses)
+        known = Knowledge(map(_LESSONS.decode, lessons)).of(cache)
+        provider = identify(provider_id=route.provider, url=cache.upstream, model=cache.model)
+        rules = provider.rules_for(cache.model)
+        given = known.lifetime(used.stated_s or route.lifetime_s, rules.lifetimes.get(cache.tier))
+        if uses or given:
+            belief = known.belief(given.seconds if given else None, rules.estimate_s)
+            yield LifetimeCurve(used.route, cache, given, belief, len(uses))

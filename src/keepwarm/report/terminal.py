@@ -1,23 +1,19 @@
 """A report as tables that fit 80 columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from rich import box
-from rich.console import RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from keepwarm.money import Money
-from keepwarm.report.figures import By, Report, Side, is_notional
-from keepwarm.report.words import (
-    ADVICE,
-    ESTIMATES,
-    caveats,
-    decimals_for,
-    dollars,
-    percent,
-    period_in_words,
-)
+from keepwarm.report import words
+from keepwarm.report.figures import By, Report, Side
+from keepwarm.report.session import ProbeGroup
+from keepwarm.report.words import dollars, percent
 from keepwarm.store.reading import Group, SessionTotal
 from keepwarm.text import counted, printable
 
@@ -31,29 +27,33 @@ def tables(
 ) -> Iterator[RenderableType]:
     """Of `lines`, the first `MOST_LINES` are shown."""
     if report.is_empty:
-        yield f"No requests in the ledger ({period_in_words(report)})."
+        yield f"No requests in the ledger ({words.period_in_words(report)})."
         yield "Start an agent with `keepwarm run -- AGENT`, or try `keepwarm demo`."
         return
-    decimals = decimals_for(report)
-    yield _heading(f"{counted(report.sessions, 'session')}, {period_in_words(report)}", first=True)
+    decimals = words.decimals_for(report)
+    yield _heading(
+        f"{counted(report.sessions, 'session')}, {words.period_in_words(report)}", first=True
+    )
     yield _summary(report, decimals)
     yield _heading(f"By {by}")
-    yield _lines(by, lines[:MOST_LINES], decimals)
+    shown = lines[:MOST_LINES]
+    sessions = [line for line in shown if isinstance(line, SessionTotal)]
+    yield _SessionTable(sessions, decimals, {}) if sessions else _lines(by, shown, decimals)
     if len(lines) > MOST_LINES:
         yield Text(f"Only {MOST_LINES} are shown; --csv and --json have all.", "dim")
     if causes := [cause for cause in report.causes if cause.sums.requests]:
         yield _heading("Misses, the costliest cause first")
         yield _causes(causes, decimals)
     if report.gained.sessions or report.lost.sessions:
-        yield from _side("gained", report.gained, decimals)
-        yield from _side("lost money", report.lost, decimals)
+        yield from _side("gained", report.gained, decimals, {})
+        yield from _side("lost money", report.lost, decimals, report.losses)
     yield ""
-    yield from caveats(report)
-    yield Text(ESTIMATES, "dim")
+    yield from words.caveats(report)
+    yield Text(words.ESTIMATES, "dim")
 
 
 def _summary(report: Report, decimals: int) -> Table:
-    total, star = report.total, "*" if any(report.notional) else ""
+    total, marks = report.total, words.total_marks(report)
     grid = Table.grid(padding=(0, 2))
     grid.add_column()
     grid.add_column(justify="right")
@@ -61,10 +61,14 @@ def _summary(report: Report, decimals: int) -> Table:
     grid.add_row("Hit rate", percent(total.hit_rate), tokens)
     requests = f"for {counted(total.requests, 'request')}"
     extra = f"; misses cost {dollars(total.extra, decimals)} of that" if total.extra else ""
-    grid.add_row(f"Bill{star}", dollars(total.bill, decimals), requests + extra)
+    grid.add_row(f"Bill{marks}", dollars(total.bill, decimals), requests + extra)
     grid.add_row("Spent", dollars(total.spent, decimals), f"on {counted(total.probes, 'probe')}")
     grid.add_row("Saved", dollars(total.saved, decimals), f"by {counted(total.rescues, 'rescue')}")
-    grid.add_row(f"Net{star}", _net(total.net, decimals), "saved less spent")
+    for amount, kind in words.credits(total, report.notional):
+        grid.add_row("", "", f"{dollars(amount, decimals)} {kind}", style="dim")
+    grid.add_row(f"Net{marks}", _net(total.net, decimals), "saved less spent")
+    if report.waiting:
+        grid.add_row("Waiting", words.waiting_time(report.waiting), "saved by rescues, an estimate")
     return grid
 
 
@@ -76,13 +80,36 @@ def _lines(by: By, lines: Sequence[Group | SessionTotal], decimals: int) -> Tabl
         table.add_column(heading, justify="right", no_wrap=True)
     for line in lines:
         sums = line.sums
-        name = printable(line.name, 18 if by == "session" else 60) or "(none)"
+        name = Text(printable(words.title(line), 18 if by == "session" else 60) + words.marks(line))
+        if by == "session":
+            name.no_wrap, name.overflow = True, "ellipsis"
         bill, spent, saved = (dollars(one, decimals) for one in (sums.bill, sums.spent, sums.saved))
         table.add_row(
-            Text(name + "*" * is_notional(line)), f"{sums.requests:,}", percent(sums.hit_rate),
+            name, f"{sums.requests:,}", percent(sums.hit_rate),
             bill, f"{sums.probes:,}", spent, saved, _net(sums.net, decimals),
         )  # fmt: skip
     return table
+
+
+@dataclass
+class _SessionTable:
+    """Under each row, across its columns: when the session began, its id, and why it lost."""
+
+    sessions: Sequence[SessionTotal]
+    decimals: int
+    losses: Mapping[str, ProbeGroup]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        table = _lines("session", self.sessions, self.decimals)
+        heading, rule, *rows = console.render_lines(table, options, pad=False, new_lines=True)
+        yield from (*heading, *rule)
+        for session, row in zip(self.sessions, rows, strict=True):
+            yield from row
+            about = (words.started(session), session.agent, session.name)
+            notes = [Text(printable(", ".join(filter(None, about))), "dim")]
+            if probes := self.losses.get(session.name):
+                notes.append(Text(words.why_lost(probes)))
+            yield from (Padding(note, (0, 0, 0, 2), expand=False) for note in notes)
 
 
 def _causes(causes: list[Group], decimals: int) -> Table:
@@ -93,16 +120,18 @@ def _causes(causes: list[Group], decimals: int) -> Table:
     table.add_column("")
     for cause in causes:
         count, extra = f"{cause.sums.requests:,}", dollars(cause.sums.extra, decimals)
-        table.add_row(cause.name, count, extra, ADVICE[cause.name])
+        table.add_row(cause.name, count, extra, words.ADVICE[cause.name])
     return table
 
 
-def _side(verb: str, side: Side, decimals: int) -> Iterator[RenderableType]:
+def _side(
+    verb: str, side: Side, decimals: int, losses: Mapping[str, ProbeGroup]
+) -> Iterator[RenderableType]:
     in_all = f", {dollars(side.net, decimals, signed=True)} in all" if side.sessions else ""
     shown = f"; the largest {len(side.largest)}" if side.sessions > len(side.largest) else ""
     yield _heading(f"{counted(side.sessions, 'session')} {verb}{in_all}{shown}")
     if side.largest:
-        yield _lines("session", side.largest, decimals)
+        yield _SessionTable(side.largest, decimals, losses)
 
 
 def _table() -> Table:

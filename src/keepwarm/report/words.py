@@ -3,11 +3,15 @@
 import time
 from collections.abc import Iterator
 from decimal import Decimal
+from operator import sub
 
-from keepwarm.engine.calls import Cause, Outcome, Role
+from keepwarm.durations import format_duration
+from keepwarm.engine.calls import Basis, Cause, Outcome, Role
 from keepwarm.money import DOLLAR, Money, format_usd
-from keepwarm.report.figures import Report
-from keepwarm.store.rows import Row
+from keepwarm.report.figures import Report, WaitingSaved, is_notional, verified
+from keepwarm.report.session import Fate, ProbeGroup, is_rescue
+from keepwarm.store.reading import Group, SessionTotal
+from keepwarm.store.rows import Row, Sums
 from keepwarm.text import counted, printable
 
 ADVICE: dict[str, str] = {
@@ -22,6 +26,30 @@ ADVICE: dict[str, str] = {
     Cause.UNEXPLAINED: "Nothing changed, yet the provider missed.",
 }
 ESTIMATES = "Dollars are estimates from dated prices, not an invoice."
+_FATES = {
+    Fate.RESCUE: "a request was rescued",
+    Fate.RESCUE_ELSEWHERE: "another session was rescued, and has the credit",
+    Fate.RESCUE_BY_ANOTHER: "a request was rescued by another session's probes",
+    Fate.NO_RETURN: "no request followed",
+    Fate.EXPIRED: "the cache still expired before the return",
+    Fate.MISSED: "the next request missed anyway",
+    Fate.NOT_NEEDED: "the next request gained nothing by it",
+}
+_REMEDIES = {
+    Fate.NO_RETURN: "Say `keepwarm done` when you finish, or quit the agent.",
+    Fate.EXPIRED: "Say `keepwarm hold 1h` if you know when you will be back.",
+    Fate.NOT_NEEDED: "The cache would have lasted that long anyway.",
+}
+_ROLES: dict[str, str] = {
+    Role.SUBAGENT: "subagent",
+    Role.SIDE: "compaction or other side request",
+    Role.NOT_INSPECTED: "not inspected",
+}
+_BASES: dict[str, str] = {
+    Basis.VERIFIED: "verified",
+    Basis.DOCUMENTED: "on a documented lifetime",
+    Basis.ESTIMATED: "estimated",
+}
 
 
 def decimals_for(report: Report) -> int:
@@ -47,6 +75,67 @@ def local_time(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
 
 
+def short_time(at: float) -> str:
+    moment = time.localtime(at)
+    year = "" if moment.tm_year == time.localtime().tm_year else " %Y"
+    return time.strftime(f"%b %d{year} %H:%M", moment)
+
+
+def started(session: SessionTotal) -> str:
+    return session.first_day if session.first_at is None else short_time(session.first_at)
+
+
+def title(line: Group | SessionTotal) -> str:
+    """A session goes by its project's folder, where that is known."""
+    project = line.project if isinstance(line, SessionTotal) else ""
+    return printable(project or line.name) or "(none)"
+
+
+def marks(line: Group | SessionTotal) -> str:
+    """`caveats` explains them."""
+    return "*" * is_notional(line) + "†" * bool(line.sums.assumed or line.sums.saved_assumed)
+
+
+def total_marks(report: Report) -> str:
+    return marks(Group("", report.total, report.notional))
+
+
+def credits(total: Sums, notional: Sums) -> list[tuple[Money, str]]:
+    """Each amount with its kind. No dollar is in two of them."""
+    paid = Sums(*map(sub, total, notional))
+    kinds = (
+        (verified(paid), _BASES[Basis.VERIFIED]),
+        (paid.documented, _BASES[Basis.DOCUMENTED]),
+        (paid.saved_estimated, _BASES[Basis.ESTIMATED]),
+        (notional.saved, "notional"),
+        (paid.unverified, "unverified, not in net"),
+        (notional.unverified, "notional and unverified, not in net"),
+    )
+    return [(amount, kind) for amount, kind in kinds if amount]
+
+
+def waiting_time(waiting: WaitingSaved) -> str:
+    """To two digits, as befits an estimate."""
+    unit_s = 60 if waiting.seconds >= 600 else 1
+    return format_duration(float(f"{waiting.seconds / unit_s:.2g}") * unit_s)
+
+
+def fate_of(probes: ProbeGroup) -> str:
+    causes = f" ({', '.join(probes.causes)})" if probes.fate is Fate.MISSED else ""
+    misses = probes.sums.probe_misses
+    missed = f"; {counted(misses, 'probe')} missed, at the full price" if misses else ""
+    return f"{_FATES[probes.fate]}{causes}{missed}"
+
+
+def remedy_for(probes: ProbeGroup) -> str:
+    return _REMEDIES.get(probes.fate) or " ".join(ADVICE[cause] for cause in probes.causes)
+
+
+def why_lost(probes: ProbeGroup) -> str:
+    cost = f"{counted(probes.sums.probes, 'probe')} for {format_usd(probes.sums.spent)}"
+    return f"{cost}, then {fate_of(probes)}"
+
+
 def percent(share: float | None) -> str:
     """Never rounded up to 100%, which would hide the misses."""
     if share is None:
@@ -55,18 +144,37 @@ def percent(share: float | None) -> str:
 
 
 def note_on(call: Row) -> str:
-    """Why a request missed, what a rescue saved, or how a probe went."""
-    notes = [f"{call.cause}: {call.detail}" if call.cause and call.detail else call.cause]
-    if call.saved or call.unverified:
-        notes.append(f"saved {format_usd(call.saved or call.unverified)}")
-        notes.append("unverified" if call.unverified else "")
+    """Why a request missed, what a rescue's credit rests on, or how a probe went."""
+    notes = [_ROLES.get(call.role), ": ".join(filter(None, (call.cause, call.detail)))]
+    if is_rescue(call):
+        unverified = f"{format_usd(call.unverified)} unverified, not in net"
+        notes.append(unverified if call.unverified else _basis_of(call))
+        notes.append("notional" if call.notional else "")
+    if call.probed_by not in ("", call.session):
+        notes.append(f"kept warm by session {call.probed_by}")
     if call.role == Role.PROBE or call.outcome not in (Outcome.HIT, Outcome.MISS):
         notes.append(call.outcome)
+    notes.append("at an assumed price" if call.price_assumed else "")
     return printable(", ".join(filter(None, notes)))
+
+
+def _basis_of(call: Row) -> str:
+    """A ledger of version 1 kept neither a basis nor the rescued tokens."""
+    return _BASES[call.basis] if call.basis or call.rescued_tokens else ""
 
 
 def caveats(report: Report) -> Iterator[str]:
     total, plan = report.total, report.notional
+    if total.documented:
+        yield (
+            f"{format_usd(total.documented)} of what was saved rests on a documented lifetime "
+            "alone. That is a minimum: if entries live longer, less was saved."
+        )
+    if total.saved_estimated:
+        yield (
+            f"{format_usd(total.saved_estimated)} of what was saved is estimated from a later "
+            "request, since the returning one showed no usage."
+        )
     if total.unverified:
         yield (
             f"Unverified, and not in net: {format_usd(total.unverified)} more was saved if the "
@@ -77,6 +185,16 @@ def caveats(report: Report) -> Iterator[str]:
             f"* Notional dollars, on a subscription: {format_usd(plan.bill)} of the bill and "
             f"{format_usd(plan.net, signed=True)} of the net. Its requests sent "
             f"{counted(plan.prompt_tokens, 'prompt token')}, and its probes {plan.probe_tokens:,}."
+        )
+    if total.assumed or total.saved_assumed:
+        yield (
+            f"† At an assumed price: {format_usd(total.assumed)} of the bill and the probes, and "
+            f"{format_usd(total.saved_assumed)} of what was saved. Try `keepwarm prices update`."
+        )
+    if waiting := report.waiting:
+        yield (
+            f"Waiting saved is an estimate for {counted(waiting.rescues, 'rescue')}, from the time "
+            f"to the first token of your own {waiting.hits:,} hits and {waiting.misses:,} misses."
         )
     if total.spent_estimated:
         yield (

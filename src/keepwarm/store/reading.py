@@ -12,25 +12,27 @@ from contextlib import closing, contextmanager
 from datetime import date, datetime, time, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from keepwarm.engine.calls import Role
+from keepwarm.engine.calls import Outcome, Role
 from keepwarm.money import Money
 from keepwarm.store.database import Database
 from keepwarm.store.rows import Row, Sums, added, day_of, sums_of
 from keepwarm.store.schema import MIGRATIONS
 
-Key: TypeAlias = Literal["day", "agent", "model", "cause"]
+Key: TypeAlias = Literal["day", "agent", "model", "project", "cause"]
 Sign: TypeAlias = Literal[-1, 1]
 
 _SUMMED = ",".join(f"sum({name})" for name in Sums._fields)
 _CALLS = f"SELECT {','.join(Row._fields)} FROM calls"
-_SESSIONS = f"SELECT session, agent, model, notional, last_at, {','.join(Sums._fields)}"
+_SESSIONS = f"""SELECT session, agent, model, project, notional, first_day, first_at, last_at,
+    {",".join(Sums._fields)} FROM sessions"""
+_AMONG_THE_LAST = "id > (SELECT max(id) FROM calls) - :among"
 _LONGEST_DAY_S = 26 * 3600
 
 
 class Group(NamedTuple):
-    """The calls of one day, agent, model or cause."""
+    """The calls of one day, agent, model, project or cause."""
 
     name: str
     sums: Sums
@@ -42,9 +44,31 @@ class SessionTotal(NamedTuple):
     name: str
     agent: str
     model: str
+    project: str
     notional: bool
+    first_day: str
+    first_at: float | None
+    """None if its first calls were pruned before the ledger kept this."""
     last_at: float
     sums: Sums
+
+
+class CacheInUse(NamedTuple):
+    route: str
+    upstream: str
+    model: str
+    tier: str
+    stated_s: float | None
+    """The lifetime that the proxy was given for the route, at its last request."""
+
+
+class FirstToken(NamedTuple):
+    """How long a request waited for its reply to begin."""
+
+    model: str
+    hit: bool
+    uncached_tokens: int
+    waited_s: float
 
 
 class LedgerView:
@@ -94,22 +118,42 @@ class LedgerView:
     def latest_calls(self, most: int) -> list[Row]:
         return self._newest_calls("1", most)
 
-    def conversation_of(self, session: str, most: int) -> list[Row]:
-        """The latest calls of the session's last main conversation, oldest first."""
-        query = f"""{_CALLS} WHERE conversation = (
-            SELECT conversation FROM calls, (SELECT last_at FROM sessions WHERE session = :session)
-            WHERE at BETWEEN last_at - {_LONGEST_DAY_S} AND last_at
-                AND session = :session AND role = :main ORDER BY at DESC LIMIT 1
-        ) ORDER BY id DESC LIMIT :most"""
-        values = {"session": session, "main": Role.MAIN, "most": most}
-        return sorted(map(Row._make, self._db.execute(query, values)), key=_start)
+    def whole_session(self, name: str) -> SessionTotal | None:
+        """Whatever the period."""
+        found = self._db.execute(f"{_SESSIONS} WHERE session = ?", (name,)).fetchone()
+        return _session_total(found) if found else None
 
-    def recent_caches(self, among: int) -> list[tuple[str, str, str, str]]:
-        """The route, upstream, model and tier of so many of the last calls, the newest first."""
-        query = """SELECT route, upstream, model, tier FROM calls
-            WHERE id > (SELECT max(id) FROM calls) - ? AND role = ?
+    def share_of(self, whole: SessionTotal) -> Sums:
+        """What a session adds to the period."""
+        if whole.first_day >= self._first_whole_day:
+            return whole.sums
+        return next((one.sums for one in self._cut_sessions if one.name == whole.name), Sums())
+
+    def calls_of(self, session: str, most: int) -> list[Row]:
+        """Its latest calls whatever the period, oldest first."""
+        query = f"{_CALLS} WHERE session = ? ORDER BY at DESC, id DESC LIMIT ?"
+        return list(map(Row._make, self._db.execute(query, (session, most))))[::-1]
+
+    def rescues_of_others(self, session: str) -> list[Row]:
+        """The requests of other sessions that its probes rescued."""
+        query = f"{_CALLS} WHERE probed_by <> '' AND probed_by = ? AND session <> probed_by"
+        return list(map(Row._make, self._db.execute(query, (session,))))
+
+    def recent_caches(self, among: int) -> list[CacheInUse]:
+        """Those of so many of the last calls, the newest first."""
+        query = f"""SELECT {",".join(CacheInUse._fields)}, max(id) FROM calls
+            WHERE {_AMONG_THE_LAST} AND role = :main
             GROUP BY upstream, model, tier ORDER BY max(id) DESC"""
-        return self._db.execute(query, (among, Role.MAIN)).fetchall()
+        found = self._db.execute(query, {"among": among, "main": Role.MAIN})
+        return [CacheInUse._make(columns[:-1]) for columns in found]
+
+    def recent_first_tokens(self, among: int) -> list[FirstToken]:
+        """Of the hits and misses among so many of the last calls, whatever the period."""
+        query = f"""SELECT model, outcome = :hit, prompt_tokens - cached_tokens, first_token_s
+            FROM calls WHERE {_AMONG_THE_LAST} AND role <> :probe AND outcome IN (:hit, :miss)
+                AND first_token_s IS NOT NULL AND cached_tokens IS NOT NULL"""
+        values = {"among": among, "probe": Role.PROBE, "hit": Outcome.HIT, "miss": Outcome.MISS}
+        return list(map(FirstToken._make, self._db.execute(query, values)))
 
     def latest_lessons(self, kind: str, cache: tuple[str, ...], most: int) -> list[str]:
         """As they are stored, oldest first."""
@@ -118,9 +162,9 @@ class LedgerView:
         return [text for (text,) in reversed(found)]
 
     def revision(self) -> str:
-        """It differs once a call has been recorded, settled or pruned."""
+        """It differs once a call has been recorded, settled or pruned, or a lesson learned."""
         query = """SELECT (SELECT min(id) FROM calls), (SELECT max(id) FROM calls),
-            (SELECT sum(spent_estimated) FROM totals)"""
+            (SELECT sum(spent_estimated) FROM totals), (SELECT max(id) FROM lessons)"""
         return "-".join(map(str, self._db.execute(query).fetchone()))
 
     def _summed(self, key: Key, *, only_notional: bool) -> dict[str, Sums]:
@@ -145,12 +189,9 @@ class LedgerView:
         order: Callable[[SessionTotal], float],
         most: int | None,
     ) -> list[SessionTotal]:
-        query = f"{_SESSIONS} FROM sessions WHERE first_day >= :day AND {clause} LIMIT :most"
+        query = f"{_SESSIONS} WHERE first_day >= :day AND {clause} LIMIT :most"
         values = {"day": self._first_whole_day, "since": self.since or 0, "most": most or -1}
-        whole = (
-            SessionTotal(name, agent, model, bool(notional), last_at, Sums(*sums))
-            for name, agent, model, notional, last_at, *sums in self._db.execute(query, values)
-        )
+        whole = map(_session_total, self._db.execute(query, values))
         return list(islice(heapq.merge(whole, sorted(cut, key=order), key=order), most))
 
     def _begin_at(self, since: float) -> None:
@@ -174,12 +215,10 @@ class LedgerView:
             shares[row.session].append(share)
         later_days = f"""SELECT {",".join(Sums._fields)} FROM session_days
             WHERE session = ? AND day >= ?"""
-        query = """SELECT session, agent, model, notional, last_at FROM sessions
-            WHERE last_at >= ? AND first_day < ?"""
-        day = self._first_whole_day
-        for name, agent, model, notional, last_at in self._db.execute(query, (since, day)):
-            sums = added([*shares[name], *self._db.execute(later_days, (name, day))])
-            yield SessionTotal(name, agent, model, bool(notional), last_at, sums)
+        query, day = f"{_SESSIONS} WHERE last_at >= ? AND first_day < ?", self._first_whole_day
+        for whole in map(_session_total, self._db.execute(query, (since, day))):
+            later = self._db.execute(later_days, (whole.name, day))
+            yield whole._replace(sums=added([*shares[whole.name], *later]))
 
 
 @contextmanager
@@ -203,5 +242,8 @@ def _has_sign(sign: Sign) -> str:
     return f"saved <> spent AND saved - spent {'>' if sign > 0 else '<'} 0"
 
 
-def _start(row: Row) -> float:
-    return row.at
+def _session_total(columns: tuple[Any, ...]) -> SessionTotal:
+    name, agent, model, project, notional, first_day, first_at, last_at, *sums = columns
+    return SessionTotal(
+        name, agent, model, project, bool(notional), first_day, first_at, last_at, Sums(*sums)
+    )

@@ -1,0 +1,125 @@
+"""One session: its calls, and what became of its probes, which is why it gained or lost."""
+
+import enum
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+from keepwarm.engine.calls import Cause, Outcome, Role
+from keepwarm.store.reading import LedgerView
+from keepwarm.store.rows import Row, Sums, added, sums_of
+
+MOST_CALLS = 3000
+"""Of one session. Its totals cover the older ones too."""
+
+
+class Fate(enum.Enum):
+    """How an idle period with probes ended."""
+
+    RESCUE = enum.auto()
+    RESCUE_ELSEWHERE = enum.auto()
+    RESCUE_BY_ANOTHER = enum.auto()
+    NO_RETURN = enum.auto()
+    EXPIRED = enum.auto()
+    MISSED = enum.auto()
+    NOT_NEEDED = enum.auto()
+
+
+class ProbeGroup(NamedTuple):
+    """The probes of a session that met one fate."""
+
+    fate: Fate
+    sums: Sums
+    """Of those probes, and of the session's own rescues that followed."""
+    causes: list[str]
+    """Why those requests missed."""
+    other_sessions: list[str]
+    """Those that were rescued, or whose probes did the rescuing."""
+
+
+@dataclass(frozen=True)
+class SessionAccount:
+    calls: list[Row]
+    """Of every conversation, process and role, oldest first."""
+    probes: list[ProbeGroup]
+    """In the report's period, the lowest net first. They add up to the session's net."""
+
+    @property
+    def worst_probes(self) -> ProbeGroup | None:
+        return next((group for group in self.probes if group.sums.net < 0), None)
+
+
+class _ProbedPeriod(NamedTuple):
+    probes: list[Row]
+    ending: Row | None
+
+
+def account_of(ledger: LedgerView, session: str) -> SessionAccount:
+    calls = ledger.calls_of(session, MOST_CALLS)
+    oldest = calls[0].at if calls else math.inf
+    elsewhere = [call for call in ledger.rescues_of_others(session) if call.at >= oldest]
+    by_fate, since = defaultdict(list), ledger.since or 0
+    for probes, ending in _probed_periods(session, sorted(calls + elsewhere, key=attrgetter("at"))):
+        within = [probe for probe in probes if probe.at >= since]
+        if within or (ending and ending.at >= since and is_rescue(ending)):
+            by_fate[_fate(session, ending)].append(_ProbedPeriod(within, ending))
+    groups = [_group(session, fate, periods) for fate, periods in by_fate.items()]
+    return SessionAccount(calls, sorted(groups, key=lambda group: group.sums.net))
+
+
+def is_rescue(call: Row) -> bool:
+    return bool(call.saved or call.unverified)
+
+
+def _probed_periods(session: str, calls: Sequence[Row]) -> Iterator[_ProbedPeriod]:
+    """Each run of probes, with the request that it was waiting for.
+
+    That is the next one of its conversation, unless the user came back another way: with a
+    compaction, in a new process or in another session.
+    """
+    waiting: dict[str, list[Row]] = {}
+    last_calls = {call.conversation: call for call in calls}
+    for call in calls:
+        if call.role == Role.PROBE:
+            waiting[call.conversation] = [*waiting.pop(call.conversation, ()), call]
+        elif is_rescue(call) and call.probed_by in ("", session):
+            latest = next(reversed(waiting), "")
+            yield _ProbedPeriod(waiting.pop(call.conversation, []) or waiting.pop(latest, []), call)
+        elif is_rescue(call):
+            yield _ProbedPeriod(waiting.pop(call.conversation, []), call)
+        elif call.outcome == Outcome.ERROR or call.role not in (Role.MAIN, Role.SUBAGENT):
+            continue
+        elif call.conversation in waiting:
+            yield _ProbedPeriod(waiting.pop(call.conversation), call)
+        elif call.role == Role.MAIN and call.cause != Cause.FIRST_REQUEST:
+            for left in [name for name in waiting if last_calls[name].at < call.at]:
+                yield _ProbedPeriod(waiting.pop(left), call)
+    yield from (_ProbedPeriod(probes, None) for probes in waiting.values())
+
+
+def _fate(session: str, ending: Row | None) -> Fate:
+    if ending is None:
+        return Fate.NO_RETURN
+    if ending.session != session:
+        return Fate.RESCUE_ELSEWHERE
+    if is_rescue(ending):
+        return Fate.RESCUE if ending.probed_by in ("", session) else Fate.RESCUE_BY_ANOTHER
+    if ending.outcome == Outcome.MISS:
+        return Fate.EXPIRED if ending.cause == Cause.EXPIRED else Fate.MISSED
+    return Fate.NOT_NEEDED
+
+
+def _group(session: str, fate: Fate, periods: list[_ProbedPeriod]) -> ProbeGroup:
+    endings = [period.ending for period in periods if period.ending]
+    probes = [probe for period in periods for probe in period.probes]
+    rescued = [call for call in endings if call.session == session and is_rescue(call)]
+    others = {name for call in endings for name in (call.session, call.probed_by)}
+    return ProbeGroup(
+        fate,
+        added(map(sums_of, probes + rescued)),
+        causes=sorted({call.cause for call in endings if call.cause}),
+        other_sessions=sorted(others - {session, ""}),
+    )

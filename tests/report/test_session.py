@@ -1,0 +1,77 @@
+"""Why a session gained or lost: what became of each of its probes."""
+
+from random import Random
+
+import pytest
+
+from keepwarm.money import to_usd
+from keepwarm.report.session import Fate, account_of
+from keepwarm.store.files import ledger_file
+from keepwarm.store.reading import read_ledger
+from tests.support.ledger import call, miss, probe, record
+
+START = 1.7e9
+RESCUE = {"saved": "0.27", "probed_by": "s"}
+
+
+def fates():
+    with read_ledger(ledger_file()) as ledger:
+        groups = account_of(ledger, "s").probes
+    return [(group.fate, group.sums.probes, to_usd(group.sums.net)) for group in groups]
+
+
+@pytest.mark.parametrize(
+    ("then", "fate"),
+    [
+        ([], Fate.NO_RETURN),
+        ([call(outcome="error"), call(role="side"), miss(conversation="new")], Fate.NO_RETURN),
+        ([call()], Fate.NOT_NEEDED),
+        ([miss(cause="expired")], Fate.EXPIRED),
+        ([miss(cause="tools_changed")], Fate.MISSED),
+        ([miss(cause="model_changed", conversation="new")], Fate.MISSED),
+        ([call(session="other", **RESCUE)], Fate.RESCUE_ELSEWHERE),
+    ],
+)
+def test_probes_that_earned_the_session_nothing(then, fate):
+    record(miss(START), probe(START + 280), probe(START + 560), *then)
+    assert fates() == [(fate, 2, -0.06)]
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{}, {"probed_by": ""}, {"role": "side", "conversation": ""}, {"conversation": "resumed"}],
+)
+def test_any_request_can_be_the_rescue(how):
+    record(miss(START), probe(START + 280), call(START + 500, **RESCUE | how), call())
+    assert fates() == [(Fate.RESCUE, 1, 0.24)]
+
+
+def test_a_rescue_by_another_sessions_probes_is_set_apart():
+    record(call(saved="0.27", probed_by="other"))
+    assert fates() == [(Fate.RESCUE_BY_ANOTHER, 0, 0.27)]
+
+
+def test_conversations_side_by_side_each_meet_their_own_fate():
+    a, b = {"conversation": "a"}, {"conversation": "b"}
+    record(
+        probe(START, **a), call(START + 1, **b), probe(START + 2, **b), probe(START + 3, **b),
+        call(START + 4, **a, **RESCUE), miss(START + 5, "expired", **b),
+    )  # fmt: skip
+    assert fates() == [(Fate.EXPIRED, 2, -0.06), (Fate.RESCUE, 1, 0.24)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_fates_add_up_to_the_sessions_row_in_any_period(seed):
+    dice, rows = Random(seed), []
+    for second in range(40):
+        at, about = START + second, {"conversation": dice.choice("abc")}
+        rescue = {"saved": "0.27", "probed_by": dice.choice(("s", "", "other"))}
+        kinds = [call(at, **about), miss(at, "expired", **about), call(at, **about, **rescue)]
+        kinds += [call(at, session="other", **RESCUE), *[probe(at, **about)] * 4]
+        rows.append(dice.choice(kinds))
+    record(*rows)
+    for since in (None, START + 13, START + 27):
+        with read_ledger(ledger_file(), since) as ledger:
+            row, groups = ledger.share_of(ledger.whole_session("s")), account_of(ledger, "s").probes
+        assert sum(group.sums.net for group in groups) == row.net
+        assert sum(group.sums.probes for group in groups) == row.probes
