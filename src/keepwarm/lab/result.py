@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.experiments.base import Analysis, Table
-from keepwarm.lab.protocol import FORMAT
 from keepwarm.lab.record import Run
 from keepwarm.lab.score import Score, scores_of
 from keepwarm.money import Money, exact_usd, to_usd
@@ -48,7 +47,7 @@ class Result:
     def as_json(self) -> Json:
         protocol, total = self.run.protocol, self.total_cost
         return {
-            "format": FORMAT,
+            "format": protocol.format,
             "experiment": protocol.experiment,
             "simulated": protocol.simulated,
             "complete": self.run.stopped is None,

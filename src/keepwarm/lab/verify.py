@@ -59,7 +59,7 @@ def verify(path: Path) -> Verification:
         if problems := _against_manifest(bundle):
             return Verification(problems, len(bundle))
         run = _load(bundle)
-        same_version = run.protocol.keepwarm == version("keepwarm")
+        same_version = (run.protocol.keepwarm, run.protocol.format) == (version("keepwarm"), FORMAT)
         try:
             result = Result.of(run)
             expected = contents(result, charts=False)
@@ -111,8 +111,8 @@ def _against_manifest(bundle: dict[str, bytes]) -> list[str]:
     if MANIFEST not in bundle:
         raise Flaw(MANIFEST, "missing from the top of the archive, so this is no lab bundle")
     found = _decode(bundle, MANIFEST, dict[str, Any]).get("format")
-    if found != FORMAT:
-        raise Flaw(MANIFEST, f"has format {found}, and this keepwarm reads format {FORMAT}")
+    if found not in range(1, FORMAT + 1):
+        raise Flaw(MANIFEST, f"has format {found}, and this keepwarm reads up to {FORMAT}")
     listed = _decode(bundle, MANIFEST, Manifest).files
     flaws = [Flaw(name, "missing") for name in listed if name not in bundle]
     for name, data in bundle.items():
