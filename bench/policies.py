@@ -22,6 +22,7 @@ from runpy import run_path
 from unittest.mock import patch
 
 from keepwarm.engine.settings import Settings
+from keepwarm.learning import idle_times
 from keepwarm.money import from_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import Price, list_price
@@ -157,7 +158,7 @@ def transfer(trace: list[Recording]) -> None:
 
     def row(name: str) -> list[str]:
         recordings, prior = cases[name]
-        with patch.dict(pauses.PRIOR, prior):
+        with patch.dict(idle_times.PRIOR, prior):
             auto = partial(engine, NO_LIMITS)
             return [name, *(both(auto, history(recordings, minutes)) for minutes in lifetimes)]
 

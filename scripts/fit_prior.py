@@ -1,4 +1,4 @@
-"""Fit the prior on when users return, and print it as it stands in keepwarm/engine/pauses.py.
+"""Fit the prior on when users return, and print it as it stands in learning/idle_times.py.
 
 Usage: python scripts/fit_prior.py TRACE
 

@@ -116,13 +116,14 @@ async def test_the_revision_follows_the_settings_and_the_day_as_well_as_the_ledg
             [found] = revisions((await get("running?since=today"))[1])
             return found
 
-        monkeypatch.setattr(time, "time", lambda now=time.time(): now)
+        now = time.time()
+        monkeypatch.setattr(time, "time", lambda: now)
         first = await revision()
         (home / "settings.toml").write_text("not TOML")
         assert await revision() != first
         (home / "settings.toml").unlink()
         assert await revision() == first
-        monkeypatch.setattr(time, "time", lambda now=time.time(): now + 86400)
+        monkeypatch.setattr(time, "time", lambda: now + 86400)
         assert await revision() != first
 
 

@@ -1,5 +1,6 @@
 """`keepwarm cost`: the price of one response."""
 
+from dataclasses import replace
 from typing import BinaryIO
 
 import click
@@ -63,6 +64,9 @@ def cost(
         warn("the stream stops before its end, so these may not be its last counts")
     if saved.model not in ("", model):
         warn(f"the response is from {saved.model}, but it is priced as {model}")
+        usage = replace(usage, conditions=usage.conditions._replace(model=""))
+    for doubt in price.bill(usage).doubts:
+        warn(f"{doubt}; the figure is an estimate")
     (_print_as_json if as_json else _print_as_table)(model, usage, price, seller.subscription)
 
 
@@ -78,7 +82,10 @@ def _print_as_json(model: str, usage: Usage, price: Price, notional: bool) -> No
             "uncached_tokens": usage.uncached,
             "written_tokens": usage.written,
             "completion_tokens": usage.output,
-            **{f"{part}_usd": to_usd(amount) for part, amount in bill._asdict().items()},
+            **{f"{part}_usd": to_usd(amount) for part, amount in bill.tokens._asdict().items()},
+            "fees_usd": to_usd(bill.fees),
+            "charged_usd": None if bill.charged is None else to_usd(bill.charged),
+            "estimated": bill.estimated,
             "cost_usd": to_usd(bill.total),
         }
     )
@@ -87,14 +94,19 @@ def _print_as_json(model: str, usage: Usage, price: Price, notional: bool) -> No
 def _print_as_table(model: str, usage: Usage, price: Price, notional: bool) -> None:
     bill = price.bill(usage)
     rows = {
-        "Cached input": (usage.cached, bill.cached),
-        "Uncached input": (usage.uncached, bill.uncached),
-        "Cache writes": (usage.written, bill.written),
-        "Output": (usage.output, bill.output),
+        "Cached input": (usage.cached, bill.tokens.cached),
+        "Uncached input": (usage.uncached, bill.tokens.uncached),
+        "Cache writes": (usage.written, bill.tokens.written),
+        "Output": (usage.output, bill.tokens.output),
         "Total": (usage.prompt + usage.output, bill.total),
     }
     for label, (tokens, amount) in rows.items():
         count = "unknown" if tokens is None else f"{tokens:,}"
         click.echo(f"{label:<15}{count:>11} tokens   ${exact_usd(amount)}")
+    if bill.charged is not None:
+        click.echo("The total is what the reply says it cost.")
+    elif bill.fees:
+        click.echo(f"The total includes ${exact_usd(bill.fees)} of fees for server tools.")
     caveat = "notional, since a plan has no price per token" if notional else "not an invoice"
+    caveat += ", and an estimate" * bill.estimated
     click.echo(f"{model} ({price.source}); {caveat}.")

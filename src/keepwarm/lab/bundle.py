@@ -16,7 +16,7 @@ from keepwarm.lab.redact import holds_secret
 from keepwarm.lab.report import page
 from keepwarm.lab.result import Result
 from keepwarm.money import exact_usd
-from keepwarm.providers.pricing import Bill
+from keepwarm.providers.pricing import TokenCosts
 
 MANIFEST = "manifest.json"
 
@@ -109,7 +109,7 @@ def _ledger(result: Result) -> bytes:
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")
     tokens = ("prompt_tokens", "cached_tokens", "written_tokens", "completion_tokens")
-    rows.writerow(["call", *tokens, *(f"{part}_usd" for part in (*Bill._fields, "cost", "total"))])
+    rows.writerow(["call", *tokens, *(f"{part}_usd" for part in (*TokenCosts._fields, "cost", "total"))])
     total = 0
     for call in result.scores:
         total += call.cost or 0

@@ -8,7 +8,7 @@ from keepwarm.lab.experiments.base import Analysis, Table
 from keepwarm.lab.record import Run
 from keepwarm.lab.score import Score, scores_of
 from keepwarm.money import Money, exact_usd, to_usd
-from keepwarm.providers.pricing import Bill
+from keepwarm.providers.pricing import TokenCosts
 from keepwarm.text import counted
 from keepwarm.wire.document import Json
 
@@ -133,8 +133,8 @@ class Result:
         protocol, calls = self.run.protocol, counted(len(self.scores), "call")
         if protocol.price is None:
             return f"The cost of {calls} is unknown: {protocol.model} has no price."
-        bills = [call.bill for call in self.scores if call.bill] or [Bill(0, 0, 0, 0)]
-        parts = Bill(*map(sum, zip(*bills, strict=True)))
+        bills = [call.bill for call in self.scores if call.bill] or [TokenCosts(0, 0, 0, 0)]
+        parts = TokenCosts(*map(sum, zip(*bills, strict=True)))
         finding = (
             f"{calls} cost ${exact_usd(parts.total)}: cached input ${exact_usd(parts.cached)}, "
             f"uncached input ${exact_usd(parts.uncached)}, cache writes "

@@ -7,7 +7,7 @@ from keepwarm.lab.protocol import Protocol, sha256
 from keepwarm.lab.record import Event, Record, Run
 from keepwarm.lab.redact import REASONING_CHARS
 from keepwarm.money import Money, to_usd
-from keepwarm.providers.pricing import Bill
+from keepwarm.providers.pricing import TokenCosts
 from keepwarm.text import printable
 from keepwarm.wire.dialect import ReplyFacts
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text
@@ -52,7 +52,7 @@ class Score:
     finish_reason: str | None
     answer: str
     exact_answer: bool
-    bill: Bill | None
+    bill: TokenCosts | None
     charged: Money
     """Against the budget: the cost, or the highest cost of a call that may have been billed."""
     failure: Failure | None
@@ -87,7 +87,7 @@ def score(run: Run, number: int) -> Score:
         usage = protocol.reading.rules.interpret(dialect.usage(facts.usage))
     except Unreadable as error:
         failure = failure or Failure(Trouble.TRANSIENT, str(error))
-    bill = protocol.price.price.bill(usage) if protocol.price and usage else None
+    bill = protocol.price.price.token_costs(usage) if protocol.price and usage else None
     # Refusals are free. A call that broke off may have been billed beyond what it last reported.
     refused = not response.sent or (response.status or 0) >= 300
     highest = (protocol.highest_call_cost() or 0) if failure and not refused else 0

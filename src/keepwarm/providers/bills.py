@@ -11,7 +11,8 @@ from keepwarm.wire.usage import Conditions, Usage
 
 RATES = ("input", "read", "write", "write_long", "output")
 _FREE_TOOLS = ("web_fetch",)
-_USUAL_MULTIPLES = {"fast": 2, "priority": 2, "flex": Fraction(1, 2), "batch": Fraction(1, 2)}
+_HALF = Fraction(1, 2)
+_USUAL_MULTIPLES = {"fast": Fraction(2), "priority": Fraction(2), "flex": _HALF, "batch": _HALF}
 _CREDIBLE_MULTIPLE = 20
 
 
@@ -111,7 +112,7 @@ class Price:
 
     def guessing_tier(self, tier: str) -> "Price":
         """For a speed or service tier that no list prices: what such a tier usually costs."""
-        multiple = _USUAL_MULTIPLES.get(tier, 1)
+        multiple = _USUAL_MULTIPLES.get(tier, Fraction(1))
         taken = "the standard rates" if multiple == 1 else f"{float(multiple):g} times the rates"
         return self.times(multiple).doubting(f"the tier '{tier}' has no listed price; took {taken}")
 

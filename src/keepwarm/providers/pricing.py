@@ -272,7 +272,7 @@ class _AgentRates(msgspec.Struct, rename="camel"):
 
 
 def _agents_rates(cost: Mapping[str, object]) -> dict[str, Decimal] | None:
-    """An agent writes zero for what it does not know, and free reads would invite endless probes."""
+    """An agent writes zero for what it does not know, and free reads invite endless probes."""
     try:
         known = msgspec.convert(cost, _AgentRates)
     except (msgspec.ValidationError, RecursionError):
