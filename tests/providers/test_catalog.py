@@ -47,7 +47,9 @@ def test_bills_are_exact_by_tier_and_size(model, usage, dollars):
 
 
 def test_a_siblings_price_is_never_taken_as_a_guess():
-    assert price("claude-opus-5-99") is price("kimi-k3-next") is None
+    assert price("kimi-k3-next") is None
+    assert list_price(identify(model="claude-opus-5"), "claude-opus-5-99", assume=False) is None
+    assert price("claude-opus-5-99").assumed
 
 
 def test_the_users_rates_overlay_the_list_and_need_input_and_read_without_one():

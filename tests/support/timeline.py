@@ -29,6 +29,7 @@ from keepwarm.providers.pricing import Price
 from keepwarm.store.keys import build_settings
 from keepwarm.wire.failure import read_failure
 from keepwarm.wire.outline import Outline
+from keepwarm.wire.prefixes import Prefixes
 from keepwarm.wire.reply import Reply
 from keepwarm.wire.usage import Usage
 
@@ -43,7 +44,7 @@ def failure(status, message="", retry_after=None):
 
 
 @dataclass
-class Held:
+class Captured:
     key: tuple
     tokens: int
     size: int = 1000
@@ -81,21 +82,32 @@ class Timeline:
         chain = [hash(history[: n + 1]) for n in range(len(history))]
         sizes = [tokens * 4 * (n + 1) // len(history) for n in range(len(history))]
         digests = tuple(map(hash, tools))
-        outline = Outline(model, chain, sizes, digests, tools, (hash(system),), tuple(settings))
-        held = Held(((account, model, system, tools, tuple(settings)), history), tokens)
+        prefixes = Prefixes.of_messages([hash((system, tools, key)) for key in chain], sizes)
+        outline = Outline(
+            model, chain, sizes, digests, tools, (hash(system),), tuple(settings), 0, prefixes
+        )
+        captured = Captured(((account, model, system, tools, tuple(settings)), history), tokens)
         cache = CacheId(f"https://{route}", model, self.rules.default_tier)
         target = Target(route, cache, self.rules, self.price, local=self.local)
         origin = Origin(session, named and bool(session), subagent, account=account, payer=payer)
         id_ = next(self._ids)
-        capture = None if no_probe else held
-        seen = None if compacts else outline
+        capture = None if no_probe else captured
         self.tell(
             protocol.RequestStarted(
-                id_, self.now, origin, target, seen, tokens, capture, no_probe, compacts
+                id_,
+                self.now,
+                origin,
+                target,
+                outline,
+                tokens,
+                capture,
+                no_probe,
+                compacts,
+                compacts,
             )
         )
         if reply is None:
-            read = self._use(held)
+            read = self._use(captured)
             reply = Reply(200, Usage(tokens, read if cached is None else cached), wants_tool)
         heappush(
             self._pending, (self.now + takes, next(self._ids), protocol.RequestFinished(id_, reply))
@@ -127,11 +139,11 @@ class Timeline:
     def tell(self, event):
         for command in self.engine.handle(event, self.now):
             match command:
-                case SendProbe(id_, held):
+                case SendProbe(id_, captured):
                     self.probe_times.append(round(self.now, 3))
-                    self.probed.append(held.key[1])
+                    self.probed.append(captured.key[1])
                     queued = self.probe_replies.popleft() if self.probe_replies else None
-                    reply = queued or Reply(200, Usage(held.tokens, self._use(held)))
+                    reply = queued or Reply(200, Usage(captured.tokens, self._use(captured)))
                     finished = protocol.ProbeFinished(id_, reply)
                     heappush(
                         self._pending, (self.now + self.probe_takes, next(self._ids), finished)
@@ -161,14 +173,14 @@ class Timeline:
     def shown(self, name="s"):
         return self.session(name)["conversations"][0]
 
-    def _use(self, held):
-        head, history = held.key
+    def _use(self, captured):
+        head, history = captured.key
         read = 0
         for length in range(1, len(history) + 1):
             used, tokens = self.cache.get((head, history[:length]), (None, 0))
             if used is not None and self.now - used <= self.lifetime:
-                read = min(tokens, held.tokens)
-        self.cache[held.key] = self.now, held.tokens
+                read = min(tokens, captured.tokens)
+        self.cache[captured.key] = self.now, captured.tokens
         return read
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from keepwarm.check.prompt import Piece, Prompt, tokens_in
+from keepwarm.engine.calls import Cause
 from keepwarm.money import Money
 from keepwarm.text import printable
 from keepwarm.wire.outline import Change, Section, difference
@@ -38,7 +39,7 @@ class Comparison:
 
 def compare(old: Prompt, new: Prompt) -> Comparison:
     if (change := _first_change(old, new)) is None:
-        return Comparison(old.tokens, 1.0)
+        return _out_of_reach(old, new) or Comparison(old.tokens, 1.0)
     piece, offset, excerpt, shared_size = _locate(change, old, new)
     shared = min(tokens_in(shared_size), new.tokens)
     cached = min(tokens_in((old.last_cached or old.pieces[-1]).end), new.tokens)
@@ -59,9 +60,33 @@ def compare(old: Prompt, new: Prompt) -> Comparison:
     )
 
 
+def _out_of_reach(old: Prompt, new: Prompt) -> Comparison | None:
+    """An unchanged prefix is still lost if no marker of the new request looks back to its end."""
+    was, now = old.view, new.view
+    if (obstacle := now.out_of_reach(was)) is None:
+        return None
+    ends = [0, *(end for end in was.ends if now.reaches(end))]
+    could_read, reads = (
+        new.readable(was.prefixes.tokens_at(max(each), old.tokens)) for each in (was.ends, ends)
+    )
+    with_break, without = (
+        new.cost(read=reads, written=could_read - reads),
+        new.cost(read=could_read),
+    )
+    return Comparison(
+        shared_tokens=old.tokens,
+        share=1.0,
+        cause=Cause.MARKER_MISPLACED.value,
+        where=f"{obstacle}; add a marker in between",
+        broken=could_read > reads,
+        lost_tokens=could_read - reads,
+        extra=None if with_break is None or without is None else with_break - without,
+    )
+
+
 def _first_change(old: Prompt, new: Prompt) -> Change | None:
     """A setting is part of the cache's key, and so comes before any message."""
-    was, now = old.request.outline, new.request.outline
+    was, now = (prompt.request.outline.without(new.rules.unkeyed) for prompt in (old, new))
     return replace(now, history=was.history).change_from(was) or now.change_from(was)
 
 

@@ -1,6 +1,5 @@
 """A request's prompt, piece by piece, and the terms on which its provider would cache it."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,17 +7,16 @@ from typing import NamedTuple
 
 import msgspec
 
+from keepwarm.engine.shadow import CacheView
+from keepwarm.learning.lessons import CacheId
 from keepwarm.money import Money
 from keepwarm.providers.catalog import Provider, Rules
 from keepwarm.providers.pricing import Price
 from keepwarm.wire.document import loads
 from keepwarm.wire.outline import Section
-from keepwarm.wire.parts import evened
+from keepwarm.wire.parts import MEDIA, evened
 from keepwarm.wire.request import BYTES_PER_TOKEN, Request
 from keepwarm.wire.usage import Usage
-
-# An image's tokens have nothing to do with the length of its base64.
-_MEDIA = re.compile(rb'(?:(?<=;base64,)|(?<="data":"))[\w+/=]{200,}+')
 
 
 class Piece(NamedTuple):
@@ -53,13 +51,18 @@ class Prompt:
     def rules(self) -> Rules:
         return self.provider.rules_for(self.model)
 
+    @property
+    def view(self) -> CacheView:
+        tier = self.rules.tier(self.request.option_ttl, self.request.marker_ttl)
+        return CacheView.of("", CacheId("", self.model, tier), self.rules, self.request.outline)
+
     @cached_property
     def pieces(self) -> list[Piece]:
         """In the order in which a cache reads them."""
         pieces, start = [], 0
         for section, number, name, raw in self._parts():
             markers: list[str] = []
-            json = _MEDIA.sub(b"", msgspec.json.encode(evened(loads(raw), markers)))
+            json = MEDIA.sub(b"", msgspec.json.encode(evened(loads(raw), markers)))
             pieces.append(Piece(section, number, name, json, start, bool(markers)))
             start += len(json)
         return pieces

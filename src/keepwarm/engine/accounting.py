@@ -1,134 +1,217 @@
-"""What a reply shows: a probe's cost, a rescue, or the cause of a miss."""
+"""How a rescue is credited, and what a probe can still save.
 
-from keepwarm.durations import format_duration
-from keepwarm.engine.calls import Call, Cause, Outcome
-from keepwarm.engine.conversations import IdlePeriod
+One rule serves both. A probe is worth only the tokens that would otherwise expire, and a rescue is
+the tokens that a real request read, less those that the shadow cache would have given it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from keepwarm.engine.calls import Basis, Call
+from keepwarm.engine.conversations import IdlePeriod, Placement
 from keepwarm.engine.profile import CacheProfile
-from keepwarm.engine.protocol import ProbeFinished
-from keepwarm.learning.lessons import EntryUse
-from keepwarm.wire.outline import Change, Section
+from keepwarm.engine.protocol import Command, Share, Target
+from keepwarm.engine.shadow import Arrival, CacheView, ShadowCache, ShadowEntry
+from keepwarm.learning.lessons import Lesson, WarmOpening
+from keepwarm.money import Money
+from keepwarm.wire.prefixes import shared_length
 from keepwarm.wire.usage import Usage
 
-_CAUSE_OF = {
-    Section.MODEL: Cause.MODEL_CHANGED,
-    Section.TOOLS: Cause.TOOLS_CHANGED,
-    Section.SYSTEM: Cause.SYSTEM_CHANGED,
-    Section.HISTORY: Cause.HISTORY_CHANGED,
-    Section.SETTINGS: Cause.SETTINGS_CHANGED,
-}
-_SHORTEST_REMOTE_LIFETIME_S = 60.0
-_SHORTEST_LOCAL_LIFETIME_S = 1.0
+_MOST_UNSETTLED = 4
+_SIZING_ERROR = 1.25
+"""A prefix's tokens are guessed from its bytes."""
 
 
-def judge_first(call: Call, usage: Usage, profile: CacheProfile, smallest: int) -> None:
-    """A request that continues nothing could have read nothing, so its miss costs no extra."""
-    if profile.target.rules.is_hit(usage.cached or 0, usage.prompt):
-        call.outcome = Outcome.HIT
-    else:
-        call.outcome = Outcome.MISS
-        call.cause = Cause.TOO_SMALL if usage.prompt < smallest else Cause.FIRST_REQUEST
+class Credit(NamedTuple):
+    saved: Money = 0
+    unverified: Money = 0
+    tokens: int = 0
+    basis: Basis = Basis.VERIFIED
+    probed_by: str = ""
+
+    def add_to(self, call: Call) -> None:
+        if self.saved or self.unverified:
+            call.saved += self.saved
+            call.unverified += self.unverified
+            call.rescued_tokens += self.tokens
+            call.basis, call.probed_by = self.basis, self.probed_by
 
 
-def judge_return(
-    call: Call,
-    usage: Usage,
-    period: IdlePeriod,
-    before: IdlePeriod,
-    profile: CacheProfile,
-    smallest: int,
-) -> tuple[Change | None, EntryUse | None]:
-    """Fill in the call. Returns the change behind a miss, and what was learned of the lifetime."""
-    cached, premium = usage.cached or 0, profile.premium(usage.prompt)
-    held = before.cacheable
-    if not before.counted:
-        held = usage.prompt * before.outline.sizes[-1] // period.outline.sizes[-1]
-    readable = min(held, usage.prompt)
-    change = period.outline.change_from(before.outline)
-    if change is None and period.target.cache != before.target.cache:
-        change = Change(Section.SETTINGS, None, "the route or the cache tier")
-    teaches = change is None and readable >= smallest and before.age_is_sure
-    call.reusable = round(held * period.outline.share_kept(before.outline)) if change else readable
-    gap_s = call.gap_s = period.started - before.started
-    age_s = call.age_s = max(0.0, period.started - before.last_use)
+class Accounting:
+    def __init__(self, profile: Callable[[Target], CacheProfile]) -> None:
+        self.shadow = ShadowCache()
+        self._profile = profile
 
-    if before.renewals and call.reusable and profile.known.renews:
-        worth = min(cached, readable) * premium
-        if profile.belief.known:
-            call.saved = round(worth * profile.belief.rescued_share(gap_s, age_s))
-        else:
-            call.unverified = worth
+    def arrival(self, view: CacheView, at: float) -> Arrival:
+        return Arrival(view, at, self.shadow.matches(view))
 
-    hit = profile.target.rules.is_hit(cached, readable)
-    call.outcome = Outcome.HIT if hit else Outcome.MISS
-    if not hit and readable < smallest:
-        call.cause = Cause.TOO_SMALL
-    elif not hit:
-        call.extra = (readable - cached) * premium
-        edited = change and change.section is Section.HISTORY
-        mostly_unchanged = call.reusable - cached > readable - call.reusable
-        if edited and mostly_unchanged and _has_expired(age_s, profile):
-            change = None  # The edit alone would have cost little.
-        call.cause, call.detail = _explain(change, age_s, profile)
+    def credit(
+        self, call: Call, arrival: Arrival, placement: Placement, profile: CacheProfile
+    ) -> list[Lesson]:
+        """Give a real request what probes saved it. Returns what it shows of other people's use."""
+        usage, period, before = call.usage, placement.period, placement.predecessor
+        if _is_probed(arrival):
+            # A request that ended while this one ran has had the credit for what they share.
+            real = [m for m in self.shadow.matches(arrival.view) if not m.entry.probed_by]
+            arrival = arrival._replace(matches=arrival.matches + real)
+        unsettled: list[Arrival] = []
+        if before:
+            unsettled, before.unsettled = before.unsettled, []
+        if usage is None or usage.cached is None:
+            if period:
+                period.unsettled = [*unsettled, *[arrival] * _is_probed(arrival)][-_MOST_UNSETTLED:]
+            return []
+        first = usage.passes[0] if usage.passes else usage  # Later passes read what it left.
+        self._rescue(arrival, profile, first.prompt, first.cached or 0).add_to(call)
+        for earlier in unsettled:
+            prompt = (
+                first.prompt * earlier.view.prefixes.sizes[-1] // arrival.view.prefixes.sizes[-1]
+            )
+            # A miss soon after it shows that the entry was gone; a later one shows nothing.
+            soon = before and arrival.at - before.last_use < profile.lifetime_s
+            read = (first.cached or 0) if soon and _goes_on_from(earlier, arrival) else prompt
+            credit = self._rescue(earlier, profile, prompt, min(read, prompt))
+            credit._replace(basis=Basis.ESTIMATED).add_to(call)
+        return self._opening_lesson(arrival, profile, first)
 
-    lesson = EntryUse(period.target.cache, age_s, hit) if teaches else None
-    return (change if call.extra or call.detail else None), lesson
+    def _rescue(self, arrival: Arrival, profile: CacheProfile, prompt: int, read: int) -> Credit:
+        """Stretch by stretch, since a prompt's parts can differ in tier and in their last use."""
+        view, at, matches = arrival
+        if not profile.known.renews or not _is_probed(arrival):
+            return Credit()
+        given = [(view.tokens_of(match, prompt), match.entry) for match in matches]
+        tiers = [(view.prefixes.tokens_at(end, prompt), tier) for end, tier in view.ends.items()]
+        warm_anyway = self._warm_anyway(view, profile, prompt)
+        edges = {warm_anyway, read, *(tokens for tokens, _ in (*given, *tiers))}
+        credit = Credit()
+        for start, end in pairwise(sorted(edge for edge in edges if warm_anyway <= edge <= read)):
+            entries = [entry for tokens, entry in given if tokens >= end]
+            probes = [entry for entry in entries if entry.probed_by and entry.at <= at]
+            if not probes:
+                break
+            probe = max(probes, key=lambda entry: self._expiry(entry, profile))
+            share, basis = self._share(probe, entries, at, profile)
+            tier = next((tier for tokens, tier in tiers if tokens >= end), tiers[-1][1])
+            worth = round((end - start) * profile.premium(prompt, tier) * share)
+            if worth:
+                credit = Credit(
+                    credit.saved + worth * (basis is not None),
+                    credit.unverified + worth * (basis is None),
+                    credit.tokens + round((end - start) * share),
+                    basis or credit.basis,
+                    probe.probed_by,
+                )
+        return credit
+
+    def at_risk(self, period: IdlePeriod, profile: CacheProfile) -> int:
+        """The tokens of an idle conversation that expire with its entry, and no later."""
+        if not period.cacheable:
+            return 0
+        own_s = profile.lifetime_s
+        after = period.last_use + own_s + profile.margin_s(own_s)
+        view, safe = period.view, self._warm_anyway(period.view, profile, period.tokens)
+        for match in self.shadow.matches(view):
+            if self._expiry(match.entry, profile) > after:
+                safe = max(safe, view.tokens_of(match, period.tokens))
+        return max(0, period.cacheable - safe)
+
+    def read_anyway(
+        self, arrival: Arrival, last_use: float, profile: CacheProfile, prompt: int
+    ) -> int:
+        """The tokens that a request could owe to something else than the entry used then."""
+        tier = profile.target.cache.tier
+        others = (m for m in arrival.matches if m.entry.at > last_use or m.entry.tier != tier)
+        warm_anyway = self._warm_anyway(arrival.view, profile, prompt)
+        return max([warm_anyway, *(arrival.view.tokens_of(match, prompt) for match in others)])
+
+    def _opening_lesson(
+        self, arrival: Arrival, profile: CacheProfile, usage: Usage
+    ) -> list[Lesson]:
+        """What a request reads with none of the user's entries alive, other people keep warm."""
+        view, at, matches = arrival
+        read, rules = usage.cached or 0, profile.target.rules
+        if any(self._expiry(match.entry, profile) >= at for match in matches):
+            return []
+        expired = max((view.tokens_of(match, usage.prompt) for match in matches), default=0)
+        is_own = read > _opening_tokens(view, usage.prompt) * _SIZING_ERROR + rules.block
+        if is_own or rules.is_hit(read, expired or usage.prompt):
+            return []  # That speaks of a longer lifetime, or of a time before keepwarm ran.
+        opening = view.prefixes.keys[0]
+        worth_noting = read or profile.known.warm_tokens(opening)
+        return [WarmOpening(profile.target.cache, opening, read)] if worth_noting else []
+
+    def note_request(self, arrival: Arrival, profile: CacheProfile, tokens: int) -> list[Command]:
+        view, at, matches = arrival
+        added = self.shadow.use(view, at, tokens, profile.stated_s)
+        dropped = self.shadow.drop_contained(matches, added[-1]) if added else []
+        if view.lookback is not None:
+            # A read also renews the entry that it found, which may lie between the markers.
+            alive = [match for match in matches if self._expiry(match.entry, profile) >= at]
+            for probed in (False, True):
+                found = [match for match in alive if bool(match.entry.probed_by) == probed]
+                longest = max(found, key=lambda match: match.length, default=None)
+                if longest and longest.length not in view.ends:
+                    added += self.shadow.renew(longest.entry, at)
+        return [Share(added, dropped)] if added else []
+
+    def note_probe(self, period: IdlePeriod, profile: CacheProfile, call: Call) -> list[Command]:
+        view, tokens = period.view, period.cacheable
+        added = self.shadow.use(view, call.started, tokens, profile.stated_s, call.session)
+        return [Share(added, [])] if added else []
+
+    def _share(
+        self, probe: ShadowEntry, entries: list[ShadowEntry], at: float, profile: CacheProfile
+    ) -> tuple[float, Basis | None]:
+        """The chance that a read was due to this probe alone. No basis means unverified."""
+        gaps_s = {probe.tier: math.inf}
+        for entry in entries:
+            if not entry.probed_by:
+                gaps_s[entry.tier] = min(gaps_s.get(entry.tier, math.inf), max(0.0, at - entry.at))
+        gap_s, age_s, own = (
+            gaps_s.pop(probe.tier),
+            at - probe.at,
+            self._at_tier(probe.tier, profile),
+        )
+        share = 1.0
+        for tier, other_gap_s in gaps_s.items():
+            other = self._at_tier(tier, profile)
+            share *= other.belief.rescued_share(other_gap_s, 0.0)
+        if not own.belief.known:
+            return share * (gap_s > age_s), None
+        basis = Basis.DOCUMENTED if own.rests_on_documents(gap_s) else Basis.VERIFIED
+        return share * own.belief.rescued_share(gap_s, age_s), basis
+
+    def _expiry(self, entry: ShadowEntry, profile: CacheProfile) -> float:
+        return entry.at + self._at_tier(entry.tier, profile).lifetime_s
+
+    def _at_tier(self, tier: str, profile: CacheProfile) -> CacheProfile:
+        """A stated lifetime is that of the last marker's tier, and so not of a longer one."""
+        target = profile.target
+        if tier == target.cache.tier:
+            return profile
+        lifetimes = target.rules.lifetimes
+        is_longer = lifetimes.get(tier, 0) > lifetimes.get(target.cache.tier, 0)
+        route = "" if is_longer or target.rules.is_long(target.cache.tier) else target.route
+        return self._profile(replace(target, route=route, cache=target.cache._replace(tier=tier)))
+
+    @staticmethod
+    def _warm_anyway(view: CacheView, profile: CacheProfile, prompt: int) -> int:
+        seen = profile.known.warm_tokens(view.prefixes.keys[0])
+        return seen and min(seen, round(_opening_tokens(view, prompt) * _SIZING_ERROR))
 
 
-def _explain(change: Change | None, age_s: float, profile: CacheProfile) -> tuple[Cause, str]:
-    if change:
-        return _CAUSE_OF[change.section], change.where
-    unused = f"unused for {format_duration(age_s)}"
-    if _has_expired(age_s, profile):
-        return Cause.EXPIRED, unused
-    return Cause.UNEXPLAINED, f"unchanged, {unused}"
+def _is_probed(arrival: Arrival) -> bool:
+    return any(match.entry.probed_by for match in arrival.matches)
 
 
-def _has_expired(age_s: float, profile: CacheProfile) -> bool:
-    if profile.belief.known:
-        return profile.belief.alive(age_s) < 0.5 or age_s > (profile.stated_s or age_s)
-    local = profile.target.local
-    return age_s > (_SHORTEST_LOCAL_LIFETIME_S if local else _SHORTEST_REMOTE_LIFETIME_S)
+def _goes_on_from(earlier: Arrival, later: Arrival) -> bool:
+    probed = max(match.length for match in earlier.matches if match.entry.probed_by)
+    return shared_length(earlier.view.prefixes.keys, later.view.prefixes.keys) >= probed
 
 
-_GATEWAY_TIMEOUT = 504
-_LONGEST_ROUND_TRIP_S = 90.0
-"""A probe times out well before this, so one that seems slower was in flight during sleep."""
-
-
-def settle(
-    call: Call, event: ProbeFinished, period: IdlePeriod, profile: CacheProfile
-) -> EntryUse | None:
-    """Bring the call and the period up to date. Returns what was learned of the lifetime."""
-    reply, target = event.reply, period.target
-    usage = call.usage = reply.usage and target.rules.interpret(reply.usage, target.cache.tier)
-    duration_s = call.duration_s or 0.0
-    if reply.failure or usage is None or usage.cached is None:
-        # A refusal is free. Anything else may have been read and billed, so its estimate stands.
-        refused = (reply.status or 0) >= 300 and reply.status != _GATEWAY_TIMEOUT
-        if refused or not event.delivered:
-            call.cost, call.estimated = 0, False
-        else:
-            call.cost = profile.probe_price(period) or call.cost
-            period.age_is_sure = False
-        call.outcome = Outcome.ERROR if reply.failure else Outcome.UNKNOWN
-        period.errors += 1
-        period.failed_at = call.started + duration_s
-        return None
-
-    if profile.price:
-        call.cost, call.estimated = profile.price.bill(usage).total, False
-    if not period.counted:
-        period.count(usage)
-    hit = target.rules.is_hit(usage.cached, period.cacheable)
-    call.outcome = Outcome.HIT if hit else Outcome.MISS
-    survival = EntryUse(target.cache, call.started - period.last_use, hit)
-    was_sure = period.age_is_sure
-    # A miss has written the entry anew, so either way its clock starts again.
-    period.last_use, period.age_is_sure, period.overslept = call.started, True, False
-    period.renewals += 1
-    period.errors, period.failed_at = 0, None
-    if hit:
-        period.misses = 0
-    if hit and duration_s < _LONGEST_ROUND_TRIP_S:
-        profile.known.round_trip_s = max(duration_s, profile.known.round_trip_s / 2)
-    return survival if was_sure else None
+def _opening_tokens(view: CacheView, prompt: int) -> int:
+    """All that strangers could share: the tools, the system prompt and the first message."""
+    return view.prefixes.tokens_at(view.prefixes.message_ends[0], prompt)

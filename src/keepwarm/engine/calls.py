@@ -35,6 +35,7 @@ class Cause(enum.StrEnum):
     SYSTEM_CHANGED = "system_changed"
     HISTORY_CHANGED = "history_changed"
     SETTINGS_CHANGED = "settings_changed"
+    MARKER_MISPLACED = "marker_misplaced"
     TOO_SMALL = "too_small"
     UNEXPLAINED = "unexplained"
 

@@ -1,6 +1,7 @@
 """Sessions and their conversations: which request is captured, and each one's idle period."""
 
 import math
+from bisect import bisect_right
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from typing import NamedTuple
 from keepwarm.engine.calls import Call, Outcome, Role
 from keepwarm.engine.protocol import Capture, Origin, RequestStarted, Target
 from keepwarm.engine.reasons import Reason, Why
+from keepwarm.engine.shadow import Arrival, CacheView
 from keepwarm.learning.idle_times import IdleKind, Pace
 from keepwarm.money import Money
-from keepwarm.wire.outline import Outline
+from keepwarm.wire.outline import Change, Outline
 from keepwarm.wire.usage import Usage
 
 
@@ -49,6 +51,7 @@ class IdlePeriod:
     origin: Origin
     target: Target
     outline: Outline
+    view: CacheView
     capture: Capture | None
     no_probe: str
     started: float
@@ -57,8 +60,12 @@ class IdlePeriod:
     tokens: int
     cacheable: int
     """The part of `tokens` that the provider was asked to cache."""
-    counted: bool = False
-    """A reply gave the token counts; until then they are estimates."""
+    billed: Usage | None = None
+    """From the first reply that gave counts. Until then `tokens` is an estimate."""
+    replies: list[tuple[str, Usage | None]] = field(default_factory=list)
+    """The id and counts of the real reply, and of the latest probe's."""
+    unsettled: list[Arrival] = field(default_factory=list)
+    """Requests whose replies showed no usage. The next that does will settle their credit."""
     finished: float | None = None
     wants_tool: bool = False
     idle_kind: IdleKind = IdleKind.TOOL
@@ -72,7 +79,7 @@ class IdlePeriod:
     """Its probe waits this long for others in flight, which may leave no room under a cap."""
     tries_fallback: bool = False
     age_is_sure: bool = True
-    """False after a probe that may or may not have renewed the entry."""
+    """False after a call that may or may not have renewed the entry."""
     overslept: bool = False
     tripped: Reason | None = None
     """The guardrail that has paused its probes."""
@@ -81,9 +88,13 @@ class IdlePeriod:
     replaced: "IdlePeriod | None" = None
     """While the request is in flight: the period to go back to if it fails."""
 
-    def count(self, usage: Usage) -> None:
+    @property
+    def counted(self) -> bool:
+        return self.billed is not None
+
+    def count(self, billed: Usage) -> None:
+        self.billed, usage = billed, billed.last_pass
         self.tokens = self.cacheable = usage.prompt
-        self.counted = True
         if self.target.rules.markers == "required":  # Nothing past the last marker is cached.
             self.cacheable = (usage.cached or 0) + usage.written or usage.prompt
 
@@ -137,6 +148,17 @@ class Conversation:
     costly_miss: Call | None = None
     paces: defaultdict[IdleKind, Pace] = field(default_factory=lambda: defaultdict(Pace))
 
+    def note_outcome(self, call: Call, change: Change | None) -> None:
+        if call.cause:
+            tool = change and change.tool_name
+            where = f"{call.detail} ({tool})" if tool else call.detail
+            self.last_miss = f"{call.cause}: {where}" if where else call.cause
+            self.costly_miss = call if call.extra else None
+
+    @property
+    def is_one_request(self) -> bool:
+        return self.tally.requests <= 1 and self.period.replaced is None
+
     @property
     def turn_running(self) -> bool:
         if self.period.finished is None:
@@ -151,6 +173,18 @@ MOST_RELEASED = 2000
 """A released conversation keeps its hashes, so that a late return can still be explained."""
 MOST_EMPTY_SESSIONS = 1000
 _WAITS_FOR_SUBAGENTS_S = 3600
+
+
+_MOST_SOURCES = 1000
+_SOURCE_PRIOR, _SOURCE_MEMORY = 5.0, 0.99
+
+
+@dataclass(slots=True)
+class _Source:
+    """A program on one account: how many conversations it opened, and how many it continued."""
+
+    opened: float = 0.0
+    continued: float = 0.0
 
 
 class Placement(NamedTuple):
@@ -169,7 +203,9 @@ class Tracker:
         self._ids = (f"{name}-{number}" for number in count(1))
         self._unplaced = Session(name)
         self._by_tip: dict[Hashable, Conversation] = {}
+        self._by_stem: dict[Hashable, Conversation] = {}
         self._by_opening: dict[Hashable, Conversation] = {}
+        self._sources: OrderedDict[Hashable, _Source] = OrderedDict()
         self._released: OrderedDict[str, Conversation] = OrderedDict()
         self._empty: OrderedDict[str, Session] = OrderedDict()
 
@@ -179,15 +215,15 @@ class Tracker:
             self._note_empty(self.sessions[name])
         return self.sessions[name]
 
-    def place(self, request: RequestStarted) -> Placement:
+    def place(self, request: RequestStarted, view: CacheView | None) -> Placement:
         origin, outline = request.origin, request.outline
         session = self.session(origin.session) if origin.session else self._unplaced
         session.agent, session.ended = origin.agent or session.agent, False
         session.project = origin.project or session.project
-        if outline is None:
+        if outline is None or view is None:
             return Placement(Role.NOT_INSPECTED if request.no_probe else Role.SIDE, session)
         compaction = session.compacting and not origin.subagent
-        if compaction or (session.uses_tools and not outline.tools):
+        if request.aside or compaction or (session.uses_tools and not outline.tools):
             return Placement(Role.SIDE, session)
         if outline.tools and origin.session and not (session.uses_tools or origin.subagent):
             # What came before the first request with tools was a title or a quota check.
@@ -197,20 +233,31 @@ class Tracker:
 
         tokens, started = request.estimated_tokens, request.started
         period = IdlePeriod(
-            origin, request.target, outline, request.capture, request.no_probe,
+            origin, request.target, outline, view, request.capture, request.no_probe,
             started=started, last_use=started, tokens=tokens, cacheable=tokens,
         )  # fmt: skip
         conversation = self._extended_by(period) or self._diverged_by(period, session)
         if conversation:
             predecessor: IdlePeriod | None = conversation.period
+            self._source(period).continued += conversation.is_one_request
             period.replaced = predecessor
-            self._rehold(conversation, period)
+            self._recapture(conversation, period)
         else:
             conversation, predecessor = self._open(period, session)
+            source = self._source(period)
+            source.opened = source.opened * _SOURCE_MEMORY + 1
+            source.continued *= _SOURCE_MEMORY
         return Placement(conversation.role, conversation.session, conversation, period, predecessor)
 
-    def roll_back(self, conversation: Conversation, period: IdlePeriod) -> None:
-        """A request that failed cached nothing, so the one before it is held again."""
+    def return_chance(self, conversation: Conversation) -> float:
+        """Against the usual one. A script that asks one question at a time never comes back."""
+        if not conversation.is_one_request:
+            return 1.0
+        source = self._source(conversation.period)
+        return min(1.0, (source.continued + _SOURCE_PRIOR + 1) / (source.opened + _SOURCE_PRIOR))
+
+    def roll_back(self, conversation: Conversation, period: IdlePeriod, maybe_read: bool) -> None:
+        """A request that failed is no use to replay, so the one before it is captured again."""
         period.failed = True
         if conversation.period is not period or conversation.id not in self.conversations:
             return
@@ -218,7 +265,8 @@ class Tracker:
         while earlier and earlier.failed:
             earlier = earlier.replaced
         if earlier:
-            self._rehold(conversation, earlier)
+            earlier.age_is_sure &= not maybe_read
+            self._recapture(conversation, earlier)
         else:
             self.forget(conversation)
 
@@ -248,6 +296,13 @@ class Tracker:
         else:
             del self.sessions[session.name]
 
+    def _source(self, period: IdlePeriod) -> _Source:
+        key = period.origin.account, period.origin.agent, period.target.cache
+        self._sources[key] = source = self._sources.pop(key, None) or _Source()
+        if len(self._sources) > _MOST_SOURCES:
+            self._sources.popitem(last=False)
+        return source
+
     def _extended_by(self, period: IdlePeriod) -> Conversation | None:
         line = _line_of(period)
         for tip in reversed(period.outline.history):
@@ -259,7 +314,7 @@ class Tracker:
         """The conversation of the same agent, where the session says which that is."""
         origin = period.origin
         if not origin.named:
-            return None
+            return self._revised_by(period)
         if origin.subagent:
             own = (
                 c for c in session.conversations.values() if _same_sender(c.period.origin, origin)
@@ -267,6 +322,17 @@ class Tracker:
             return next(own, None)
         main = session.mains.get(origin.account)
         return None if main and _looks_like_subagent(period, main) else main
+
+    def _revised_by(self, period: IdlePeriod) -> Conversation | None:
+        """The conversation that differs only in its last message, which was a passing one.
+
+        Agents add a reminder or ask for a suggestion, and leave it out of their next request.
+        """
+        line, outline = _line_of(period), period.outline
+        stems = list(outline.history[-2:0:-1])
+        if len(outline.history) > 1:
+            stems.append(_first_block(outline))
+        return next(filter(None, (self._by_stem.get((line, stem)) for stem in stems)), None)
 
     def _open(self, period: IdlePeriod, session: Session) -> tuple[Conversation, IdlePeriod | None]:
         origin, id_ = period.origin, next(self._ids)
@@ -285,7 +351,7 @@ class Tracker:
         self._index(conversation)
         return conversation, similar.period if similar else None
 
-    def _rehold(self, conversation: Conversation, period: IdlePeriod) -> None:
+    def _recapture(self, conversation: Conversation, period: IdlePeriod) -> None:
         self._unindex(conversation)
         conversation.period = period
         self._index(conversation)
@@ -293,13 +359,15 @@ class Tracker:
     def _index(self, conversation: Conversation) -> None:
         period = conversation.period
         self._by_tip[_line_of(period), period.outline.history[-1]] = conversation
+        self._by_stem[_stem_of(period)] = conversation
         self._by_opening[_opening_of(period)] = conversation
         self._note_if_released(conversation)
 
     def _unindex(self, conversation: Conversation) -> None:
         period = conversation.period
         tip = (_line_of(period), period.outline.history[-1])
-        for index, key in ((self._by_tip, tip), (self._by_opening, _opening_of(period))):
+        keys = tip, _stem_of(period), _opening_of(period)
+        for index, key in zip((self._by_tip, self._by_stem, self._by_opening), keys, strict=True):
             if index.get(key) is conversation:
                 del index[key]
         self._released.pop(conversation.id, None)
@@ -321,6 +389,17 @@ def _line_of(period: IdlePeriod) -> int:
     origin, outline = period.origin, period.outline
     sender = (origin.session, origin.subagent, origin.account, period.target.cache.upstream)
     return hash((sender, outline.model, outline.tools, outline.system))
+
+
+def _stem_of(period: IdlePeriod) -> Hashable:
+    history = period.outline.history
+    return _line_of(period), history[-2] if len(history) > 1 else _first_block(period.outline)
+
+
+def _first_block(outline: Outline) -> int:
+    prefixes = outline.prefixes
+    ended = prefixes.blocks[prefixes.head - 1] if prefixes.head else 0
+    return prefixes.keys[min(bisect_right(prefixes.blocks, ended), len(prefixes.keys) - 1)]
 
 
 def _opening_of(period: IdlePeriod) -> Hashable:

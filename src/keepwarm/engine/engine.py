@@ -1,12 +1,12 @@
 """The one place where events change the state."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
-from keepwarm.engine import protocol
-from keepwarm.engine.accounting import judge_first, judge_return, settle
+from keepwarm.engine import outcomes, protocol
 from keepwarm.engine.calls import Call, Outcome, Role
 from keepwarm.engine.conversations import (
     Conversation,
@@ -16,9 +16,9 @@ from keepwarm.engine.conversations import (
     Tally,
     Tracker,
 )
-from keepwarm.engine.policy import guardrails
+from keepwarm.engine.policy import breaker, guardrails
 from keepwarm.engine.policy.hold import HoldQuote
-from keepwarm.engine.policy.mode import ProbeVerdict
+from keepwarm.engine.policy.mode import PlanningContext, ProbeVerdict
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.protocol import (
     Command,
@@ -35,12 +35,13 @@ from keepwarm.engine.protocol import (
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.schedule import Schedule
 from keepwarm.engine.settings import Settings
+from keepwarm.engine.shadow import Arrival, CacheView
 from keepwarm.engine.status import session_status
 from keepwarm.engine.watch import IdleWatch
 from keepwarm.learning.idle_times import IdleKind
-from keepwarm.learning.lessons import EntryUse, FallbackWorks, Lesson
+from keepwarm.learning.lessons import FallbackWorks, Lesson
 from keepwarm.money import Money
-from keepwarm.wire.failure import Trouble
+from keepwarm.wire.failure import Failure, Trouble
 
 _ENDINGS = {
     Signal.COMPACTED: "the history was compacted",
@@ -65,8 +66,9 @@ class Engine:
     def __init__(self, settings: Settings, name: str = "c") -> None:
         self._tracker = Tracker(name)
         self._schedule = Schedule(settings, self._tracker)
+        self._accounting = self._schedule.accounting
         self._watch = IdleWatch(self._tracker.conversations, self._schedule.profile)
-        self._requests: dict[int, tuple[RequestStarted, Placement]] = {}
+        self._requests: dict[int, tuple[RequestStarted, Placement, Arrival | None]] = {}
         self._probes: dict[int, _Probe] = {}
         self._probe_ids = count(1)
         self._commands: list[Command] = []
@@ -84,6 +86,10 @@ class Engine:
     def captures(self) -> int:
         """How many requests are kept in memory."""
         return sum(c.period.capture is not None for c in self._tracker.conversations.values())
+
+    @property
+    def shadow_entries(self) -> int:
+        return len(self._accounting.shadow)
 
     @property
     def is_probing(self) -> bool:
@@ -156,7 +162,9 @@ class Engine:
                 self._schedule.stopping = True
             case protocol.SettingsChanged(settings):
                 self._schedule.change_settings(settings, now)
-            case protocol.Recalled(lessons):
+            case protocol.Recalled(lessons, entries):
+                for entry in entries:
+                    self._accounting.shadow.add(entry)
                 self._schedule.learn(lessons, now)
             case protocol.LoginChanged(route, expires):
                 self._schedule.change_login(route, expires, now)
@@ -167,8 +175,12 @@ class Engine:
         return self._commands
 
     def _start_request(self, request: RequestStarted, now: float) -> None:
-        placement = self._tracker.place(request)
-        self._requests[request.id] = request, placement
+        target, view, arrival = request.target, None, None
+        if request.outline:
+            view = CacheView.of(request.origin.account, target.cache, target.rules, request.outline)
+            arrival = self._accounting.arrival(view, request.started)
+        placement = self._tracker.place(request, view)
+        self._requests[request.id] = request, placement, arrival
         _, _, conversation, period, before = placement
         if period and before and before.counted:
             grown = period.outline.sizes[-1] / before.outline.sizes[-1]
@@ -182,12 +194,17 @@ class Engine:
             self._schedule.review(conversation, now)
 
     def _finish_request(
-        self, request: RequestStarted, placement: Placement, event: RequestFinished, now: float
+        self,
+        request: RequestStarted,
+        placement: Placement,
+        arrival: Arrival | None,
+        event: RequestFinished,
+        now: float,
     ) -> None:
-        role, session, conversation, period, before = placement
+        role, session, conversation, period, _ = placement
         target, reply = request.target, event.reply
-        profile = self._schedule.profile(target)
         usage = reply.usage and target.rules.interpret(reply.usage, target.cache.tier)
+        profile = self._schedule.profile(target, usage)
         ended = now if event.ended is None else event.ended
         call = Call(
             role, request.started, session.name, conversation.id if conversation else "",
@@ -196,31 +213,21 @@ class Engine:
             first_token_s=event.first_token_s,
             stated_s=self.settings.route(target.route).lifetime_s,
         )  # fmt: skip
-        if usage and profile.price:
-            call.cost = profile.price.bill(usage).total
+        profile.bill(call)
         record = RecordRequest(call)
         self._commands.append(record)
+        if period:
+            period.finished, period.replies = ended, [(reply.id, reply.usage)]
+            period.wants_tool, period.idle_kind = reply.wants_tool, _idle_kind(event)
         if reply.failure:
-            call.outcome = Outcome.ERROR
-            self._schedule.obey(reply.failure, call, now)
+            self._note_failed(call, placement, reply.failure, now)
         else:
             self._schedule.note_success(call, now)
+            if arrival:
+                self._note_succeeded(record, placement, arrival, profile, now)
             if request.compacts and not reply.cut_short:
                 self._on_signal(session, Signal.COMPACTED, request.origin.subagent, now)
         if conversation and period:
-            period.finished = ended
-            period.wants_tool = reply.wants_tool
-            period.idle_kind = _idle_kind(event)
-            if reply.failure:
-                self._tracker.roll_back(conversation, period)
-                conversation.period.wants_tool = False
-            else:
-                replaced, period.replaced = period.replaced, None
-                self._judge_request(record, conversation, period, before, profile)
-                self._note_answered(conversation, period)
-                if replaced:
-                    kept = period.outline.share_kept(replaced.outline)
-                    self._learn(self._watch.end(conversation, replaced, period.started, kept), now)
             if session.held_until > now:
                 period.watched_s = None
             self._watch.watch(conversation)
@@ -228,33 +235,72 @@ class Engine:
             self._schedule.review(conversation, now)
         session.tally.add(call)
 
+    def _note_failed(self, call: Call, placement: Placement, failure: Failure, now: float) -> None:
+        call.outcome = Outcome.ERROR
+        self._schedule.obey(failure, call, now)
+        _, _, conversation, period, _ = placement
+        if conversation and period:
+            refused = 400 <= (call.status or 0) < 500
+            self._tracker.roll_back(conversation, period, maybe_read=not refused)
+            conversation.period.wants_tool = False
+
+    def _note_succeeded(
+        self,
+        record: RecordRequest,
+        placement: Placement,
+        arrival: Arrival,
+        profile: CacheProfile,
+        now: float,
+    ) -> None:
+        """The credit comes first, since what the reply teaches must not judge the reply itself."""
+        _, _, conversation, period, before = placement
+        call = record.call
+        if period and call.usage:
+            period.count(call.usage)
+        lessons = self._accounting.credit(call, arrival, placement, profile)
+        if self.settings.breaker:
+            lessons += breaker.net_changed(call, call.saved + call.unverified)
+        tokens = period.cacheable if period and period.counted else 0
+        if conversation and period:
+            usable = self._judge_request(record, period, before, arrival, profile, lessons)
+            conversation.note_outcome(call, record.change)
+            replaced, period.replaced = period.replaced, None
+            self._note_answered(conversation, period)
+            if replaced:
+                kept = period.outline.share_kept(replaced.outline) * usable
+                lessons += self._watch.end(conversation, replaced, period.started, kept)
+        self._commands += self._accounting.note_request(arrival, profile, tokens)
+        self._learn(lessons, now)
+
     def _judge_request(
         self,
         record: RecordRequest,
-        conversation: Conversation,
         period: IdlePeriod,
         before: IdlePeriod | None,
+        arrival: Arrival,
         profile: CacheProfile,
-    ) -> None:
-        call, usage = record.call, record.call.usage
+        lessons: list[Lesson],
+    ) -> bool:
+        """Returns whether the request was able to read a warm entry."""
+        call = record.call
+        usage = call.usage and call.usage.last_pass
         smallest = max(self.settings.token, profile.target.rules.minimum)
-        if before:
-            call.gap_s = period.started - before.started
-        if usage:
-            period.count(usage)
-        if usage and usage.cached is not None and before is None:
-            judge_first(call, usage, profile, smallest)
-        elif usage and usage.cached is not None and before:
-            record.change, survival = judge_return(call, usage, period, before, profile, smallest)
-            record.predecessor, record.capture = before.capture, period.capture
-            self._observe(survival, profile, call.started)
-        if before and (call.saved or call.unverified):
-            before.renewals = 0  # A pause is rescued once, however many requests continue it.
-        if call.cause:
-            tool = record.change and record.change.tool_name
-            where = f"{call.detail} ({tool})" if tool else call.detail
-            conversation.last_miss = f"{call.cause}: {where}" if where else call.cause
-            conversation.costly_miss = call if call.extra else None
+        call.gap_s = period.started - before.started if before else None
+        if usage is None or usage.cached is None:
+            period.age_is_sure = False  # Some providers keep nothing of a reply that is cut off.
+            return True
+        if before is None:
+            outcomes.judge_first(call, usage, profile, smallest)
+            return True
+        record.change, readable, usable = outcomes.judge_return(
+            call, usage, period, before, profile, smallest
+        )
+        record.predecessor, record.capture = before.capture, period.capture
+        if readable >= smallest and before.age_is_sure:
+            anyway = self._accounting.read_anyway(arrival, before.last_use, profile, usage.prompt)
+            age_s = call.age_s or 0.0
+            lessons += outcomes.lifetime_lesson(profile, age_s, usage.cached, readable, anyway)
+        return usable
 
     def _note_answered(self, conversation: Conversation, period: IdlePeriod) -> None:
         if conversation.period is not period:
@@ -269,11 +315,12 @@ class Engine:
     def _send_probe(self, conversation: Conversation, plan: Plan | None, now: float) -> None:
         period, id_ = conversation.period, next(self._probe_ids)
         assert period.capture is not None  # The guardrails have seen to that.
-        profile = self._schedule.profile(period.target)
+        profile = self._schedule.profile(period.target, period.billed)
         call = Call(
             Role.PROBE, now, conversation.session.name, conversation.id, period.origin,
             period.target,
             cost=guardrails.reservation(profile, period), estimated=True,
+            price_assumed=bool(profile.price and profile.price.assumed),
             extra=guardrails.miss_surcharge(profile, period),
             stated_s=self.settings.route(period.target.route).lifetime_s,
             gap_s=now - period.started, age_s=now - period.last_use, reusable=period.cacheable,
@@ -300,7 +347,7 @@ class Engine:
         call = replace(
             reserved, duration_s=now - reserved.started, status=event.reply.status, extra=0
         )
-        survival = settle(call, event, period, context.profile)
+        self._settle_probe(call, event, period, context)
         self._commands.append(SettleProbe(event.id, call))
         conversation.tally.add(call)
         conversation.session.tally.add(call)
@@ -315,7 +362,6 @@ class Engine:
         if plan and call.outcome in (Outcome.HIT, Outcome.MISS):
             hit = call.outcome is Outcome.HIT
             verdict = self._schedule.judge_of(plan).judge(context, period, plan, hit=hit)
-        self._observe(survival, context.profile, now)
         self._learn(verdict.lessons, now)
         period.misses += verdict.counts_as_miss
         if event.reply.failure:
@@ -324,9 +370,40 @@ class Engine:
             period.tripped = reason
         self._schedule.review(conversation, now)
 
-    def _observe(self, survival: EntryUse | None, profile: CacheProfile, now: float) -> None:
-        if survival and profile.belief.informative(survival.age_s, survival.hit):
-            self._learn([survival], now)
+    def _settle_probe(
+        self,
+        call: Call,
+        event: protocol.ProbeFinished,
+        period: IdlePeriod,
+        context: PlanningContext,
+    ) -> None:
+        profile, last_use, was_sure = context.profile, period.last_use, period.age_is_sure
+        arrival = self._accounting.arrival(period.view, call.started)
+        stop = breaker.REPEATED if outcomes.is_repeat(event.reply, period) else None
+        prize, lessons = context.prize, []
+        if usage := outcomes.judge_probe(call, event, period, profile):
+            self._commands += self._accounting.note_probe(period, profile, call)
+            lessons += outcomes.cost_lesson(call, period, profile)
+            if was_sure:
+                anyway = self._accounting.read_anyway(arrival, last_use, profile, usage.prompt)
+                age_s, read = call.started - last_use, usage.cached or 0
+                lessons += outcomes.lifetime_lesson(profile, age_s, read, period.cacheable, anyway)
+        if call.usage and call.usage.did_paid_work:
+            stop = breaker.PAID_WORK
+        self._learn(lessons, context.now)
+        if self.settings.breaker:
+            self._learn(breaker.net_changed(call, -(call.cost or 0), prize), context.now)
+            prizes = self._open_prizes(call, context.now)
+            if stop := stop or self._schedule.breaker.losing(call, prizes):
+                self._learn([breaker.paused(call.target.cache, context.payer, stop)], context.now)
+
+    def _open_prizes(self, call: Call, now: float) -> Iterator[Money]:
+        for conversation in self._tracker.conversations.values():
+            period = conversation.period
+            if period.renewals and not period.released and period.target.cache == call.target.cache:
+                context = self._schedule.context(conversation, now)
+                if now <= period.last_use + context.profile.lifetime_s:
+                    yield context.prize
 
     def _learn(self, lessons: list[Lesson], now: float) -> None:
         if lessons:
@@ -390,6 +467,9 @@ class Engine:
             period = conversation.period
             period.tripped = period.failed_at = None
             period.misses = period.errors = 0
+            cache, payer = period.target.cache, period.origin.payer
+            if self._schedule.breaker.objection(cache, payer):
+                self._learn([breaker.paused(cache, payer, None)], now)
             self._schedule.review(conversation, now)
 
     def _reset(self, session: Session, now: float) -> None:

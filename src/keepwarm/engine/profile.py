@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+from keepwarm.engine.calls import Call
 from keepwarm.engine.conversations import IdlePeriod
 from keepwarm.engine.protocol import Target
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.idle_times import IdleKind, IdleTimes
-from keepwarm.learning.knowledge import CacheKnowledge, Knowledge
+from keepwarm.learning.knowledge import CacheKnowledge, Knowledge, KnownLifetime
 from keepwarm.learning.lifetime import LifetimeBelief
 from keepwarm.money import Money
 from keepwarm.providers.pricing import Price, with_own_rates
+from keepwarm.wire.usage import Usage
 
 LONGEST_MARGIN_S = 20.0
 
@@ -18,9 +20,19 @@ LONGEST_MARGIN_S = 20.0
 class CacheProfile:
     target: Target
     price: Price | None
-    stated_s: float | None
-    """The user's lifetime, else the lab's, else the documented one."""
+    """At the speed and tier at which the conversation was last served."""
+    lifetime: KnownLifetime | None
     known: CacheKnowledge
+
+    @property
+    def stated_s(self) -> float | None:
+        """The user's lifetime, else the lab's, else the documented one."""
+        return self.lifetime.seconds if self.lifetime else None
+
+    @property
+    def lifetime_s(self) -> float:
+        """The best guess, even where little is known."""
+        return self.belief.median_s
 
     @property
     def belief(self) -> LifetimeBelief:
@@ -34,27 +46,51 @@ class CacheProfile:
         usual_s = min(lifetime_s / 10, LONGEST_MARGIN_S)
         return max(usual_s, min(1.5 * self.known.round_trip_s, lifetime_s / 4))
 
-    def premium(self, prompt_tokens: int) -> Money:
+    def rests_on_documents(self, gap_s: float) -> bool:
+        """Whether only the provider's word says that an entry expires within this time."""
+        if self.lifetime is None or self.lifetime.origin != "documented":
+            return False
+        promised_s = self.lifetime.seconds
+        return not any(promised_s < use.age_s <= gap_s and not use.hit for use in self.known.uses)
+
+    def premium(self, prompt_tokens: int, tier: str | None = None) -> Money:
         """What one token costs to write again, above reading it."""
         if self.price is None:
             return 0
         price = self.price.at(prompt_tokens)
-        is_long = self.target.rules.is_long(self.target.cache.tier)
+        is_long = self.target.rules.is_long(self.target.cache.tier if tier is None else tier)
         return max(0, (price.write_long if is_long else price.write) - price.read)
 
     def probe_price(self, period: IdlePeriod) -> Money:
-        """What a probe costs if it hits. The tokens past the last whole block are never cached."""
+        """What a probe costs if it hits, going by the last one that cost more than was listed."""
+        if (billed := self.known.probe_billed) is None:
+            return self.listed_probe_price(period)
+        return round(self.listed_probe_price(period, billed.output_tokens) * billed.multiple)
+
+    def listed_probe_price(self, period: IdlePeriod, output_tokens: int = 0) -> Money:
+        """The tokens past the last whole block are never cached."""
         if self.price is None or period.capture is None:
             return 0
         price, block = self.price.at(period.tokens), self.target.rules.block
         read = period.cacheable - (period.cacheable % block if block else 0)
-        output = period.capture.output_tokens * price.output
+        output = max(output_tokens, period.capture.output_tokens) * price.output
         return read * price.read + (period.tokens - read) * price.input + output
 
+    def bill(self, call: Call) -> None:
+        if call.usage and self.price:
+            bill = self.price.bill(call.usage)
+            call.cost, call.estimated = bill.total, bill.estimated
+            call.price_assumed = self.price.assumed and bill.charged is None
 
-def profile_of(target: Target, settings: Settings, knowledge: Knowledge) -> CacheProfile:
+
+def profile_of(
+    target: Target, settings: Settings, knowledge: Knowledge, billed: Usage | None = None
+) -> CacheProfile:
     known = knowledge.of(target.cache)
     documented_s = target.rules.lifetimes.get(target.cache.tier)
     lifetime = known.lifetime(settings.route(target.route).lifetime_s, documented_s)
-    price = with_own_rates(target.list_price, settings.prices.get(target.cache.model, {}))
-    return CacheProfile(target, price, lifetime.seconds if lifetime else None, known)
+    own_rates = settings.prices.get(target.cache.model, {})
+    price = with_own_rates(target.list_price, own_rates, settings.prices)
+    return CacheProfile(
+        target, price.as_billed(billed) if price and billed else price, lifetime, known
+    )

@@ -4,12 +4,14 @@ Times are seconds on any one clock that counts sleep.
 """
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from keepwarm.engine.calls import Call
 from keepwarm.engine.reasons import Reason
 from keepwarm.engine.settings import Settings
+from keepwarm.engine.shadow import ShadowEntry
 from keepwarm.learning.lessons import CacheId, Lesson
 from keepwarm.providers.catalog import Rules
 from keepwarm.providers.pricing import Price
@@ -66,13 +68,15 @@ class RequestStarted:
     origin: Origin
     target: Target
     outline: Outline | None
-    """None for a request that is never held: a side request, or one that could not be read."""
+    """None for a request that could not be read, or that only counts tokens."""
     estimated_tokens: int = 0
     capture: Capture | None = None
     no_probe: str = ""
     """Why this request has no safe probe, or could not be read."""
     compacts: bool = False
     """If it succeeds, the session's history is replaced by a summary."""
+    aside: bool = False
+    """The agent says that it is no turn of its conversation, so it is never captured."""
 
 
 @dataclass(slots=True)
@@ -171,9 +175,10 @@ class SettingsChanged:
 
 @dataclass(slots=True)
 class Recalled:
-    """Lessons from an earlier run or another process."""
+    """From an earlier run or another process."""
 
     lessons: list[Lesson]
+    entries: Sequence[ShadowEntry] = ()
 
 
 @dataclass(slots=True)
@@ -257,10 +262,18 @@ class Remember:
 
 
 @dataclass(slots=True)
+class Share:
+    """Changes to the shadow cache, for the user's other processes."""
+
+    entries: list[ShadowEntry]
+    dropped: list[int]
+
+
+@dataclass(slots=True)
 class Decline:
     """The answer to a `ProbeNow` that sends nothing."""
 
     reason: Reason
 
 
-Command: TypeAlias = SendProbe | SettleProbe | RecordRequest | Remember | Decline
+Command: TypeAlias = SendProbe | SettleProbe | RecordRequest | Remember | Share | Decline

@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from keepwarm.durations import format_duration
+from keepwarm.engine.accounting import Accounting
 from keepwarm.engine.calls import Call, Role
 from keepwarm.engine.conversations import Conversation, IdlePeriod, Session, Tracker
 from keepwarm.engine.policy import guardrails
 from keepwarm.engine.policy.auto import Auto
+from keepwarm.engine.policy.breaker import Breaker
 from keepwarm.engine.policy.cadences import Fixed, Smart
 from keepwarm.engine.policy.hold import Held, HoldQuote, quote
 from keepwarm.engine.policy.mode import Mode, PlanningContext
@@ -17,13 +19,23 @@ from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.settings import Settings
 from keepwarm.engine.timers import Departures, Timers
 from keepwarm.learning.knowledge import Knowledge
-from keepwarm.learning.lessons import ConversationEnded, EntryUse, IdleSpan, Lesson
+from keepwarm.learning.lessons import (
+    ConversationEnded,
+    EntryUse,
+    IdleSpan,
+    Lesson,
+    NetChanged,
+    ProbeBilled,
+    WarmOpening,
+)
 from keepwarm.money import Money
 from keepwarm.wire.failure import Failure
+from keepwarm.wire.usage import Usage
 
 RELEASE_AFTER_S = 3 * 3600.0
 """With no probe planned, a capture is dropped once its entry has been unused for this long."""
 _ASLEEP_AFTER_S = 2.0
+_ROUTINE = (EntryUse, IdleSpan, ConversationEnded, NetChanged, WarmOpening, ProbeBilled)
 _STOPPING = Reason(Why.OFF, "keepwarm is stopping")
 
 
@@ -36,6 +48,8 @@ class Schedule:
     def __init__(self, settings: Settings, tracker: Tracker) -> None:
         self.settings = settings
         self.knowledge = Knowledge()
+        self.accounting = Accounting(self.profile)
+        self.breaker = Breaker(self.knowledge)
         self.ledger_fault = ""
         self.stopping = False
         self._held = Held()
@@ -54,15 +68,22 @@ class Schedule:
     def wakeup_at(self) -> float:
         return min(self._reviews.earliest, self._departures.next_at)
 
-    def profile(self, target: Target) -> CacheProfile:
-        return profile_of(target, self.settings, self.knowledge)
+    def profile(self, target: Target, billed: Usage | None = None) -> CacheProfile:
+        return profile_of(target, self.settings, self.knowledge, billed)
 
     def context(
         self, conversation: Conversation, now: float, period: IdlePeriod | None = None
     ) -> PlanningContext:
-        target = (period or conversation.period).target
-        expires = self._logins_expire.get(target.route)
-        return PlanningContext(conversation, self.profile(target), self.settings, now, expires)
+        period = period or conversation.period
+        return PlanningContext(
+            conversation,
+            self.profile(period.target, period.billed),
+            self.settings,
+            now,
+            self._logins_expire.get(period.target.route),
+            self.accounting.at_risk,
+            self._tracker.return_chance(conversation),
+        )
 
     def decide(self, conversation: Conversation, now: float) -> Plan | Reason:
         context = self.context(conversation, now)
@@ -82,7 +103,7 @@ class Schedule:
             context = self.context(conversation, now)
             reason = self._forbidden(context) or conversation.period.tripped
             if reason is None or reason.why is Why.PROBING:
-                reason = self.mode.pause(context)
+                reason = self._pause(context)
             if reason is None and now >= self._held.next_probe(context).deadline:
                 reason = Reason(Why.EXPIRED, "the cache has already expired")
             if reason:
@@ -167,9 +188,7 @@ class Schedule:
         for lesson in lessons:
             self.knowledge.learn(lesson)
         # One more hit, miss or pause changes little, and every plan is checked when it is due.
-        if not all(
-            isinstance(lesson, EntryUse | IdleSpan | ConversationEnded) for lesson in lessons
-        ):
+        if not all(isinstance(lesson, _ROUTINE) for lesson in lessons):
             self._review_all(now)
 
     def change_settings(self, settings: Settings, now: float) -> None:
@@ -209,8 +228,8 @@ class Schedule:
             stopped = period.tripped is not None or now - period.last_use > horizon_s
             return not stopped, rescue / (period.outline.sizes[-1] * (60 + now - period.started))
 
-        held = [c for c in self._tracker.conversations.values() if c.period.capture]
-        for conversation in sorted(held, key=worth):
+        captured = [c for c in self._tracker.conversations.values() if c.period.capture]
+        for conversation in sorted(captured, key=worth):
             if excess <= 0:
                 break
             excess -= conversation.period.capture.size if conversation.period.capture else 0
@@ -220,8 +239,12 @@ class Schedule:
     def _forbidden(self, context: PlanningContext) -> Reason | None:
         return _STOPPING if self.stopping else guardrails.forbidden(context, self.ledger_fault)
 
+    def _pause(self, context: PlanningContext) -> Reason | None:
+        cache = context.profile.target.cache
+        return self.breaker.objection(cache, context.payer) or self.mode.pause(context)
+
     def _plan(self, context: PlanningContext) -> Plan | Reason:
-        if pause := self.mode.pause(context):
+        if pause := self._pause(context):
             return pause
         conversation = context.conversation
         if conversation.role is Role.MAIN and conversation.session.held_until > context.now:

@@ -65,13 +65,13 @@ def _warmth(decision: Plan | Reason, context: PlanningContext) -> dict[str, Any]
     period, held_for_s = conversation.period, conversation.session.held_until - now
     expires = period.last_use + profile.belief.median_s if profile.belief.known else None
     warm_until = guardrails.warm_until(decision, context) if isinstance(decision, Plan) else expires
-    miss_cost = period.cacheable * profile.premium(period.tokens)
+    miss_tokens = context.at_risk(period, profile)
     return {
         "expires_in_s": _seconds_until(expires, now),
         "warm_for_s": _seconds_until(warm_until, now),
         "held_for_s": round(held_for_s, 3) if held_for_s > 0 else None,
-        "miss_tokens": period.cacheable,
-        "miss_usd": to_usd(miss_cost) if profile.price else None,
+        "miss_tokens": miss_tokens,
+        "miss_usd": to_usd(miss_tokens * profile.premium(period.tokens)) if profile.price else None,
     }
 
 

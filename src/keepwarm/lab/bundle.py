@@ -109,7 +109,9 @@ def _ledger(result: Result) -> bytes:
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")
     tokens = ("prompt_tokens", "cached_tokens", "written_tokens", "completion_tokens")
-    rows.writerow(["call", *tokens, *(f"{part}_usd" for part in (*TokenCosts._fields, "cost", "total"))])
+    rows.writerow(
+        ["call", *tokens, *(f"{part}_usd" for part in (*TokenCosts._fields, "cost", "total"))]
+    )
     total = 0
     for call in result.scores:
         total += call.cost or 0

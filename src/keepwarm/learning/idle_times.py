@@ -56,10 +56,8 @@ PRIOR = {
 }
 SHORTEST_S = 120.0  # Shorter pauses hardly ever need a probe, so nothing is learned from them.
 
-# A lifetime of a few seconds belongs to a demo or a test, whose pauses are as short: they last a
-# few lifetimes. No provider's cache is that brief, and real people's pauses would never repay it.
-_STAGED = ReturnRate(pull=3, soon_s=1500, gone_s=15000)
-_STAGED_BELOW_S, _STAGED_AS_S = 30.0, 300.0
+_FITTED_LIFETIME_S = 300.0
+"""That of the cache in front of which the prior's users worked."""
 
 # A pause is reported in bands, each twice as long as the last. The curve has a few steps to a band.
 _BANDS, _STEPS = 8, 3
@@ -189,7 +187,6 @@ class Pace:
 
 
 def fresh_idle_times(stated_s: float | None) -> dict[IdleKind, IdleTimes]:
-    """What is assumed of a new user, in front of a cache with this stated lifetime."""
-    if stated_s is not None and stated_s < _STAGED_BELOW_S:
-        return {kind: IdleTimes(_STAGED, _STAGED_AS_S / stated_s) for kind in IdleKind}
-    return {kind: IdleTimes(PRIOR[kind]) for kind in IdleKind}
+    """What is assumed of a new user. A briefer cache serves work that is as much quicker."""
+    speed = max(1.0, _FITTED_LIFETIME_S / stated_s) if stated_s else 1.0
+    return {kind: IdleTimes(PRIOR[kind], speed) for kind in IdleKind}

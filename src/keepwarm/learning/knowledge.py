@@ -18,8 +18,12 @@ from keepwarm.learning.lessons import (
     Lesson,
     MeasuredLifetime,
     MeasuredRenewal,
+    NetChanged,
+    ProbeBilled,
+    RoutePaused,
     SettingChosen,
     SmartCadence,
+    WarmOpening,
 )
 from keepwarm.learning.lifetime import LifetimeBelief
 
@@ -27,6 +31,9 @@ LESSONS_KEPT = 2000
 """Of each kind, for each cache."""
 MOST_UNTAUGHT = 200
 """Caches with no lesson yet. A client can name any number of models."""
+_MOST_OPENINGS, _READS_OF_AN_OPENING = 64, 3
+_BALANCE_MEMORY = 0.999
+"""So that the gains of long ago do not excuse a mode that now loses."""
 
 
 class KnownLifetime(NamedTuple):
@@ -35,14 +42,23 @@ class KnownLifetime(NamedTuple):
 
 
 @dataclass(slots=True)
+class Balance:
+    """What probes have netted since the user last resumed them."""
+
+    net: float = 0.0
+    variance: float = 0.0
+    paused: RoutePaused | None = None
+
+
+@dataclass(slots=True)
 class CacheKnowledge:
     uses: deque[EntryUse] = field(default_factory=lambda: deque(maxlen=LESSONS_KEPT))
     beliefs: dict[tuple[float | None, float | None], LifetimeBelief] = field(default_factory=dict)
     """One for each starting point, since two routes to a cache may state different lifetimes."""
-    waits: deque[IdleSpan | ConversationEnded] = field(
+    idle_lessons: deque[IdleSpan | ConversationEnded] = field(
         default_factory=lambda: deque(maxlen=LESSONS_KEPT)
     )
-    habits: dict[float | None, dict[IdleKind, IdleTimes]] = field(default_factory=dict)
+    idle_models: dict[float | None, dict[IdleKind, IdleTimes]] = field(default_factory=dict)
     measured_s: float | None = None
     renews: bool = True
     needs_fallback: bool = False
@@ -51,6 +67,14 @@ class CacheKnowledge:
     """By payer, since one client's miss must not stop another's probes."""
     round_trip_s: float = 0.0
     """About the slowest of this process's recent probes."""
+    openings: dict[int, list[int]] = field(default_factory=dict)
+    probe_billed: ProbeBilled | None = None
+    balances: defaultdict[str, Balance] = field(default_factory=lambda: defaultdict(Balance))
+    """By payer."""
+
+    def warm_tokens(self, opening: int) -> int:
+        """How far other people keep such prompts warm. One stray miss does not disprove it."""
+        return max(self.openings.get(opening, ()), default=0)
 
     def lifetime(self, stated_s: float | None, documented_s: float | None) -> KnownLifetime | None:
         """Which lifetime wins: the user's, else the lab's, else the provider's.
@@ -71,11 +95,11 @@ class CacheKnowledge:
         return self.beliefs[stated_s, estimate_s]
 
     def idle_times(self, stated_s: float | None, kind: IdleKind) -> IdleTimes:
-        if stated_s not in self.habits:
-            by_kind = self.habits[stated_s] = fresh_idle_times(stated_s)
-            for wait in self.waits:
-                _teach(by_kind, wait)
-        return self.habits[stated_s][kind]
+        if stated_s not in self.idle_models:
+            by_kind = self.idle_models[stated_s] = fresh_idle_times(stated_s)
+            for lesson in self.idle_lessons:
+                _teach(by_kind, lesson)
+        return self.idle_models[stated_s][kind]
 
 
 class Knowledge:
@@ -99,8 +123,8 @@ class Knowledge:
                 for belief in self.caches[cache].beliefs.values():
                     belief.observe(age_s, hit)
             case IdleSpan(cache) | ConversationEnded(cache):
-                self.caches[cache].waits.append(lesson)
-                for by_kind in self.caches[cache].habits.values():
+                self.caches[cache].idle_lessons.append(lesson)
+                for by_kind in self.caches[cache].idle_models.values():
                     _teach(by_kind, lesson)
             case MeasuredLifetime(cache, lifetime_s):
                 self.caches[cache].measured_s = lifetime_s
@@ -112,6 +136,19 @@ class Knowledge:
                 self.caches[cache].back_offs.add(lesson)
             case SmartCadence(cache):
                 self.caches[cache].smart[lesson.payer] = lesson
+            case WarmOpening(cache, opening, tokens):
+                openings = self.caches[cache].openings
+                openings[opening] = [*openings.pop(opening, ()), tokens][-_READS_OF_AN_OPENING:]
+                if len(openings) > _MOST_OPENINGS:
+                    del openings[next(iter(openings))]
+            case ProbeBilled(cache):
+                self.caches[cache].probe_billed = lesson
+            case NetChanged(cache, net, prize, payer):
+                balance = self.caches[cache].balances[payer]
+                balance.net = balance.net * _BALANCE_MEMORY + net
+                balance.variance = balance.variance * _BALANCE_MEMORY**2 - net * prize
+            case RoutePaused(cache, why, _, payer):
+                self.caches[cache].balances[payer] = Balance(paused=lesson if why else None)
             case SettingChosen(what):
                 for known in self.caches.values():
                     _start_again(known, what)

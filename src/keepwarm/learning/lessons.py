@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec import Struct
 
 from keepwarm.learning.idle_times import IdleKind
+from keepwarm.money import Money
 
 
 class CacheId(NamedTuple):
@@ -78,6 +79,40 @@ class FallbackWorks(Struct, frozen=True, tag="fallback"):
     cache: CacheId
 
 
+class WarmOpening(Struct, frozen=True, tag="opening"):
+    """With none of the user's own entries alive, a prompt that opens so still read these tokens."""
+
+    cache: CacheId
+    opening: int
+    tokens: int
+
+
+class ProbeBilled(Struct, frozen=True, tag="billed"):
+    """A probe that hit was billed for this output, and at this multiple of the price."""
+
+    cache: CacheId
+    output_tokens: int
+    multiple: float
+
+
+class NetChanged(Struct, frozen=True, tag="net"):
+    """A rescue was credited, or a probe was paid for in the hope of saving `prize`."""
+
+    cache: CacheId
+    net: Money
+    prize: Money
+    payer: str = ""
+
+
+class RoutePaused(Struct, frozen=True, tag="paused"):
+    """The breaker has tripped, or with no `why`, the user has resumed."""
+
+    cache: CacheId
+    why: str
+    text: str
+    payer: str = ""
+
+
 class SettingChosen(Struct, frozen=True, tag="chose"):
     """The user set this again: `interval` ends every back-off, and `smart` all parking."""
 
@@ -93,5 +128,9 @@ Lesson: TypeAlias = (
     | BackedOff
     | SmartCadence
     | FallbackWorks
+    | WarmOpening
+    | ProbeBilled
+    | NetChanged
+    | RoutePaused
     | SettingChosen
 )

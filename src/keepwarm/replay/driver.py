@@ -17,6 +17,7 @@ from keepwarm.providers.catalog import Rules
 from keepwarm.replay.provider import Cache, Entry, Result
 from keepwarm.replay.trace import Recording, Row
 from keepwarm.wire.outline import Outline
+from keepwarm.wire.prefixes import Prefixes
 from keepwarm.wire.reply import Reply
 from keepwarm.wire.usage import Usage
 
@@ -36,7 +37,7 @@ def replay(
 
     With `exits`, each agent reports its exit as its last response ends.
     """
-    settings = replace(settings, enabled=True)
+    settings = replace(settings, enabled=True, breaker=False)
     entries = [Entry(recording, cache, settings.maxoutput) for recording, cache in history]
     by_user = defaultdict(list)
     for entry in entries:
@@ -71,6 +72,8 @@ class _Agent:
     offset_s: float
     """From the trace's clock to the engine's."""
     output_tokens: int
+    prefixes: Prefixes
+    """One entry, of which the trace says how much each request reads."""
     size: int = 0
     has_fallback: bool = False
     history: int = 0
@@ -114,7 +117,8 @@ class _User:
             origin = protocol.Origin(str(number), named=True, subagent=subagent)
             rules = Rules(lifetimes={"": cache.stated_s} if cache.stated_s else {})
             target = protocol.Target(ROUTE, CacheId(ROUTE, cache.model), rules, cache.price)
-            yield _Agent(entry, origin, target, offset_s, self._settings.maxoutput)
+            prefixes = Prefixes.of_messages([number], [1])
+            yield _Agent(entry, origin, target, offset_s, self._settings.maxoutput, prefixes)
 
     def _wait_until(self, until: float) -> None:
         while (wakeup := self._engine.wakeup_at) < until:
@@ -129,7 +133,8 @@ class _User:
             agent.history = next(self._histories)
         agent.started += 1
         kept = min(1.0, row.reusable_tokens / max(held, 1))
-        prompt = _Prompt(agent.entry.cache.model, (agent.history,), (max(tokens, 1),), kept=kept)
+        model, history = agent.entry.cache.model, (agent.history,)
+        prompt = _Prompt(model, history, (max(tokens, 1),), prefixes=agent.prefixes, kept=kept)
         cached = agent.entry.request(row)
         usage = Usage(tokens, cached, row.output_tokens, written=tokens - cached)
         self._replies[id_] = Reply(200, usage, wants_tool=row.ended_with == "tool_use")

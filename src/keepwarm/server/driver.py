@@ -81,6 +81,9 @@ class Driver:
                     self.recorder.record_request(command)
                 case Remember(lesson):
                     self.ledger_writer.remember(lesson)
+                case protocol.Share(entries, dropped):
+                    moved = [entry.moved(self.clock.unix_time(0)) for entry in entries]
+                    self.ledger_writer.share(protocol.Share(moved, dropped))
         self._set_timer()
         return commands
 
@@ -110,8 +113,9 @@ class Driver:
         return None
 
     async def sync(self) -> None:
-        if lessons := await self.ledger_writer.sync():
-            self.tell(protocol.Recalled(lessons))
+        if news := await self.ledger_writer.sync():
+            entries = [entry.moved(-self.clock.unix_time(0)) for entry in news.entries]
+            self.tell(protocol.Recalled(news.lessons, entries))
         self._note_ledger_fault()
 
     def stop_probing(self) -> None:

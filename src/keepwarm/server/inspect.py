@@ -24,8 +24,8 @@ from keepwarm.wire.request import Request
 from keepwarm.wire.sender import Sender, read_sender
 from keepwarm.wire.skimming import Skimmer
 
-_PLAN_LOGIN = "this subscription's terms do not allow its login to be held"
-_SUBSCRIPTION_ON_GATEWAY = "a gateway does not hold a subscription's credentials"
+_PLAN_LOGIN = "this subscription's terms do not allow its login to be kept"
+_SUBSCRIPTION_ON_GATEWAY = "a gateway does not keep a subscription's credentials"
 _CLOUDS = ("bedrock", "aws", "vertex", "foundry", "azure")
 """Their logins are replaced every hour or so, and their users may name a model as they like."""
 _MOST_DEPLOYMENTS = 1024
@@ -61,14 +61,19 @@ class Inspection:
         rotates = provider.subscription or bool(route.token_file) or provider.name in _CLOUDS
         origin = self._origin(sender, settings, logins_rotate=rotates)
         event = RequestStarted(id_, exchange.started, origin, target, None, no_probe=skip)
-        if request is None or sender.purpose:
-            event.compacts = sender.purpose == "compaction"
+        event.compacts, event.aside = sender.purpose == "compaction", bool(sender.purpose)
+        if request is None:
+            return event
+        event.outline = request.outline.without(target.rules.unkeyed)
+        event.estimated_tokens = request.estimated_tokens
+        if event.aside:
             return event
 
-        event.outline, event.estimated_tokens = request.outline, request.estimated_tokens
         recipe = probe_for(request, target.rules, settings.maxoutput)
         if sender.plan_login:
             event.no_probe = _PLAN_LOGIN
+        elif provider.observe_only:
+            event.no_probe = provider.observe_only
         elif self._spec.gateway and provider.subscription:
             event.no_probe = _SUBSCRIPTION_ON_GATEWAY
         elif isinstance(recipe, NoProbe):

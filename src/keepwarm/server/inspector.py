@@ -88,6 +88,8 @@ class Inspector:
         self._jobs.put_nowait(partial(self._read_request, id_, exchange, skip))
 
     async def _work(self) -> None:
+        with contained("the ledger"):  # The first request may continue another process's.
+            await self._driver.sync()
         while True:
             with contained("inspection"):
                 await self._work_off(await self._next_batch())

@@ -12,9 +12,10 @@ from typing import TypeVar
 
 from keepwarm.control.faults import FaultCount
 from keepwarm.engine.calls import Call, Role
-from keepwarm.engine.protocol import RecordRequest
+from keepwarm.engine.protocol import Recalled, RecordRequest, Share
 from keepwarm.engine.reasons import Reason
 from keepwarm.engine.settings import Settings
+from keepwarm.engine.shadow import ShadowEntry
 from keepwarm.learning.lessons import Lesson
 from keepwarm.server.capture import Capture, offset_of
 from keepwarm.server.clock import Clock
@@ -30,6 +31,7 @@ from keepwarm.wire.outline import Change
 _T = TypeVar("_T")
 MOST_WAITING = 50_000
 _SPOOL_AT = 1000
+_MOST_SHARES = 5000
 
 
 class LedgerWriter:
@@ -43,7 +45,8 @@ class LedgerWriter:
         self._settlements: deque[Settlement] = deque()
         self._lessons: deque[Lesson] = deque()
         self._edits: deque[Callable[[Ledger], None]] = deque()
-        self._bookmark = 0
+        self._shares: deque[Share] = deque()
+        self._bookmark = self._shadow_bookmark = 0
 
     def record(self, row: Row) -> None:
         if len(self._rows) < MOST_WAITING:
@@ -58,6 +61,10 @@ class LedgerWriter:
         if len(self._lessons) < MOST_WAITING:
             self._lessons.append(lesson)
 
+    def share(self, change: Share) -> None:
+        if len(self._shares) < _MOST_SHARES:
+            self._shares.append(change)
+
     def reset_cap(self, session: str) -> None:
         self._edits.append(lambda ledger: ledger.reset_cap(session))
 
@@ -65,9 +72,9 @@ class LedgerWriter:
         """None if the ledger cannot be used."""
         return await self._with_ledger(lambda ledger: ledger.reserve(probe, settings))
 
-    async def sync(self) -> list[Lesson]:
+    async def sync(self) -> Recalled | None:
         """Write what waits, and fetch what other processes have learned."""
-        return await self._with_ledger(self._share_lessons) or []
+        return await self._with_ledger(self._swap)
 
     async def close(self) -> None:
         with contained("the ledger"):
@@ -81,7 +88,7 @@ class LedgerWriter:
     def _attempt(self, work: Callable[[Ledger], _T]) -> _T | None:
         if self._ledger and self._ledger.database.is_gone():
             self._close_ledger()
-            self._bookmark = 0
+            self._bookmark = self._shadow_bookmark = 0
         try:
             if self._ledger is None:
                 self._ledger = Ledger(self._path)
@@ -107,10 +114,13 @@ class LedgerWriter:
             self._edits[0](ledger)
             self._edits.popleft()
 
-    def _share_lessons(self, ledger: Ledger) -> list[Lesson]:
+    def _swap(self, ledger: Ledger) -> Recalled | None:
         _drain(self._lessons, lambda lessons: ledger.remember(lessons, self._process))
-        lessons, self._bookmark = ledger.recall(self._bookmark, not_from=self._process)
-        return lessons
+        _drain(self._shares, lambda changes: ledger.share(*_net_of(changes), self._process))
+        lessons, bookmark = ledger.recall(self._bookmark, not_from=self._process)
+        entries, self._shadow_bookmark = ledger.shared(self._shadow_bookmark, self._process)
+        self._bookmark = bookmark
+        return Recalled(lessons, entries) if lessons or entries else None
 
     def _spool(self) -> None:
         with suppress(OSError):
@@ -128,6 +138,14 @@ class LedgerWriter:
         if self._ledger:
             self._ledger.database.close()
             self._ledger = None
+
+
+def _net_of(changes: list[Share]) -> tuple[list[ShadowEntry], list[int]]:
+    """A busy conversation replaces its entry several times between two writes."""
+    latest: dict[int, ShadowEntry | None] = {}
+    for change in changes:
+        latest |= dict.fromkeys(change.dropped) | {entry.id: entry for entry in change.entries}
+    return list(filter(None, latest.values())), [id_ for id_, one in latest.items() if not one]
 
 
 def _drain(waiting: deque[_T], write: Callable[[list[_T]], None]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,8 +24,10 @@ from keepwarm.server.logs import log
 from keepwarm.server.pi import PiBridge
 from keepwarm.server.right_of_way import RightOfWay
 from keepwarm.server.upstream import Upstream
+from keepwarm.store import files
 from keepwarm.store.settings import LiveSettings
 from keepwarm.wire.compression import LARGEST_BODY
+from keepwarm.wire.hashing import HASHER
 
 _LOOPBACK_OF = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
@@ -58,6 +60,8 @@ async def serving(
     """On leaving, streams get `drain_s` to finish, and then the ledger is flushed."""
     clock, gate = clock or Clock(), Gate(spec)
     settings = LiveSettings(spec.overrides, spec.given_at)
+    with suppress(OSError):  # This process then shares its shadow cache with no other.
+        HASHER.use_key(files.hash_key())
     routes = Routes(spec.routes, settings)
     async with AsyncExitStack() as stack:
         upstream = Upstream()

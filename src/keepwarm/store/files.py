@@ -1,6 +1,7 @@
 """Where state lives: the platform's usual folders, or all under `KEEPWARM_HOME`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -15,6 +16,20 @@ def ledger_file() -> Path:
 def state_folder() -> Path:
     """For files that may be lost without harm, such as the list of running proxies."""
     return _folder("user_state_path")
+
+
+def hash_key() -> bytes:
+    """The user's key for hashes of prompts and accounts. It is kept apart from the ledger."""
+    path = state_folder() / "hash-1.key"
+    if not path.exists():
+        draft = path.with_suffix(f".{os.urandom(4).hex()}")
+        write_private(draft, os.urandom(24).hex())
+        try:
+            with suppress(FileExistsError):  # Of two processes that start at once, one wins.
+                os.link(draft, path)
+        finally:
+            draft.unlink()
+    return path.read_bytes()[:64]
 
 
 def make_private_folder(folder: Path) -> None:

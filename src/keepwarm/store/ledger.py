@@ -15,6 +15,7 @@ from keepwarm.engine.calls import Role
 from keepwarm.engine.policy.guardrails import over_cap
 from keepwarm.engine.reasons import Reason, Why
 from keepwarm.engine.settings import Settings
+from keepwarm.engine.shadow import ShadowEntry
 from keepwarm.learning.knowledge import LESSONS_KEPT
 from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
@@ -40,6 +41,11 @@ _LONGEST_FLIGHT_S = 120.0
 """An older reservation is that of a process which died."""
 _NO_ROOM_YET = Reason(Why.PROBING, "other probes are in flight, and their misses would fill a cap")
 _LESSONS = msgspec.json.Decoder(Lesson)
+_ENTRIES = msgspec.msgpack.Decoder(ShadowEntry)
+MOST_SHADOW_ROWS = 20_000
+_SHARE = """INSERT OR REPLACE INTO shadow (key, process, expires, entry) SELECT ?1, ?2, ?3, ?4
+    WHERE NOT EXISTS (SELECT 1 FROM shadow WHERE key = ?1 AND expires > ?3)"""
+_TRIM_SHADOW = "DELETE FROM shadow WHERE id <= (SELECT max(id) FROM shadow) - ?"
 
 
 class Ledger:
@@ -124,6 +130,29 @@ class Ledger:
                 if process != not_from:
                     lessons.append(_LESSONS.decode(text))
         return lessons, rows[-1][0] if rows else after
+
+    def share(self, entries: Iterable[ShadowEntry], dropped: Iterable[int], process: str) -> None:
+        """Entries of the shadow cache, with Unix times. Expired ones go, and then the oldest."""
+        rows = [
+            (one.id, process, one.at + one.kept_s, msgspec.msgpack.encode(one)) for one in entries
+        ]
+        with self.database.writing() as db:
+            db.executemany("DELETE FROM shadow WHERE key = ?", [(id_,) for id_ in dropped])
+            db.executemany(_SHARE, rows)
+            db.execute("DELETE FROM shadow WHERE expires < ?", (time.time(),))
+            db.execute(_TRIM_SHADOW, (MOST_SHADOW_ROWS,))
+
+    def shared(self, after: int, not_from: str) -> tuple[list[ShadowEntry], int]:
+        """The entries past a bookmark, and the next bookmark."""
+        query = """SELECT id, iif(process = ? OR expires < ?, NULL, entry) FROM shadow
+            WHERE id > ? ORDER BY id"""
+        with self.database.reading() as db:
+            rows = db.execute(query, (not_from, time.time(), after)).fetchall()
+        entries = []
+        for _, packed in rows:
+            with suppress(msgspec.DecodeError):
+                entries += [_ENTRIES.decode(packed)] if packed else []
+        return entries, rows[-1][0] if rows else after
 
     def check_writable(self) -> None:
         """Really writes a page, since a full disk still grants the lock."""

@@ -2,11 +2,12 @@
 
 import enum
 import json
-from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from os.path import commonprefix
 from typing import Any, NamedTuple
+
+from keepwarm.wire.prefixes import Prefixes, shared_length
 
 
 class Section(enum.Enum):
@@ -43,16 +44,19 @@ class Outline:
     """The other fields that can be part of a cache's key."""
     first_message: int = 0
     """The place of `history[0]` in the request's list, after any system messages."""
+    prefixes: Prefixes = field(default_factory=Prefixes)
+    billing_line: int = 0
+
+    def without(self, unkeyed: Sequence[str]) -> "Outline":
+        """Less the settings that one provider leaves out of its key."""
+        keyed = tuple(setting for setting in self.settings if setting[0] not in unkeyed)
+        return self if keyed == self.settings else replace(self, settings=keyed)
 
     def same_head(self, other: "Outline") -> bool:
         return (self.model, self.tools, self.system) == (other.model, other.tools, other.system)
 
     def shared_messages(self, other: "Outline") -> int:
-        mine, theirs = self.history, other.history
-        both = min(len(mine), len(theirs))
-        if both and mine[both - 1] == theirs[both - 1]:
-            return both
-        return bisect_left(range(both), True, key=lambda i: mine[i] != theirs[i])
+        return shared_length(self.history, other.history)
 
     def extends(self, earlier: "Outline") -> bool:
         return self.same_head(earlier) and self.shared_messages(earlier) == len(earlier.history)

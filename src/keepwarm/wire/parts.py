@@ -4,25 +4,46 @@ Agents move their cache markers on every turn, and write a lone text block now a
 as a string. Neither changes the prompt, so both are evened out before a part is hashed.
 """
 
-import secrets
-from typing import Any
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from keepwarm.wire.document import Unreadable, as_object, as_text, loads
+from keepwarm.wire.hashing import HASHER
 
-HASH_KEY = secrets.randbits(64)
+BILLING_LINE = "x-anthropic-billing-header"
+"""Claude Code's first system block. It can differ each time, and is no part of the cache's key."""
+MEDIA = re.compile(rb'(?:(?<=;base64,)|(?<="data":"))[\w+/=]{200,}+')
+"""An image's tokens have nothing to do with the length of its base64."""
+_MEDIA_SIZE = 6000
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_LONGEST_STEP = 4096
 _REMEMBERED_PARTS = 10_000
+
+
+class Step(NamedTuple):
+    """A content block, or a slice of a long one, since two prompts may part in mid-block."""
+
+    digest: int
+    size: int
+    ends_block: bool
+    marker_ttl: str | None
+    """None without a cache marker; empty for a marker that names no lifetime."""
 
 
 class Part(msgspec.Struct, frozen=True, gc=False):
     """Kept from the collector, whose walk over so many would stall real streams."""
 
     digest: int
-    marker_ttl: str | None
-    """None without a cache marker; empty for a marker that names no lifetime."""
+    steps: tuple[Step, ...]
+    billing_line: int
+
+    @property
+    def is_marked(self) -> bool:
+        return any(step.marker_ttl is not None for step in self.steps)
 
 
 class _Memo:
@@ -38,9 +59,9 @@ class _Memo:
     def parts(self, raws: list[msgspec.Raw], *, sort_keys: bool) -> list[Part]:
         if len(self._young) > _REMEMBERED_PARTS:
             self._young, self._old = {}, self._young
-        young, parts = self._young, []
+        young, parts, seed = self._young, [], HASHER.seed ^ sort_keys
         for raw in raws:
-            key = xxh3_64_intdigest(raw, HASH_KEY ^ sort_keys)
+            key = xxh3_64_intdigest(raw, seed)
             part = young.get(key)
             if part is None:
                 part = young[key] = self._old.get(key) or _read_part(raw, sort_keys)
@@ -49,16 +70,6 @@ class _Memo:
 
 
 read_parts = _Memo().parts
-
-
-def last_marker_ttl(parts: list[Part]) -> str | None:
-    return next((part.marker_ttl for part in reversed(parts) if part.marker_ttl is not None), None)
-
-
-def digest(value: object, *, sort_keys: bool = True) -> int:
-    """A keyed hash that means nothing outside this process."""
-    encoded = msgspec.json.encode(value, order="sorted" if sort_keys else None)
-    return xxh3_64_intdigest(encoded, HASH_KEY)
 
 
 def evened(value: Any, marker_ttls: list[str] | None = None) -> Any:
@@ -77,9 +88,50 @@ def evened(value: Any, marker_ttls: list[str] | None = None) -> Any:
 
 
 def _read_part(raw: msgspec.Raw, sort_keys: bool) -> Part:
-    marker_ttls: list[str] = []
+    steps: list[Step] = []
+    billing_line = 0
     try:
-        hashed = digest(evened(loads(raw), marker_ttls), sort_keys=sort_keys)
+        part = loads(raw)
+        role = HASHER.of_json(as_object(part).get("role"))
+        for block, marker_ttl in _blocks(part):
+            if as_text(block).startswith(f"{BILLING_LINE}:"):
+                billing_line = HASHER.of_json(block)
+            else:
+                steps += _steps(block, role, marker_ttl, sort_keys)
     except RecursionError as error:
         raise Unreadable("JSON nested too deeply") from error
-    return Part(hashed, marker_ttls[-1] if marker_ttls else None)
+    return Part(hash(tuple(step.digest for step in steps)), tuple(steps), billing_line)
+
+
+def _blocks(part: Any) -> Iterator[tuple[Any, str | None]]:
+    """A message's other fields and then its content, each evened and with its marker."""
+    fields = as_object(part)
+    content = fields.get("content")
+    blocks = [part]
+    if content and "role" in fields:
+        others = {k: v for k, v in fields.items() if k not in ("role", "content", *_MARKERS)}
+        blocks = [others] * bool(others) + (content if isinstance(content, list) else [content])
+    for number, block in enumerate(blocks, 1):
+        marker_ttls: list[str] = []
+        plain = evened(block, marker_ttls)
+        if number == len(blocks):  # A marker on the message itself stands at its end.
+            evened({"cache_control": fields.get("cache_control")}, marker_ttls)
+        yield plain, marker_ttls[-1] if marker_ttls else None
+
+
+def _steps(block: Any, role: int, marker_ttl: str | None, sort_keys: bool) -> Iterator[Step]:
+    if isinstance(block, str):
+        data = block.encode()
+    else:
+        if as_object(block).get("type") == "tool_use":  # The model sees its input's own order.
+            block = {**block, "input": msgspec.Raw(msgspec.json.encode(block.get("input")))}
+        data = msgspec.json.encode(block, order="sorted" if sort_keys else None)
+        rest, media = MEDIA.subn(b"", data) if b"base64" in data else (data, 0)
+        if media:
+            size = len(rest) + media * _MEDIA_SIZE
+            yield Step(HASHER.of_bytes(data) ^ role, size, True, marker_ttl)
+            return
+    for start in range(0, len(data) or 1, _LONGEST_STEP):
+        piece, is_last = data[start : start + _LONGEST_STEP], start + _LONGEST_STEP >= len(data)
+        digest = HASHER.of_bytes(piece) ^ role
+        yield Step(digest, len(piece) + is_last, is_last, marker_ttl if is_last else None)

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,8 +12,10 @@ import msgspec
 from keepwarm.text import printable
 from keepwarm.wire.dialect import Dialect
 from keepwarm.wire.document import Document, Unreadable, as_object, as_text, loads
+from keepwarm.wire.hashing import HASHER
 from keepwarm.wire.outline import Change, Outline, Section
-from keepwarm.wire.parts import Part, digest, evened, last_marker_ttl, read_parts
+from keepwarm.wire.parts import Part, evened, read_parts
+from keepwarm.wire.prefixes import Prefixes
 
 MOST_MESSAGES = 100_000
 BYTES_PER_TOKEN = 4
@@ -33,6 +36,8 @@ _KEYED_SETTINGS = (
     "prompt_cache_key",
     "prompt_cache_retention",
     "cache_salt",
+    "functions",
+    "mcp_servers",
 )
 
 
@@ -43,6 +48,8 @@ class Sections(NamedTuple):
     system: list[msgspec.Raw]
     history: list[msgspec.Raw]
     first_message: int
+    deferred_tools: list[msgspec.Raw]
+    """The model is shown these only on request, so they are no part of the prefix."""
 
 
 class Skipped(NamedTuple):
@@ -52,7 +59,6 @@ class Skipped(NamedTuple):
     messages: int
     outline: Outline
     """Of the request in which they were read."""
-    marker_ttl: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,29 +100,40 @@ def read_request(dialect: Dialect, body: bytes, skipped: Skipped | None = None) 
     tools = read_parts(sections.tools, sort_keys=False)
     system = read_parts(sections.system, sort_keys=True)
     history = read_parts(sections.history, sort_keys=True)
-    labels = [_tool_label(bytes(tool)) for tool in sections.tools]
+    labels = [_tool_label(bytes(tool)) for tool in (*sections.tools, *sections.deferred_tools)]
 
     top_marker = document.get("cache_control")
     options = as_object(document.get("prompt_cache_options")) or as_object(top_marker)
     option_ttl = as_text(options.get("ttl"))
-    unread = [Part(0, skipped.marker_ttl)] if skipped else []
-    marker_ttl = last_marker_ttl([*tools, *system, history[0], *unread, *history[1:]])
+    prefixes = Prefixes()
+    prefixes.add_head(tools + system)
+    prefixes.add_messages(history[:1])
+    if skipped:
+        prefixes.copy_messages(skipped.outline.prefixes, skipped.messages)
+    prefixes.add_messages(history[1:])
+    if not prefixes.keys:
+        raise Unreadable("its prompt is empty")
+    if top_marker:
+        prefixes.markers.setdefault(len(prefixes.keys), option_ttl)
 
-    settings = [(name, digest(document.get(name))) for name in _KEYED_SETTINGS if name in document]
+    keyed = (name for name in _KEYED_SETTINGS if name in document)
+    settings = [(name, HASHER.of_json(document.get(name))) for name in keyed]
     if option_ttl:
-        settings.append(("ttl", digest(option_ttl)))
+        settings.append(("ttl", HASHER.of_json(option_ttl)))
     chain, sizes = _running_totals(sections, history, skipped)
     outline = Outline(
         model=printable(as_text(document.get("model"))),
         history=chain,
         sizes=sizes,
         tools=tuple(part.digest for part in tools),
-        tool_names=tuple(name for name, _ in labels),
+        tool_names=tuple(name for name, _ in labels[: len(tools)]),
         system=tuple(part.digest for part in system),
         settings=tuple(settings),
         first_message=sections.first_message,
+        prefixes=prefixes,
+        billing_line=max((part.billing_line for part in system), default=0),
     )
-    marker_ttl = option_ttl if top_marker else marker_ttl
+    marker_ttl = option_ttl if top_marker else next(reversed(prefixes.markers.values()), None)
     kinds = frozenset(kind for _, kind in labels)
     return Request(dialect, document, sections, outline, kinds, option_ttl, marker_ttl, skipped)
 
@@ -156,7 +173,13 @@ def _sections(dialect: Dialect, document: Document, unread: int) -> Sections:
         else:
             break
         first += 1
-    return Sections(tools, system, messages[first:], first)
+    deferred = [_is_deferred(bytes(tool)) for tool in tools]
+    shown = [tool for tool, waits in zip(tools, deferred, strict=True) if not waits]
+    return Sections(shown, system, messages[first:], first, list(compress(tools, deferred)))
+
+
+def _is_deferred(tool: bytes) -> bool:
+    return b'"defer_loading"' in tool and as_object(loads(tool)).get("defer_loading") is True
 
 
 def _tool_label(raw: bytes) -> tuple[str, str]:

@@ -2,12 +2,12 @@
 
 import base64
 import hashlib
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from keepwarm.text import printable
 from keepwarm.wire.document import Document, as_object, as_text, loads
+from keepwarm.wire.hashing import HASHER, keyed_hash
 from keepwarm.wire.parts import read_parts
 
 OWN_HEADERS = "x-keepwarm-"
@@ -30,7 +30,6 @@ _AGENTS = {
     "codex": "codex",
     "opencode/": "opencode",
 }
-_KEY = secrets.token_bytes(16)
 LONGEST_NAME = 128
 
 
@@ -57,16 +56,12 @@ class Sender:
         identity = "\n".join(self.credentials)
         if self.plan_login or (logins_rotate and not token.startswith("sk-")):
             identity = subject_of(token) or self.session or identity
-        return keyed_hash(f"{identity}\n{self.workspace}", _KEY)
+        return HASHER.of_secret(f"{identity}\n{self.workspace}")
 
     def payer(self, secret: str) -> str:
         """A keyed hash of the very credential, which outlasts a restart, as its caps must."""
         key = hashlib.sha256(secret.encode()).digest()
         return keyed_hash("\n".join(sorted(set(self.credentials))), key)[:16]
-
-
-def keyed_hash(text: str, key: bytes) -> str:
-    return hashlib.blake2b(text.encode(errors="replace"), key=key, digest_size=12).hexdigest()
 
 
 def read_sender(headers: Mapping[str, str], body: Document | None = None) -> Sender:
@@ -113,7 +108,7 @@ def _is_aside(agent: str, body: Document) -> bool:
         return False
     # Its suggestions and recaps add one message to the history, and leave it unmarked.
     last_two = read_parts(body.items_of("messages")[-2:], sort_keys=True)
-    return [part.marker_ttl is not None for part in last_two] == [True, False]
+    return [part.is_marked for part in last_two] == [True, False]
 
 
 def _codex_purpose(headers: Mapping[str, str]) -> str:

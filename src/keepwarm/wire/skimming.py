@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64
 
 from keepwarm.wire.dialect import Dialect
-from keepwarm.wire.parts import HASH_KEY, last_marker_ttl, read_parts
+from keepwarm.wire.hashing import HASHER
 from keepwarm.wire.request import Request, Skipped, read_request
 
 _BLOCK = 2**14
@@ -57,12 +57,10 @@ def _precedent_in(request: Request) -> _Precedent | None:
     if len(parsed) <= tail + 1:
         return None
     starts = request.document.item_starts(request.dialect.history_field)[-len(parsed) :]
-    marker_ttl = last_marker_ttl(read_parts(parsed[1:-tail], sort_keys=True))
     skipped = Skipped(
         span=range(before.span.start if before else starts[1], starts[-tail]),
         messages=len(outline.history) - tail - 1,
         outline=outline,
-        marker_ttl=before.marker_ttl if before and marker_ttl is None else marker_ttl,
     )
     length = starts[-_MAY_CHANGE]
     return _Precedent(length, _digest_of_rest(request.document.body, length), skipped)
@@ -70,7 +68,7 @@ def _precedent_in(request: Request) -> _Precedent | None:
 
 def _block_keys(dialect: Dialect, body: bytes) -> list[int]:
     """For each whole block, a hash of the body up to its end."""
-    running, view, keys = xxh3_64(dialect.name.encode(), HASH_KEY), memoryview(body), []
+    running, view, keys = xxh3_64(dialect.name.encode(), HASHER.seed), memoryview(body), []
     for end in range(_BLOCK, len(body) + 1, _BLOCK):
         running.update(view[end - _BLOCK : end])
         keys.append(running.intdigest())
@@ -78,4 +76,4 @@ def _block_keys(dialect: Dialect, body: bytes) -> list[int]:
 
 
 def _digest_of_rest(body: bytes, length: int) -> int:
-    return xxh3_64(body[length - length % _BLOCK : length], HASH_KEY).intdigest()
+    return HASHER.of_bytes(body[length - length % _BLOCK : length])

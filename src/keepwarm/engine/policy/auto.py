@@ -44,21 +44,21 @@ class Auto(Mode):
 
 def _forecast(context: PlanningContext) -> IdleForecast:
     period, profile, now = context.conversation.period, context.profile, context.now
+    pace, chance = context.conversation.paces[period.idle_kind], context.return_chance
+    away = pace.applied_to(profile.idle_times(period.idle_kind))
     return IdleForecast(
         profile.belief,
-        context.conversation.paces[period.idle_kind].applied_to(
-            profile.idle_times(period.idle_kind)
-        ),
+        away if chance == 1 else lambda t_s: 1 - chance + chance * away(t_s),
         age_s=now - period.last_use,
         # A long generation is waited for like a tool that began with the request.
         idle_s=now - (period.started if period.finished is None else period.finished),
         probe=profile.probe_price(period),
-        rescue=period.cacheable * profile.premium(period.tokens),
+        rescue=context.prize,
     )
 
 
 def _limits(context: PlanningContext, forecast: IdleForecast) -> Limits:
-    conversation, profile, settings, now, login_expires = context
+    conversation, profile, settings, now, login_expires, *_ = context
     window_s = probes = math.inf
     if settings.maxidle_s and conversation.period.finished is not None:
         window_s = settings.maxidle_s - forecast.idle_s
@@ -91,6 +91,8 @@ def _why_not(context: PlanningContext, forecast: IdleForecast, run: ProbeRun | N
         return stopped
     if run is None or context.now > usual.deadline - usual.margin_s / 4:
         return Reason(Why.EXPIRED, f"too late for a probe to arrive in time; {_belief(profile)}")
+    if not forecast.rescue:
+        return Reason(Why.NOT_WORTH_IT, "other requests keep this prefix warm")
     text = f"{_WAITING_FOR[period.idle_kind]}: a probe would not pay, {_odds(forecast, run)}"
     return Reason(Why.NOT_WORTH_IT, f"{text}; {_belief(profile)}")
 

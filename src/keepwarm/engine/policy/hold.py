@@ -73,11 +73,8 @@ def quote(
     plans = [Held().until(now + duration_s, context) for context in contexts]
     prices = [context.profile.probe_price(context.conversation.period) for context in contexts]
     cost = sum(int(plan.probes) * price for plan, price in zip(plans, prices, strict=True))
-    tokens = [context.conversation.period.cacheable for context in contexts]
-    miss_cost = sum(
-        count * context.profile.premium(context.conversation.period.tokens)
-        for count, context in zip(tokens, contexts, strict=True)
-    )
+    tokens = [context.at_risk(context.conversation.period, context.profile) for context in contexts]
+    miss_cost = sum(context.prize for context in contexts)
 
     def bought_s(budget: Money) -> float:
         rounds = max(0, budget) // max(1, sum(prices))

@@ -1,6 +1,7 @@
 """What a mode is asked, and what the two modes with a cadence share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S, Settings
 from keepwarm.learning.lessons import Lesson
+from keepwarm.money import Money
 
 USUAL_CADENCE_S = 480.0
 SHORTEST_USUAL_LIFETIME_S = 300.0
@@ -20,7 +22,15 @@ class PlanningContext(NamedTuple):
     profile: CacheProfile
     settings: Settings
     now: float
-    login_expires: float | None = None
+    login_expires: float | None
+    at_risk: Callable[[IdlePeriod, CacheProfile], int]
+    return_chance: float
+
+    @property
+    def prize(self) -> Money:
+        """What a rescue would save: the tokens that nothing else keeps warm, written again."""
+        period = self.conversation.period
+        return self.at_risk(period, self.profile) * self.profile.premium(period.tokens)
 
     @property
     def enabled(self) -> bool:

@@ -1,0 +1,85 @@
+"""Every prefix of a prompt at which a cache entry could end, step by step."""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from keepwarm.wire.parts import Part
+
+
+@dataclass(slots=True)
+class Prefixes:
+    """A prefix is named by its length in steps, so the one of length n is at index n - 1."""
+
+    keys: "array[int]" = field(default_factory=lambda: array("q"))
+    """Equal in two prompts exactly if they agree so far."""
+    sizes: "array[int]" = field(default_factory=lambda: array("I"))
+    blocks: "array[int]" = field(default_factory=lambda: array("I"))
+    """How many content blocks have ended."""
+    markers: dict[int, str] = field(default_factory=dict)
+    """For each marked prefix, shortest first, the lifetime that its marker names, if any."""
+    head: int = 0
+    """The length of the tools and the system prompt."""
+    message_ends: "array[int]" = field(default_factory=lambda: array("I"))
+
+    @classmethod
+    def of_messages(cls, keys: Iterable[int], sizes: Iterable[int]) -> "Prefixes":
+        """For a prompt of which only whole messages are known."""
+        own_keys = array("q", keys)
+        counts = array("I", range(1, len(own_keys) + 1))
+        return cls(own_keys, array("I", sizes), counts, message_ends=counts)
+
+    def add_head(self, parts: list[Part]) -> None:
+        self._add(parts, 0, array("I"))
+        self.head = len(self.keys)
+
+    def add_messages(self, parts: list[Part]) -> None:
+        self._add(parts, self._head_key, self.message_ends)
+
+    def copy_messages(self, earlier: "Prefixes", count: int) -> None:
+        """Take the messages after the first from a prompt that has the same, under any head."""
+        start, end = earlier.message_ends[0], earlier.message_ends[count]
+        if start == end:
+            self.message_ends.extend([len(self.keys)] * count)
+            return
+        moved, rekey = len(self.keys) - start, self._head_key ^ earlier._head_key
+        keys = earlier.keys[start:end]
+        self.keys.extend([key ^ rekey for key in keys] if rekey else keys)
+        for own, theirs in ((self.sizes, earlier.sizes), (self.blocks, earlier.blocks)):
+            grown = (own[-1] if own else 0) - (theirs[start - 1] if start else 0)
+            own.extend([n + grown for n in theirs[start:end]] if grown else theirs[start:end])
+        ends = earlier.message_ends[1 : count + 1]
+        self.message_ends.extend([n + moved for n in ends] if moved else ends)
+        self.markers |= {n + moved: ttl for n, ttl in earlier.markers.items() if start < n <= end}
+
+    def tokens_at(self, length: int, prompt_tokens: int) -> int:
+        """Only the whole prompt is ever counted, so a prefix has its share by size."""
+        return prompt_tokens * self.sizes[length - 1] // max(1, self.sizes[-1]) if length else 0
+
+    @property
+    def _head_key(self) -> int:
+        return self.keys[self.head - 1] if self.head else 0
+
+    def _add(self, parts: list[Part], head_key: int, ends: "array[int]") -> None:
+        """The history has a chain of its own, so that `copy_messages` can move it."""
+        keys, sizes, blocks = self.keys, self.sizes, self.blocks
+        chain = keys[-1] ^ head_key if keys else 0
+        size, ended = (sizes[-1], blocks[-1]) if keys else (0, 0)
+        for part in parts:
+            for digest, step_size, ends_block, marker_ttl in part.steps:
+                chain, size, ended = hash((chain, digest)), size + step_size, ended + ends_block
+                keys.append(chain ^ head_key)
+                sizes.append(size)
+                blocks.append(ended)
+                if marker_ttl is not None:
+                    self.markers[len(keys)] = marker_ttl
+            ends.append(len(keys))
+
+
+def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    """Of two chains of hashes, in which each depends on all before it."""
+    both = min(len(one), len(other))
+    if both and one[both - 1] == other[both - 1]:
+        return both
+    return bisect_left(range(both), True, key=lambda i: one[i] != other[i])
