@@ -79,6 +79,16 @@ class Proxy:
         """The settings in force, any `warnings`, and `sessions` as `status --json` shows them."""
         return self._embedded.status()
 
+    def hold(
+        self, duration: str | float | timedelta, session: str | None = None, *, force: bool = False
+    ) -> list[dict[str, Any]]:
+        """Keep every session warm for so long, or the named one, or until its next request.
+
+        Returns an answer for each, as `hold --json` gives it. Its `ok` is false where the hold
+        would cost more than the miss, unless `force` is given.
+        """
+        return self._embedded.hold(duration, session, force)
+
     def end(self, session: str | None = None) -> None:
         """Say that a conversation is over, so that it is probed no more.
 

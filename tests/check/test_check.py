@@ -172,7 +172,7 @@ BASH, READ = chat()["tools"]
             "tool 1 was edited (bash): only the order of its fields differs",
         ),
         ({"system": "New. " + RULES}, "system", "system block 1 changed"),
-        ({"prompt_cache_key": "k"}, "settings", "the settings changed: prompt_cache_key"),
+        ({"cache_salt": "k"}, "settings", "the settings changed: cache_salt"),
     ],
 )
 def test_each_break_is_named_and_loses_the_whole_prompt(judged, change, cause, where):

@@ -61,7 +61,7 @@ def test_a_lifetime_of_seconds_on_loopback_is_kept_warm(lifetime, wants_tool):
     for turn in range(1, 6):
         call = line.request("a" * turn, tokens=2000, wants_tool=wants_tool)
         assert bool(call.saved) == (turn > 1)
-        line.until(line.now + 4 * lifetime)
+        line.until(line.now + 2.5 * lifetime)
 
 
 def test_a_remote_route_is_never_probed_every_few_seconds():

@@ -6,7 +6,7 @@ import pytest
 from keepwarm.lab.clock import VirtualClock
 from keepwarm.lab.plan import Choices
 from keepwarm.lab.protocol import LifetimeDesign
-from keepwarm.lab.survival import Survival
+from keepwarm.learning.lifetime_grid import LifetimeGrid
 from tests.support.lab import run_simulated
 
 
@@ -104,7 +104,7 @@ async def test_a_clock_set_back_changes_no_age():
 
 
 def test_a_gradual_fade_is_told_from_a_cliff():
-    chance, fading, cliff = random.Random(0), Survival(60, 7200), Survival(60, 7200)
+    chance, fading, cliff = random.Random(0), LifetimeGrid(60, 7200), LifetimeGrid(60, 7200)
     for _ in range(60):
         age = 60 * 120 ** chance.random()
         fading.observe(age, chance.random() < 0.5 ** (age / 900))

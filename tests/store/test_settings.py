@@ -12,6 +12,7 @@ from keepwarm.store.settings import (
     BadSettingsFile,
     LiveSettings,
     load_settings,
+    snapshot,
     store_values,
     stored_values,
 )
@@ -121,20 +122,44 @@ def test_settings_that_defeat_each_other_draw_a_warning(values, warned):
 
 def test_the_latest_word_wins_over_an_override_even_if_the_file_already_said_it():
     store_values({"enabled": "false"})
-    overrides, given_at = {"enabled": "true", "cap": "5"}, time.time()
-    live = LiveSettings(overrides, given_at)
+    overrides, given_over = {"enabled": "true", "cap": "5"}, snapshot()
+    live = LiveSettings(overrides, given_over)
     assert live.current.enabled
     store_values({"enabled": "false"})
     assert live.refresh()
-    for settings in (live.current, LiveSettings(overrides, given_at).current):
+    for settings in (live.current, LiveSettings(overrides, given_over).current):
         assert (settings.enabled, settings.cap) == (False, 5 * DOLLAR)
     write("cap = 7")
     assert live.refresh() and live.current.cap == 7 * DOLLAR
 
 
+def test_a_hand_edit_outranks_an_override_after_a_restart():
+    overrides, given_over = {"enabled": "true"}, snapshot()
+    write("enabled = false")
+    assert not LiveSettings(overrides, given_over).current.enabled
+
+
+def test_off_outranks_an_override_after_the_clock_is_set_back(monkeypatch):
+    store_values({"enabled": "false"})
+    live = LiveSettings({"enabled": "true"})
+    monkeypatch.setattr(time, "time", lambda: 1000.0)
+    store_values({"enabled": "false"})
+    assert live.refresh() and not live.current.enabled
+
+
+def test_a_restart_over_a_typo_keeps_the_earlier_settings_and_sends_no_probe():
+    write("enabled = true\ncap = 7")
+    given_over = snapshot()
+    write("cap = lots")
+    live = LiveSettings({}, given_over)
+    assert (live.current.cap, live.current.enabled, bool(live.fault)) == (7 * DOLLAR, False, True)
+    write("enabled = true")
+    assert live.refresh() and live.current.enabled
+
+
 def test_a_bad_edit_changes_nothing_in_a_running_proxy():
     write("cap = 7")
-    live = LiveSettings({}, time.time())
+    live = LiveSettings({})
     write("cap = lots")
     assert not live.refresh()
     assert (live.current.cap, "TOML" in live.fault) == (7 * DOLLAR, True)

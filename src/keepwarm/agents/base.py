@@ -69,6 +69,10 @@ class Agent(ABC):
     why_no_requests: str
     """The likely cause, for the closing summary, if no request came through the proxy."""
 
+    url_is_public = False
+    """The URL has to go on its command line, where `ps` shows it. It then carries no secret, and
+    its proxy must be one that can fetch no token."""
+
     def talks_to_a_model(self, typed: Invocation) -> bool:
         """False for a subcommand such as `login`, which is then started just as it was typed."""
         return True

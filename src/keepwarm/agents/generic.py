@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from keepwarm.agents.base import Agent, Invocation, Link
+from keepwarm.agents.clouds import CLOUDS, Cloud
 from keepwarm.agents.routes import route_to
 from keepwarm.control.spec import Route
 
@@ -14,6 +15,7 @@ USUAL = {
     "anthropic": ("https://api.anthropic.com", ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE")),
     "kimi": ("https://api.moonshot.ai/v1", ("MOONSHOT_BASE_URL", "MOONSHOT_API_BASE")),
 }
+AZURE = "AZURE_OPENAI_ENDPOINT"
 
 
 class AnyProgram(Agent):
@@ -25,12 +27,16 @@ class AnyProgram(Agent):
     )
 
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
-        if len(chosen) == 1 and chosen[0].name not in ("openai", "anthropic"):
+        named = {route.name: route for route in chosen}
+        clouds = [cloud.route(typed.environment, named.get(cloud.name)) for cloud in _clouds(typed)]
+        if azure := typed.environment.get(AZURE):
+            clouds.append(
+                replace(route_to(azure, otherwise_named="azure", provider="azure"), name="azure")
+            )
+        if len(chosen) == 1 and named.keys().isdisjoint(("openai", "anthropic")) and not clouds:
             return list(chosen)  # Other providers are reached through these two SDKs.
-        return [
-            replace(route_to(_own_url(typed, name), otherwise_named=name), name=name)
-            for name in USUAL
-        ]
+        usual = (route_to(_own_url(typed, name), otherwise_named=name) for name in USUAL)
+        return [*(replace(r, name=name) for r, name in zip(usual, USUAL, strict=True)), *clouds]
 
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         served = {route.name: route for route in link.spec.routes}
@@ -43,7 +49,15 @@ class AnyProgram(Agent):
                 # One that disagrees with its twin is meant for some other program.
                 if typed.environment.get(variable) in (None, "", _own_url(typed, name)):
                     moved[variable] = link.url(route.name)
+        for cloud in _clouds(typed):
+            moved |= cloud.moved_to(link.url(cloud.name), typed.environment)
+        if typed.environment.get(AZURE):
+            moved[AZURE] = link.url("azure")
         return typed.routed(moved)
+
+
+def _clouds(typed: Invocation) -> list[Cloud]:
+    return [cloud for cloud in CLOUDS if cloud.is_mentioned(typed.environment)]
 
 
 def _own_url(typed: Invocation, name: str) -> str:

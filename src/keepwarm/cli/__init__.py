@@ -39,9 +39,10 @@ COMMANDS = {
     },
     "Measure and check": {
         "lab": ("lab", "Measure a provider's cache under control."),
+        "prices": ("prices", "Show a model's rates, or fetch a newer list."),
         "cost": ("cost", "Price a usage object, a response or a saved stream."),
         "check": ("check", "Judge how well a request caches."),
-        "doctor": ("doctor", "Find a broken set-up."),
+        "doctor": ("doctor", "Say whether each agent will be kept warm."),
     },
     "Try it without a key": {
         "demo": ("demo", "Play one conversation with and without probes."),

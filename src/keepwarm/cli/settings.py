@@ -1,6 +1,7 @@
 """`setup`, `on`, `off` and `set`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import click
 
@@ -12,7 +13,7 @@ from keepwarm.control.survey import one_session, tell_all
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.store import files
 from keepwarm.store.keys import build_settings, conflicts, describe, parse_assignments
-from keepwarm.store.settings import BadSettingsFile, stored_values
+from keepwarm.store.settings import BadSettingsFile, stored_values, switch_off_apart
 
 
 @click.command("set")
@@ -58,7 +59,10 @@ def off(session: str | None, as_json: bool) -> None:
     try:
         _store({"enabled": "false"}, as_json)
     except BadSettingsFile as error:
-        advice = "Running proxies may still probe: mend the file, and run this again."
+        with suppress(OSError):
+            switch_off_apart()
+        tell_all("halt")
+        advice = "Every running proxy has stopped probing. Mend the file, and run this again."
         raise KeepwarmError(f"{error}\n{advice}") from None
 
 

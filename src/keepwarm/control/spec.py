@@ -6,10 +6,11 @@ import secrets
 import socket
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct, field
 
-from keepwarm.engine.settings import Settings
+from keepwarm.engine.settings import Settings, Snapshot
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.urls import check_route_name, is_exposed, parse_base_url
 
@@ -41,6 +42,8 @@ class Route(Struct, frozen=True):
     estimates: dict[str, float] = {}
     """For each model, the vendor's hint of its cache's lifetime in seconds."""
     aws: AwsLogin = AwsLogin()
+    rates: dict[str, dict[str, Any]] = {}
+    """For each model, the price that the agent knows, in the form of Pi's `model.cost`."""
 
 
 def new_secret() -> str:
@@ -63,6 +66,8 @@ class ProxySpec(Struct, frozen=True):
     control_token: str = field(default_factory=new_secret)
     name: str = field(default_factory=lambda: secrets.token_hex(4))
     """Marks this proxy's rows in the ledger."""
+    given_over: Snapshot | None = None
+    """What was stored when the overrides were given; by default, what is stored now."""
     given_at: float = field(default_factory=time.time)
 
     def url_on(self, port: int) -> str:

@@ -11,16 +11,15 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from keepwarm.engine.calls import Basis, Call
-from keepwarm.engine.conversations import IdlePeriod, Placement
+from keepwarm.engine.conversations import IdlePeriod, Placement, Unsettled
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.protocol import Command, Share, Target
-from keepwarm.engine.shadow import Arrival, CacheView, ShadowCache, ShadowEntry
+from keepwarm.engine.shadow import Arrival, CacheView, Match, ShadowCache, ShadowEntry
 from keepwarm.learning.lessons import Lesson, WarmOpening
 from keepwarm.money import Money
 from keepwarm.wire.prefixes import shared_length
 from keepwarm.wire.usage import Usage
 
-_MOST_UNSETTLED = 4
 _SIZING_ERROR = 1.25
 """A prefix's tokens are guessed from its bytes."""
 
@@ -37,7 +36,7 @@ class Credit(NamedTuple):
             call.saved += self.saved
             call.unverified += self.unverified
             call.rescued_tokens += self.tokens
-            call.basis, call.probed_by = self.basis, self.probed_by
+            call.basis, call.probed_by = call.basis or self.basis, self.probed_by
 
 
 class Accounting:
@@ -53,36 +52,47 @@ class Accounting:
     ) -> list[Lesson]:
         """Give a real request what probes saved it. Returns what it shows of other people's use."""
         usage, period, before = call.usage, placement.period, placement.predecessor
-        if _is_probed(arrival):
-            # A request that ended while this one ran has had the credit for what they share.
-            real = [m for m in self.shadow.matches(arrival.view) if not m.entry.probed_by]
-            arrival = arrival._replace(matches=arrival.matches + real)
-        unsettled: list[Arrival] = []
+        unsettled: list[Unsettled] = []
         if before:
             unsettled, before.unsettled = before.unsettled, []
         if usage is None or usage.cached is None:
             if period:
-                period.unsettled = [*unsettled, *[arrival] * _is_probed(arrival)][-_MOST_UNSETTLED:]
+                period.leave_unsettled(*unsettled, Unsettled(arrival, answered=True, billed=True))
             return []
         first = usage.passes[0] if usage.passes else usage  # Later passes read what it left.
-        self._rescue(arrival, profile, first.prompt, first.cached or 0).add_to(call)
         for earlier in unsettled:
-            prompt = (
-                first.prompt * earlier.view.prefixes.sizes[-1] // arrival.view.prefixes.sizes[-1]
-            )
-            # A miss soon after it shows that the entry was gone; a later one shows nothing.
-            soon = before and arrival.at - before.last_use < profile.lifetime_s
-            read = (first.cached or 0) if soon and _goes_on_from(earlier, arrival) else prompt
-            credit = self._rescue(earlier, profile, prompt, min(read, prompt))
-            credit._replace(basis=Basis.ESTIMATED).add_to(call)
+            self._settle(earlier, arrival, first, profile).add_to(call)
+        if arrival.is_probed:
+            # A request that ended while this one ran has had the credit for what they share.
+            real = [m for m in self.shadow.matches(arrival.view) if not m.entry.probed_by]
+            arrival = arrival._replace(matches=arrival.matches + real)
+        self._rescue(arrival, profile, first.prompt, first.cached or 0).add_to(call)
         return self._opening_lesson(arrival, profile, first)
+
+    def _settle(
+        self, unsettled: Unsettled, later: Arrival, usage: Usage, profile: CacheProfile
+    ) -> Credit:
+        """The credit of a request that showed no usage, judged by what the next one read."""
+        earlier, read = unsettled.arrival, usage.cached or 0
+        prompt = usage.prompt * earlier.view.prefixes.sizes[-1] // later.view.prefixes.sizes[-1]
+        if not unsettled.answered:
+            if read <= _most_readable(later, usage.prompt):
+                return Credit()  # Nothing shows that it reached the cache.
+            self.note_request(earlier, profile, 0)
+        if not (unsettled.billed and earlier.is_probed):
+            return Credit()
+        # A miss soon after it shows that the entry was gone; a later one shows nothing.
+        if later.at - earlier.at > profile.lifetime_s or not _goes_on_from(earlier, later):
+            read = prompt
+        credit = self._rescue(earlier, profile, prompt, min(read, prompt))
+        return credit._replace(basis=Basis.ESTIMATED)
 
     def _rescue(self, arrival: Arrival, profile: CacheProfile, prompt: int, read: int) -> Credit:
         """Stretch by stretch, since a prompt's parts can differ in tier and in their last use."""
-        view, at, matches = arrival
-        if not profile.known.renews or not _is_probed(arrival):
+        view, at, _ = arrival
+        if not profile.known.renews or not arrival.is_probed:
             return Credit()
-        given = [(view.tokens_of(match, prompt), match.entry) for match in matches]
+        given = arrival.readable(prompt)
         tiers = [(view.prefixes.tokens_at(end, prompt), tier) for end, tier in view.ends.items()]
         warm_anyway = self._warm_anyway(view, profile, prompt)
         edges = {warm_anyway, read, *(tokens for tokens, _ in (*given, *tiers))}
@@ -113,9 +123,9 @@ class Accounting:
         own_s = profile.lifetime_s
         after = period.last_use + own_s + profile.margin_s(own_s)
         view, safe = period.view, self._warm_anyway(period.view, profile, period.tokens)
-        for match in self.shadow.matches(view):
-            if self._expiry(match.entry, profile) > after:
-                safe = max(safe, view.tokens_of(match, period.tokens))
+        for tokens, entry in self.arrival(view, after).readable(period.tokens):
+            if self._expiry(entry, profile) > after:
+                safe = max(safe, tokens)
         return max(0, period.cacheable - safe)
 
     def read_anyway(
@@ -123,9 +133,8 @@ class Accounting:
     ) -> int:
         """The tokens that a request could owe to something else than the entry used then."""
         tier = profile.target.cache.tier
-        others = (m for m in arrival.matches if m.entry.at > last_use or m.entry.tier != tier)
-        warm_anyway = self._warm_anyway(arrival.view, profile, prompt)
-        return max([warm_anyway, *(arrival.view.tokens_of(match, prompt) for match in others)])
+        others = [n for n, one in arrival.readable(prompt) if one.at > last_use or one.tier != tier]
+        return max([self._warm_anyway(arrival.view, profile, prompt), *others])
 
     def _opening_lesson(
         self, arrival: Arrival, profile: CacheProfile, usage: Usage
@@ -135,7 +144,7 @@ class Accounting:
         read, rules = usage.cached or 0, profile.target.rules
         if any(self._expiry(match.entry, profile) >= at for match in matches):
             return []
-        expired = max((view.tokens_of(match, usage.prompt) for match in matches), default=0)
+        expired = _most_readable(arrival, usage.prompt)
         is_own = read > _opening_tokens(view, usage.prompt) * _SIZING_ERROR + rules.block
         if is_own or rules.is_hit(read, expired or usage.prompt):
             return []  # That speaks of a longer lifetime, or of a time before keepwarm ran.
@@ -145,11 +154,12 @@ class Accounting:
 
     def note_request(self, arrival: Arrival, profile: CacheProfile, tokens: int) -> list[Command]:
         view, at, matches = arrival
-        added = self.shadow.use(view, at, tokens, profile.stated_s)
+        alive = [match for match in matches if self._expiry(match.entry, profile) >= at]
+        real = [match for match in alive if not match.entry.probed_by]
+        added = self.shadow.use(_keeping_tiers(view, real), at, tokens, profile.stated_s)
         dropped = self.shadow.drop_contained(matches, added[-1]) if added else []
         if view.lookback is not None:
             # A read also renews the entry that it found, which may lie between the markers.
-            alive = [match for match in matches if self._expiry(match.entry, profile) >= at]
             for probed in (False, True):
                 found = [match for match in alive if bool(match.entry.probed_by) == probed]
                 longest = max(found, key=lambda match: match.length, default=None)
@@ -203,8 +213,19 @@ class Accounting:
         return seen and min(seen, round(_opening_tokens(view, prompt) * _SIZING_ERROR))
 
 
-def _is_probed(arrival: Arrival) -> bool:
-    return any(match.entry.probed_by for match in arrival.matches)
+def _keeping_tiers(view: CacheView, alive: list[Match]) -> CacheView:
+    """An entry's tier is set when it is written. A marker on what is only read cannot change it."""
+    tiers = {length: entry.tier for length, entry in alive if length == entry.length}
+    if not tiers or view.lookback is None:
+        return view
+    read = max(tiers)
+    short = tiers[read] == view.ends[max(view.ends)]
+    kept = {end: tiers.get(end, tiers[read] if short else tier) for end, tier in view.ends.items()}
+    return replace(view, ends={e: kept[e] if e <= read else t for e, t in view.ends.items()})
+
+
+def _most_readable(arrival: Arrival, prompt: int) -> int:
+    return max((tokens for tokens, _ in arrival.readable(prompt)), default=0)
 
 
 def _goes_on_from(earlier: Arrival, later: Arrival) -> bool:

@@ -44,6 +44,18 @@ class Tally:
         self.spent += call.cost or 0
 
 
+class Unsettled(NamedTuple):
+    """A request that showed no usage. The next one that does will settle its credit."""
+
+    arrival: Arrival
+    answered: bool
+    billed: bool
+    """If it reached the model. An error is not billed, but a reply that was lost is."""
+
+
+_MOST_UNSETTLED = 4
+
+
 @dataclass(slots=True, eq=False)
 class IdlePeriod:
     """One real request's cache entry, from that request's start until the next one's."""
@@ -64,8 +76,7 @@ class IdlePeriod:
     """From the first reply that gave counts. Until then `tokens` is an estimate."""
     replies: list[tuple[str, Usage | None]] = field(default_factory=list)
     """The id and counts of the real reply, and of the latest probe's."""
-    unsettled: list[Arrival] = field(default_factory=list)
-    """Requests whose replies showed no usage. The next that does will settle their credit."""
+    unsettled: list[Unsettled] = field(default_factory=list)
     finished: float | None = None
     wants_tool: bool = False
     idle_kind: IdleKind = IdleKind.TOOL
@@ -97,6 +108,9 @@ class IdlePeriod:
         self.tokens = self.cacheable = usage.prompt
         if self.target.rules.markers == "required":  # Nothing past the last marker is cached.
             self.cacheable = (usage.cached or 0) + usage.written or usage.prompt
+
+    def leave_unsettled(self, *requests: Unsettled) -> None:
+        self.unsettled = [*self.unsettled, *requests][-_MOST_UNSETTLED:]
 
     def release(self, reason: Reason) -> None:
         self.capture = None
@@ -256,7 +270,7 @@ class Tracker:
         source = self._source(conversation.period)
         return min(1.0, (source.continued + _SOURCE_PRIOR + 1) / (source.opened + _SOURCE_PRIOR))
 
-    def roll_back(self, conversation: Conversation, period: IdlePeriod, maybe_read: bool) -> None:
+    def roll_back(self, conversation: Conversation, period: IdlePeriod) -> None:
         """A request that failed is no use to replay, so the one before it is captured again."""
         period.failed = True
         if conversation.period is not period or conversation.id not in self.conversations:
@@ -265,7 +279,6 @@ class Tracker:
         while earlier and earlier.failed:
             earlier = earlier.replaced
         if earlier:
-            earlier.age_is_sure &= not maybe_read
             self._recapture(conversation, earlier)
         else:
             self.forget(conversation)

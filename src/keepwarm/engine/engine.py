@@ -15,6 +15,7 @@ from keepwarm.engine.conversations import (
     Session,
     Tally,
     Tracker,
+    Unsettled,
 )
 from keepwarm.engine.policy import breaker, guardrails
 from keepwarm.engine.policy.hold import HoldQuote
@@ -41,7 +42,7 @@ from keepwarm.engine.watch import IdleWatch
 from keepwarm.learning.idle_times import IdleKind
 from keepwarm.learning.lessons import FallbackWorks, Lesson
 from keepwarm.money import Money
-from keepwarm.wire.failure import Failure, Trouble
+from keepwarm.wire.failure import Trouble
 
 _ENDINGS = {
     Signal.COMPACTED: "the history was compacted",
@@ -220,7 +221,10 @@ class Engine:
             period.finished, period.replies = ended, [(reply.id, reply.usage)]
             period.wants_tool, period.idle_kind = reply.wants_tool, _idle_kind(event)
         if reply.failure:
-            self._note_failed(call, placement, reply.failure, now)
+            call.outcome = Outcome.ERROR
+            self._schedule.obey(reply.failure, call, now)
+            if conversation and period and arrival:
+                self._roll_back(conversation, period, arrival, reply.status)
         else:
             self._schedule.note_success(call, now)
             if arrival:
@@ -235,14 +239,15 @@ class Engine:
             self._schedule.review(conversation, now)
         session.tally.add(call)
 
-    def _note_failed(self, call: Call, placement: Placement, failure: Failure, now: float) -> None:
-        call.outcome = Outcome.ERROR
-        self._schedule.obey(failure, call, now)
-        _, _, conversation, period, _ = placement
-        if conversation and period:
-            refused = 400 <= (call.status or 0) < 500
-            self._tracker.roll_back(conversation, period, maybe_read=not refused)
-            conversation.period.wants_tool = False
+    def _roll_back(
+        self, conversation: Conversation, failed: IdlePeriod, arrival: Arrival, status: int | None
+    ) -> None:
+        self._tracker.roll_back(conversation, failed)
+        period = conversation.period
+        period.wants_tool = False
+        if not 400 <= (status or 0) < 500:  # Unless it was refused, it may have used the cache.
+            period.age_is_sure = False
+            period.leave_unsettled(Unsettled(arrival, answered=False, billed=status is None))
 
     def _note_succeeded(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import NamedTuple
 
 from keepwarm.money import DOLLAR, Money
 
@@ -45,3 +46,10 @@ class Settings:
 
     def route(self, name: str) -> RouteSettings:
         return self.routes.get(name, _NO_ROUTE_SETTINGS)
+
+
+class Snapshot(NamedTuple):
+    """The stored settings at one moment, as typed, and a number that changes with each choice."""
+
+    values: dict[str, str]
+    choices: dict[str, float]

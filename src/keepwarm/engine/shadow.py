@@ -113,12 +113,6 @@ class CacheView:
             return "its last marker stands before that of the earlier request"
         return f"no marker stands within {self.lookback} blocks of the earlier request's last"
 
-    def tokens_of(self, match: Match, prompt_tokens: int) -> int:
-        length, entry = match
-        counted = entry.tokens if length == entry.length else 0
-        tokens = min(counted or self.prefixes.tokens_at(length, prompt_tokens), prompt_tokens)
-        return tokens - tokens % (self.block or 1) if tokens >= self.minimum else 0
-
     def settings_at(self, length: int) -> int:
         return self.settings if length > self.prefixes.head else 0
 
@@ -129,6 +123,22 @@ class Arrival(NamedTuple):
     view: CacheView
     at: float
     matches: list[Match]
+
+    @property
+    def is_probed(self) -> bool:
+        return any(match.entry.probed_by for match in self.matches)
+
+    def readable(self, prompt_tokens: int) -> list[tuple[int, ShadowEntry]]:
+        """The tokens that each entry can give, by a reply's count where there was one."""
+        view, readable = self.view, []
+        counted = {
+            n: entry.tokens for n, entry in self.matches if n == entry.length and entry.tokens
+        }
+        for length, entry in self.matches:
+            tokens = counted.get(length) or view.prefixes.tokens_at(length, prompt_tokens)
+            tokens = min(tokens, prompt_tokens) if tokens >= view.minimum else 0
+            readable.append((tokens - tokens % (view.block or 1), entry))
+        return readable
 
 
 class ShadowCache:

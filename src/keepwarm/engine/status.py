@@ -70,6 +70,7 @@ def _warmth(decision: Plan | Reason, context: PlanningContext) -> dict[str, Any]
         "expires_in_s": _seconds_until(expires, now),
         "warm_for_s": _seconds_until(warm_until, now),
         "held_for_s": round(held_for_s, 3) if held_for_s > 0 else None,
+        "price_assumed": bool(profile.price and profile.price.assumed),
         "miss_tokens": miss_tokens,
         "miss_usd": to_usd(miss_tokens * profile.premium(period.tokens)) if profile.price else None,
     }

@@ -7,10 +7,10 @@ from keepwarm.lab.plan import tier_of
 from keepwarm.lab.protocol import LONGEST_AGE_S
 from keepwarm.lab.result import Result
 from keepwarm.lab.target import Target
+from keepwarm.learning.knowledge import Knowledge
 from keepwarm.learning.lessons import CacheId, MeasuredLifetime, MeasuredRenewal
 from keepwarm.simulator import STYLES
-from keepwarm.store.files import ledger_file
-from keepwarm.store.ledger import Ledger
+from keepwarm.store.ledger import Ledger, stored_lessons
 from keepwarm.wire.endpoints import upstream_of
 
 
@@ -18,14 +18,10 @@ def known_lifetime(target: Target) -> float:
     """As the keepalive ranks them: the user's, the lab's, the documented, the vendor's hint."""
     if target.simulated:
         return STYLES[simulated_style(target)].lifetime
-    cache, measured = _cache_of(target), None
-    if ledger_file().exists():
-        with Ledger() as ledger:
-            for lesson in ledger.recall()[0]:
-                if isinstance(lesson, MeasuredLifetime) and lesson.cache == cache:
-                    measured = lesson.lifetime_s
-    documented = target.rules.lifetimes.get(cache.tier) or target.rules.estimate_s
-    if lifetime := target.route.lifetime_s or measured or documented:
+    cache, knowledge = _cache_of(target), Knowledge(stored_lessons())
+    documented_s = target.rules.lifetimes.get(cache.tier)
+    known = knowledge.of(cache).lifetime(target.route.lifetime_s, documented_s)
+    if lifetime := known.seconds if known else target.rules.estimate_s:
         return min(lifetime, LONGEST_AGE_S)
     raise UsageError(
         "this route's lifetime is unknown: give --lifetime, or run `keepwarm lab lifetime --save`"
@@ -47,6 +43,8 @@ def save(result: Result, target: Target) -> tuple[bool, str]:
     lesson: MeasuredLifetime | MeasuredRenewal
     if result.run.stopped:
         return False, "Not saved: the run is incomplete."
+    if figures.get("low_s") and not figures.get("lifetime_s"):
+        return False, "Not saved: the run did not find the lifetime's end; raise --max-age."
     if lifetime := figures.get("safe_s"):
         lesson = MeasuredLifetime(cache, lifetime)
         said = f"the keepalive takes {format_duration(lifetime)} as the lifetime of {route}"

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from keepwarm.control.registry import Address
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route, check_route, listen, new_secret
+from keepwarm.durations import parse_duration
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher.supervisor import Supervisor
 from keepwarm.store.keys import parse_assignments
@@ -54,10 +55,20 @@ class Embedded:
         return status
 
     def end(self, session: str | None) -> None:
-        ask = self._reached().ask
-        names = [session] if session else [s["session"] for s in ask("status")["sessions"]]
-        for name in names:
-            ask("signal/exited", {"session_id": name})
+        for name in self._sessions(session):
+            self.ask("signal/exited", {"session_id": name})
+
+    def hold(
+        self, duration: str | float | timedelta, session: str | None, force: bool
+    ) -> list[dict[str, Any]]:
+        if isinstance(duration, timedelta):
+            duration = duration.total_seconds()
+        duration_s = parse_duration(duration) if isinstance(duration, str) else duration
+        order = {"duration_s": duration_s, "force": force}
+        return [self.ask("hold", {"session": name, **order}) for name in self._sessions(session)]
+
+    def _sessions(self, name: str | None) -> list[str]:
+        return [name] if name else [one["session"] for one in self.ask("status")["sessions"]]
 
     def _reached(self) -> Address:
         if self._address is None:

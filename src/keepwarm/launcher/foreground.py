@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -14,7 +15,7 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
 _PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run_in_foreground(invocation: Invocation) -> int:
+def run_in_foreground(invocation: Invocation, on_start: Callable[[int], None]) -> int:
     """The exit status, or the negated signal that ended the program.
 
     The program stays in this process group, so the terminal's keys and size reach it directly.
@@ -32,6 +33,7 @@ def run_in_foreground(invocation: Invocation) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:  # What nohup ignores stays ignored.
             signal.signal(number, pass_on)
     child = subprocess.Popen(invocation.command, env=invocation.environment, close_fds=False)
+    on_start(child.pid)
     for missed in early:
         os.kill(child.pid, missed)
     child.returncode = os.waitstatus_to_exitcode(_wait_stopping_in_step(child.pid))

@@ -42,10 +42,7 @@ def launch(
             agent = agent_for(program)
             if not agent.talks_to_a_model(typed):
                 _become(typed)
-            spec = ProxySpec(
-                routes_for(agent, typed, chosen), overrides, agent=agent.name, secret=new_secret()
-            )
-            spec = replace(spec, session=f"run-{spec.name}")
+            spec = _spec_for(agent, routes_for(agent, typed, chosen), overrides)
             settings = _checked_settings(spec, say)
             listener = stack.enter_context(listen())
             scratch = TemporaryDirectory(prefix="keepwarm-", ignore_cleanup_errors=True)
@@ -60,21 +57,27 @@ def launch(
             stack.close()
             say(f"{Path(program).name} starts without keepwarm: {_in_words(error)}")
             _become(typed)
-        returncode = run_in_foreground(routed)
+        returncode = run_in_foreground(routed, supervisor.outlive_us_for)
 
     try:
         if supervisor.restarts:
             say(f"the proxy died and was restarted {counted(supervisor.restarts, 'time')}")
         settings.refresh()
-        for line in summary(spec, agent, chosen, enabled=settings.current.enabled):
+        for line in summary(spec, agent, chosen, settings.current):
             say(line)
     except Exception as error:  # keepwarm may have been replaced meanwhile. The status stands.
         say(f"no summary: {_in_words(error)}")
     return returncode
 
 
+def _spec_for(agent: Agent, routes: tuple[Route, ...], overrides: dict[str, str]) -> ProxySpec:
+    spec = ProxySpec(routes, overrides, agent=agent.name, project=Path.cwd().name)
+    secret = "" if agent.url_is_public else new_secret()
+    return replace(spec, session=f"run-{spec.name}", secret=secret)
+
+
 def _checked_settings(spec: ProxySpec, say: Callable[[str], None]) -> LiveSettings:
-    settings = LiveSettings(spec.overrides, spec.given_at)
+    settings = LiveSettings(spec.overrides)
     for route in spec.routes:
         check_route(route, settings.current)
     for warning in conflicts(settings.current):

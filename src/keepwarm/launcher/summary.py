@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from keepwarm.agents.base import Agent
 from keepwarm.control.spec import ProxySpec, Route
+from keepwarm.engine.settings import Settings
 from keepwarm.money import format_usd
-from keepwarm.providers.pricing import how_to_price
+from keepwarm.providers.catalog import identify
+from keepwarm.providers.pricing import how_to_price, price_for
 from keepwarm.store.database import LedgerError
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.rows import Row, added, sums_of
@@ -13,7 +15,7 @@ from keepwarm.text import counted, printable
 
 
 def summary(
-    spec: ProxySpec, agent: Agent, chosen: Sequence[Route], *, enabled: bool
+    spec: ProxySpec, agent: Agent, chosen: Sequence[Route], settings: Settings
 ) -> Iterator[str]:
     try:
         with Ledger() as ledger:
@@ -24,9 +26,10 @@ def summary(
     if not rows:
         yield f"no request came through the proxy. {agent.why_no_requests}"
         return
-    yield _totals(rows, enabled)
+    yield _totals(rows, settings.enabled)
     for model in sorted({row.model for row in rows if row.prompt_tokens and row.cost is None}):
-        yield how_to_price(printable(model))
+        if price_for(identify(model=model), model, settings.prices) is None:
+            yield how_to_price(printable(model))
     used = sorted({row.route for row in rows})
     if chosen and not any(route.name in used for route in chosen):
         yield f"no request took a --route; they took {', '.join(used)}, so use such a name"

@@ -12,9 +12,11 @@ from contextlib import suppress
 from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
 from keepwarm.control.spec import ProxySpec
 from keepwarm.errors import KeepwarmError
+from keepwarm.store.settings import snapshot
 
 # -P keeps the user's project, which is the working folder, off the import path.
 PROXY_COMMAND = (sys.executable, "-P", "-m", "keepwarm.server.child")
@@ -28,7 +30,8 @@ class Supervisor:
 
     def __init__(self, spec: ProxySpec, listener: socket.socket) -> None:
         self.restarts = 0
-        self._spec, self._listener = spec, listener
+        self._spec, self._listener = replace(spec, given_over=snapshot()), listener
+        self._owner, self._agent = os.getpid(), 0
         self._stopping = threading.Event()
         self._lock = threading.Lock()
 
@@ -40,11 +43,19 @@ class Supervisor:
         threading.Thread(target=self._restart_when_dead, daemon=True).start()
         return self
 
+    def outlive_us_for(self, agent: int) -> None:
+        """If this process is killed, the proxy goes on for as long as that one does."""
+        with self._lock:
+            self._agent = agent
+            _send(self._proxy, b"%d" % agent)
+
     def __exit__(self, *_: object) -> None:
+        if os.getpid() != self._owner:
+            return  # A forked worker leaves the proxy to its parent.
         with self._lock:
             self._stopping.set()
+        self._proxy.terminate()
         _close_pipes(self._proxy)
-        self._proxy.terminate()  # A forked process may still hold the other end of its input.
         try:
             self._proxy.wait(_STOP_S)
         except subprocess.TimeoutExpired:
@@ -63,9 +74,9 @@ class Supervisor:
             start_new_session=True,  # Out of reach of Ctrl-C and Ctrl-Z.
         )
         os.close(descriptor)
-        assert proxy.stdin is not None
-        with suppress(BrokenPipeError):
-            proxy.stdin.write(msgspec.json.encode(self._spec) + b"\n")
+        _send(proxy, msgspec.json.encode(self._spec))
+        if self._agent:
+            _send(proxy, b"%d" % self._agent)
         return proxy
 
     def _restart_when_dead(self) -> None:
@@ -92,6 +103,12 @@ class Supervisor:
             waiting.register(self._listener, selectors.EVENT_READ)
             while waiting.select(0):
                 self._listener.accept()[0].close()
+
+
+def _send(proxy: subprocess.Popen[bytes], line: bytes) -> None:
+    assert proxy.stdin is not None
+    with suppress(BrokenPipeError):
+        proxy.stdin.write(line + b"\n")
 
 
 def _failure_of(proxy: subprocess.Popen[bytes]) -> str:

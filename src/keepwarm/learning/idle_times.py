@@ -56,9 +56,6 @@ PRIOR = {
 }
 SHORTEST_S = 120.0  # Shorter pauses hardly ever need a probe, so nothing is learned from them.
 
-_FITTED_LIFETIME_S = 300.0
-"""That of the cache in front of which the prior's users worked."""
-
 # A pause is reported in bands, each twice as long as the last. The curve has a few steps to a band.
 _BANDS, _STEPS = 8, 3
 EDGES_S = tuple(SHORTEST_S * 2**band for band in range(_BANDS + 1))
@@ -187,6 +184,10 @@ class Pace:
 
 
 def fresh_idle_times(stated_s: float | None) -> dict[IdleKind, IdleTimes]:
-    """What is assumed of a new user. A briefer cache serves work that is as much quicker."""
-    speed = max(1.0, _FITTED_LIFETIME_S / stated_s) if stated_s else 1.0
+    """What is assumed of a new user.
+
+    A cache that is briefer than any idle period the prior learns from serves a program or a
+    person who is as much quicker, so time is scaled to it.
+    """
+    speed = max(1.0, SHORTEST_S / stated_s) if stated_s else 1.0
     return {kind: IdleTimes(PRIOR[kind], speed) for kind in IdleKind}

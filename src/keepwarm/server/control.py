@@ -50,6 +50,7 @@ class Control:
             self.endpoint("POST", f"{{order:now|{'|'.join(_ORDERS)}}}", self._on_order),
             self.endpoint("POST", "hold", self._on_hold),
             self.endpoint("POST", "follow", self._on_follow),
+            self.endpoint("POST", "halt", self._on_halt),
         ]
 
     def endpoint(self, method: str, path: str, handler: Handler) -> web.RouteDef:
@@ -154,6 +155,13 @@ class Control:
         self.driver.refresh_settings()
         self.driver.tell(protocol.Switch())
         return web.json_response({})
+
+    async def _on_halt(self, request: web.Request) -> web.Response:
+        """`off`, where the settings file cannot say so."""
+        self.driver.refresh_settings()
+        self.driver.settings.switch_off()
+        self.driver.tell(protocol.SettingsChanged(self.driver.settings.current))
+        return await self._on_follow(request)
 
     async def _session_in(self, body: Json) -> str:
         await self._inspector.catch_up()

@@ -18,12 +18,14 @@ from keepwarm.engine.protocol import (
     SettleProbe,
 )
 from keepwarm.engine.reasons import Reason, Why
+from keepwarm.errors import KeepwarmError
 from keepwarm.server.capture import Capture
 from keepwarm.server.clock import Clock
 from keepwarm.server.ledger_writer import LedgerWriter, Recorder
 from keepwarm.server.logs import FaultCounter, contained, log
 from keepwarm.server.probe import ByteBudget, Logins, probe_body, probe_headers, send_probe
 from keepwarm.server.right_of_way import RightOfWay
+from keepwarm.server.signing import Signer
 from keepwarm.server.upstream import Upstream
 from keepwarm.store.keys import conflicts
 from keepwarm.store.settings import LiveSettings
@@ -43,6 +45,7 @@ class Driver:
         name: str,
         settings: LiveSettings,
         upstream: Upstream,
+        signer: Signer,
         right_of_way: RightOfWay,
         clock: Clock,
     ) -> None:
@@ -54,7 +57,7 @@ class Driver:
         self.ledger_writer = LedgerWriter(life, self.faults)
         self.logins = Logins()
         self.recorder = Recorder(name, self.ledger_writer, clock)
-        self._upstream, self._right_of_way = upstream, right_of_way
+        self._upstream, self._signer, self._right_of_way = upstream, signer, right_of_way
         self._budget = ByteBudget(_PROBE_BYTES_IN_FLIGHT)
         self._probes: dict[int, asyncio.Task[Call | Reason | None]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -177,6 +180,10 @@ class Driver:
         headers = probe_headers(capture, await self.logins.current_token(capture.route))
         if headers is None:
             return _OTHER_ACCOUNT
+        try:
+            await self._signer.sign(capture.route, "POST", capture.url, headers, [body])
+        except KeepwarmError as error:
+            return Reason(Why.LOGIN, f"paused: {error}")
         reserved = self.recorder.row(order.call)
         row_id = await self.ledger_writer.reserve(reserved, self.settings.current)
         if not isinstance(row_id, int):

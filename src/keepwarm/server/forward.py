@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
+from multidict import CIMultiDict
 
-from keepwarm.errors import UsageError
+from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.server.clock import Clock
 from keepwarm.server.connections import break_off
 from keepwarm.server.exchange import Exchange, end_to_end
@@ -16,9 +17,10 @@ from keepwarm.server.gate import Gate, Refusal, Routes
 from keepwarm.server.inspector import Inspector
 from keepwarm.server.logs import contained
 from keepwarm.server.right_of_way import RESEND_AFTER_S, RightOfWay
+from keepwarm.server.signing import Signer, signed_region
 from keepwarm.server.upstream import UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.wire.compression import LARGEST_BODY
-from keepwarm.wire.endpoints import DIALECTS, counts_tokens, dialect_at
+from keepwarm.wire.endpoints import DIALECTS, counts_tokens, destination, dialect_at
 
 _ROUTE_AND_REST = re.compile(r"/?([^/?]*)(.*)", re.DOTALL)
 _ADDED_BY_AIOHTTP = ("Server", "Date", "Content-Type")
@@ -47,12 +49,14 @@ class Forwarder:
         gate: Gate,
         routes: Routes,
         upstream: Upstream,
+        signer: Signer,
         inspector: Inspector,
         right_of_way: RightOfWay,
         clock: Clock,
     ) -> None:
         self._gate, self._routes, self._upstream = gate, routes, upstream
         self._inspector, self._right_of_way, self._clock = inspector, right_of_way, clock
+        self._signer = signer
         self.in_flight = 0
         self.draining = False
         self._drained = asyncio.Event()
@@ -82,12 +86,13 @@ class Forwarder:
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         exchange = await self._read(request)
+        headers = await self._outgoing_headers(request, exchange)
         is_model_call = exchange.dialect or counts_tokens(request.path)
         ticket = self._inspector.admit(exchange) if is_model_call and exchange.body else None
         response = None
         self._right_of_way.requests.add(exchange)
         try:
-            async with await self._send(request.method, exchange) as reply:
+            async with await self._send(request.method, exchange, headers) as reply:
                 exchange.status, exchange.reply_headers = reply.status, reply.headers
                 response = _Relayed(reply)
                 if self.draining:
@@ -110,9 +115,21 @@ class Forwarder:
                 ticket.finish()
         return response
 
-    async def _send(self, method: str, exchange: Exchange) -> aiohttp.ClientResponse:
+    async def _outgoing_headers(self, request: web.Request, exchange: Exchange) -> CIMultiDict[str]:
+        headers, sign = end_to_end(exchange.headers), self._signer.sign
+        try:
+            await sign(
+                exchange.route, request.method, exchange.url, headers, exchange.body, request
+            )
+        except KeepwarmError as error:
+            raise Refusal(403, str(error)) from error
+        return headers
+
+    async def _send(
+        self, method: str, exchange: Exchange, headers: CIMultiDict[str]
+    ) -> aiohttp.ClientResponse:
         """A 429 is not billed, so a request that lost its place to a probe can be sent again."""
-        headers, body = end_to_end(exchange.headers), exchange.body
+        body = exchange.body
         for wait_s in RESEND_AFTER_S:
             sent = time.monotonic()
             reply = await self._upstream.relay(method, exchange.url, headers, body)
@@ -147,7 +164,7 @@ class Forwarder:
             raise Refusal(426, "WebSockets are not relayed; use HTTP")
         body = await _read_body(request)
         dialect = dialect_at(request.path) if request.method == "POST" else None
-        url = route.url + path[2]
+        url = destination(route.url, path[2], signed_region(request.headers))
         return Exchange(route, url, dialect, request.headers, body, self._clock.now())
 
 

@@ -135,7 +135,10 @@ class Inspection:
         rules = provider.rules_for(served_by)
         tier = rules.tier(request.option_ttl, request.marker_ttl) if request else ""
         cache = CacheId(upstream, model, tier)
-        price = list_price(provider, served_by, time.time(), url=exchange.url) if model else None
+        price = None
+        if model:
+            own = route.rates.get(model)
+            price = list_price(provider, served_by, time.time(), url=exchange.url, agent_rates=own)
         if model and provider.name in _CLOUDS and (served_by != model or not _is_listed(price)):
             self._unpriced[id_] = cache
         return Target(

@@ -23,6 +23,7 @@ from keepwarm.server.inspector import Inspector
 from keepwarm.server.logs import log
 from keepwarm.server.pi import PiBridge
 from keepwarm.server.right_of_way import RightOfWay
+from keepwarm.server.signing import Signer
 from keepwarm.server.upstream import Upstream
 from keepwarm.store import files
 from keepwarm.store.settings import LiveSettings
@@ -59,15 +60,15 @@ async def serving(
 ) -> AsyncIterator[Proxy]:
     """On leaving, streams get `drain_s` to finish, and then the ledger is flushed."""
     clock, gate = clock or Clock(), Gate(spec)
-    settings = LiveSettings(spec.overrides, spec.given_at)
+    settings = LiveSettings(spec.overrides, spec.given_over)
     with suppress(OSError):  # This process then shares its shadow cache with no other.
         HASHER.use_key(files.hash_key())
     routes = Routes(spec.routes, settings)
     async with AsyncExitStack() as stack:
         upstream = Upstream()
         stack.push_async_callback(upstream.close)
-        right_of_way = RightOfWay(spec)
-        driver = Driver(spec.name, settings, upstream, right_of_way, clock)
+        right_of_way, signer = RightOfWay(spec), Signer(spec)
+        driver = Driver(spec.name, settings, upstream, signer, right_of_way, clock)
         stack.push_async_callback(driver.close)
         inspector = Inspector(driver, spec)
         stack.push_async_callback(inspector.close)
@@ -78,7 +79,7 @@ async def serving(
         app.add_routes(control.endpoints() + hooks.endpoints())
         app.add_routes(PiBridge(control, hooks, routes).endpoints())
         app.add_routes([control.endpoint("POST", "make_way", right_of_way.on_make_way)])
-        forwarder = Forwarder(gate, routes, upstream, inspector, right_of_way, clock)
+        forwarder = Forwarder(gate, routes, upstream, signer, inspector, right_of_way, clock)
         if monitor:
             app.add_routes(monitor(driver, forwarder))
         app.router.add_route("*", r"/{path:[\s\S]*}", forwarder.handle)

@@ -46,7 +46,7 @@ class SimulatedReply:
 
     @property
     def streamed(self) -> bool:
-        return self.headers["Content-Type"] == "text/event-stream"
+        return self.headers["Content-Type"] != "application/json"
 
     @property
     def cached_tokens(self) -> int:

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from aiohttp import web
 
+from keepwarm.simulator import clouds
 from keepwarm.simulator.codings import LARGEST_BODY, decoded, encoded
 from keepwarm.simulator.errors import ApiError
 from keepwarm.simulator.faults import Fault, parse_fault
@@ -58,13 +59,13 @@ class ReceivedCall:
     @property
     def streamed(self) -> bool:
         with suppress(AttributeError, RecursionError, ApiError, ValueError):
-            return bool(self.json.get("stream"))
+            return bool(self.json.get("stream")) or self.path.endswith("-response-stream")
         return False
 
     @property
     def key(self) -> str:
         bearer = self.headers.get("Authorization", "").partition(" ")[2]
-        return bearer or self.headers.get("X-Api-Key", "")
+        return bearer or self.headers.get("X-Api-Key") or self.headers.get("Api-Key", "")
 
 
 class Simulator:
@@ -82,6 +83,7 @@ class Simulator:
         *,
         port: int = 0,
         keys: Iterable[str] | None = None,
+        aws_secrets: Mapping[str, str] | None = None,
         pace: float = 0.0,
         compression: str | None = None,
         clock: Callable[[], float] = time.time,
@@ -92,6 +94,8 @@ class Simulator:
         self.provider = SimulatedProvider(style, **switches)
         self.keys = None if keys is None else set(keys)
         """The accepted credentials. With `None`, every call gets in."""
+        self.aws_secrets = aws_secrets
+        """By key id. If given, every call must be signed with one of them."""
         self.pace = pace
         """Seconds between the events of a stream."""
         self.compression = compression
@@ -174,8 +178,9 @@ class Simulator:
         call = ReceivedCall(
             started, request.method, request.raw_path, request.headers, await request.read()
         )
-        fault = self._next_fault(call, request.path)
-        reply = fault.refusal(request.path) or self._reply(call, request.path)
+        path = clouds.plain_path(request.path)
+        fault = self._next_fault(call, path)
+        reply = fault.refusal(path) or self._reply(call, request.path)
         call.status, call.fault = reply.status, None if fault.kind == "ok" else fault.kind
         call.prompt_tokens, call.output_tokens = reply.prompt_tokens, reply.output_tokens
         call.cached_tokens, call.written_tokens = reply.cached_tokens, reply.written_tokens
@@ -211,6 +216,9 @@ class Simulator:
         try:
             if self.keys is not None and call.key not in self.keys:
                 raise ApiError("Invalid Authentication", 401)
+            if self.aws_secrets is not None:
+                signed = call.method, call.path, call.headers, call.body
+                clouds.check_signature(self.aws_secrets, *signed)
             agent = _AGENTS.match(call.headers.get("User-Agent", ""))
             if self.provider.rules.agents_only and not agent:
                 raise ApiError("This endpoint is only available for Coding Agents", 403)
@@ -218,9 +226,14 @@ class Simulator:
                 raise ApiError("This endpoint speaks only HTTP", 426)
             if call.method != "POST":
                 return self.provider.get(path)
-            return self.provider.post(path, call.content, call.time)
+            plain = clouds.as_plain_call(path, call.content)
+            reply = self.provider.post(plain.path, plain.body, call.time)
         except ApiError as refusal:
-            return refused(refusal, path)
+            return refused(refusal, clouds.plain_path(path))
+        if plain.aws_stream and reply.streamed:
+            reply.chunks = list(map(clouds.aws_frame, reply.chunks))
+            reply.headers["Content-Type"] = clouds.AWS_STREAM
+        return reply
 
     async def _send(
         self,

@@ -12,7 +12,7 @@ from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S, RouteSettings, S
 from keepwarm.errors import UsageError
 from keepwarm.money import format_usd, from_usd, parse_usd
 from keepwarm.providers.catalog import PROVIDERS
-from keepwarm.providers.pricing import RATES
+from keepwarm.providers.pricing import OWN_RATES
 from keepwarm.urls import check_route_name, parse_base_url
 
 _SHORTEST_S = 0.01
@@ -97,12 +97,13 @@ _ROUTE_KEYS = {
     "lifetime": Key("lifetime_s", _positive_duration, format_duration),
     "allow_http": Key("allow_http", _switch, _show_switch),
 }
-_PRICE_KEYS = {rate: Key(rate, parse_usd, "${} per million tokens".format) for rate in RATES}
+_PRICE_KEYS = {rate: Key(rate, parse_usd, "${} per million tokens".format) for rate in OWN_RATES}
+_PRICE_KEYS["above"] = Key("above", _whole(0), "{} tokens".format)
 _GROUPS = {"route": _ROUTE_KEYS, "price": _PRICE_KEYS}
 _ACCEPTED = (
     *KEYS,
     *(f"route.NAME.{name}" for name in _ROUTE_KEYS),
-    *(f"price.MODEL.{rate}" for rate in RATES),
+    *(f"price.MODEL.{rate}" for rate in OWN_RATES),
 )
 
 

@@ -256,6 +256,14 @@ def delete_calls(database: Database, before: float, *, shared: bool) -> int:
     return deleted
 
 
+def stored_lessons() -> list[Lesson]:
+    """A ledger that does not exist is not created."""
+    if not files.ledger_file().exists():
+        return []
+    with Ledger() as ledger:
+        return ledger.recall()[0]
+
+
 def probe_times(ledger: Path) -> dict[str, list[float]]:
     """For each model, in order. A ledger that does not exist is not created."""
     times: defaultdict[str, list[float]] = defaultdict(list)

@@ -3,12 +3,12 @@
 import json
 import time
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from keepwarm.engine.settings import Settings
+from keepwarm.engine.settings import Settings, Snapshot
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.store import files
 from keepwarm.store.keys import build_settings, parse_value, split_key
@@ -30,7 +30,7 @@ def load_settings(overrides: Mapping[str, str] | None = None) -> Settings:
 
 def stored_values() -> dict[str, str]:
     """Each stored key with its value, as if typed after `keepwarm set`."""
-    return _checked_values(_read_text())
+    return _checked_values(_read_text()) | ({"enabled": "false"} if _off_file().exists() else {})
 
 
 def store_values(values: Mapping[str, str]) -> dict[str, str]:
@@ -51,32 +51,65 @@ def store_values(values: Mapping[str, str]) -> dict[str, str]:
             text = tomlkit.dumps(document)
             stored = _checked_values(text)
             files.write_private(path, text)
-            times = chosen_times() | dict.fromkeys(values, time.time())
-            files.write_private(_times_file(), json.dumps({"version": 1, "chosen": times}))
+            _note_choices(values)
+            if "enabled" in values:
+                _off_file().unlink(missing_ok=True)
     except filelock.Timeout:
         raise BadSettingsFile("another process keeps it locked; try again") from None
+    except OSError as error:
+        raise BadSettingsFile(f"it cannot be written: {error.strerror}") from None
     return stored
 
 
-def chosen_times() -> dict[str, float]:
-    """When each key was last set. Setting one again overrules `--set`, even to the same value."""
+def switch_off_apart() -> None:
+    """For when the settings file cannot be used. It holds until `enabled` is next stored."""
+    files.write_private(_off_file(), "")
+    _note_choices(["enabled"])
+
+
+def _choices() -> dict[str, float]:
+    """For each key, a number that changes whenever it is set, even to the value that it had."""
     try:
-        chosen = json.loads(_times_file().read_bytes())["chosen"]
-        return {key: float(at) for key, at in chosen.items()}
+        chosen = json.loads(_choices_file().read_bytes())["chosen"]
+        return {key: float(number) for key, number in chosen.items()}
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return {}
 
 
-class LiveSettings:
-    """The stored settings under one process's overrides. The latest word wins."""
+def _note_choices(keys: Iterable[str]) -> None:
+    """The number is the time where it can be, since a running older keepwarm takes it as one."""
+    chosen = _choices()
+    chosen |= {key: max(time.time(), chosen.get(key, 0) + 1) for key in keys}
+    files.write_private(_choices_file(), json.dumps({"version": 1, "chosen": chosen}))
 
-    def __init__(self, overrides: Mapping[str, str], given_at: float) -> None:
+
+def snapshot() -> Snapshot:
+    return Snapshot(stored_values(), _choices())
+
+
+class LiveSettings:
+    """The stored settings under one process's overrides. The latest word wins.
+
+    An override lasts while its key is stored as it was when the override was given. No clock is
+    asked, and a proxy that is restarted with that first snapshot comes to the same answer.
+    """
+
+    def __init__(self, overrides: Mapping[str, str], given_over: Snapshot | None = None) -> None:
         self.fault = ""
-        self._overrides, self._given_at = dict(overrides), given_at
-        self._files = (files.settings_file(), _times_file())
+        self._files = (files.settings_file(), _choices_file(), _off_file())
         self._stamps = self._read_stamps()
-        self._stored = stored_values()
-        self._apply(self._stored)
+        self._overrides, self._given_over = dict(overrides), given_over or snapshot()
+        self._stored = self._given_over.values
+        try:
+            self._apply(stored_values())
+        except BadSettingsFile as error:  # After a restart, the agent still needs its proxy.
+            self.fault = str(error)
+            self.switch_off()
+
+    def switch_off(self) -> None:
+        """In this process, until a settings file that can be read says otherwise."""
+        self._overrides.pop("enabled", None)
+        self._use(self._stored | {"enabled": "false"})
 
     def refresh(self) -> bool:
         """Whether the settings changed. A file that cannot be read changes nothing."""
@@ -88,17 +121,22 @@ class LiveSettings:
             self._apply(stored_values())
         except BadSettingsFile as error:
             self.fault = str(error)
+            if _off_file().exists():
+                self.switch_off()
         return self.current != before
 
     def _apply(self, stored: dict[str, str]) -> None:
-        chosen = chosen_times()
+        (values, choices), chosen = self._given_over, _choices()
         self._overrides = {
             key: text
             for key, text in self._overrides.items()
-            if stored.get(key) == self._stored.get(key) and chosen.get(key, 0) < self._given_at
+            if (stored.get(key), chosen.get(key)) == (values.get(key), choices.get(key))
         }
-        self._stored, self.fault = stored, ""
-        self.values = stored | self._overrides
+        self.fault = ""
+        self._use(stored)
+
+    def _use(self, stored: dict[str, str]) -> None:
+        self._stored, self.values = stored, stored | self._overrides
         self.current = build_settings(self.values)
 
     def _read_stamps(self) -> list[object]:
@@ -112,8 +150,12 @@ class LiveSettings:
         return stamps
 
 
-def _times_file() -> Path:
+def _choices_file() -> Path:
     return files.state_folder() / "chosen.json"
+
+
+def _off_file() -> Path:
+    return files.state_folder() / "off"
 
 
 def _read_text() -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from keepwarm.lab.survival import Survival
+from keepwarm.learning.lifetime_grid import LifetimeGrid
 from keepwarm.whatif.history import Request
 
 SHORTEST_S, _LONGEST_S = 60.0, 86400.0
@@ -50,7 +50,7 @@ def implied_lifetime(returns: Iterable[Request], stated_s: float | None) -> Life
     pauses = sorted(
         (each for each in returns if each.gap_s > SHORTEST_S), key=lambda each: each.call.start
     )
-    weighed, survival = pauses[-_PAUSES_WEIGHED:], Survival(SHORTEST_S, _LONGEST_S, _LATE_HIT)
+    weighed, survival = pauses[-_PAUSES_WEIGHED:], LifetimeGrid(SHORTEST_S, _LONGEST_S, _LATE_HIT)
     for pause in weighed:
         survival.observe(pause.gap_s, pause.hit)
     middle_s, low_s, high_s = survival.lifetime()

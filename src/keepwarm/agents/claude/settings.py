@@ -148,6 +148,12 @@ def variables_in_force(typed: Invocation) -> dict[str, Any]:
     return variables
 
 
+def setting(typed: Invocation, name: str) -> Any:
+    """Its value in the strongest layer that has it."""
+    layers = [*(read_settings(path) for _, path in _files(typed)), flag_settings(typed.command[1:])]
+    return next((layer[name] for layer in reversed(layers) if name in layer), None)
+
+
 def _files(typed: Invocation) -> list[tuple[str, Path]]:
     """The settings files in use, the weakest first."""
     here = Path.cwd()

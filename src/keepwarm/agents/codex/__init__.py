@@ -31,6 +31,7 @@ RUNS_ELSEWHERE = ("--cloud", "--remote", "--oss")
 class Codex(Agent):
     name = "codex"
     routed_by = "--config"
+    url_is_public = True
     why_no_requests = "Either no prompt was sent, or a resumed session has another model_provider."
 
     def talks_to_a_model(self, typed: Invocation) -> bool:

@@ -24,7 +24,7 @@ from keepwarm.lab.experiments.base import (
 from keepwarm.lab.protocol import LifetimeDesign, Protocol, Step
 from keepwarm.lab.runner import Runner
 from keepwarm.lab.score import Score
-from keepwarm.lab.survival import CONFIDENCE, Survival
+from keepwarm.learning.lifetime_grid import CONFIDENCE, LifetimeGrid
 from keepwarm.text import counted
 from keepwarm.wire.document import Json
 
@@ -60,7 +60,7 @@ class Lifetime(Experiment):
 
     async def conduct(self, runner: Runner) -> None:
         await check_caching(runner, self.shortest)
-        survival = Survival(self.shortest, self.longest)
+        survival = LifetimeGrid(self.shortest, self.longest)
         for wave, most in enumerate(_WAVES, 1):
             # A small allowance is still split, since a second wave tells more than a longer first.
             size = min(most, (self.most_calls - len(runner.scores)) // (3 if wave == 1 else 2))
@@ -68,7 +68,7 @@ class Lifetime(Experiment):
                 return
             await self._wave(runner, survival, [f"wave-{wave}-{n + 1}" for n in range(size)])
 
-    async def _wave(self, runner: Runner, survival: Survival, names: list[str]) -> None:
+    async def _wave(self, runner: Runner, survival: LifetimeGrid, names: list[str]) -> None:
         unwritten, waiting = deque(names), deque[Score]()
         reached, confirming = 0.0, False
         while unwritten or waiting:
@@ -92,7 +92,7 @@ class Lifetime(Experiment):
                 survival.observe(read.started_s - written.started_s, hit)
                 reached, confirming = age, not hit
 
-    def _settled(self, survival: Survival) -> bool:
+    def _settled(self, survival: LifetimeGrid) -> bool:
         _, low, high = survival.lifetime()
         return high <= low * _PRECISE or low >= self.longest or high <= self.shortest
 
@@ -112,10 +112,12 @@ class Lifetime(Experiment):
             finding = f"{counted(len(samples), 'prefix', 'prefixes')} read back: too few to tell."
             return Analysis(figures, {"Lifetime": "unknown"}, [finding], limits)
 
-        survival = Survival(self.shortest, self.longest)
+        survival = LifetimeGrid(self.shortest, self.longest)
         for sample in samples:
             survival.observe(sample.age_s, sample.hit)
         figures |= _bounds(survival, samples) | {"curve": _curve(survival, samples)}
+        if figures["safe_s"] and protocol.format > 1:
+            figures["safe_s"] = min(figures["safe_s"], figures["low_s"])
         headline, findings = _findings(figures, samples, survival.fades)
         headlines = {"Lifetime": headline}
         if figures["safe_s"]:
@@ -133,7 +135,7 @@ def _samples(scores: list[Score]) -> Iterator[Sample]:
                 yield Sample(name, round(calls[1].started_s - calls[0].started_s, 3), hit)
 
 
-def _bounds(survival: Survival, samples: list[Sample]) -> Json:
+def _bounds(survival: LifetimeGrid, samples: list[Sample]) -> Json:
     """An end of the interval is given only where a read lies beyond it, or near."""
     middle, low, high = survival.lifetime()
     hits = [sample.age_s for sample in samples if sample.hit]
@@ -148,7 +150,7 @@ def _bounds(survival: Survival, samples: list[Sample]) -> Json:
     return {**found, "safe_s": safe if high <= low * _USEFUL else None}
 
 
-def _curve(survival: Survival, samples: list[Sample]) -> list[Json]:
+def _curve(survival: LifetimeGrid, samples: list[Sample]) -> list[Json]:
     ages = [sample.age_s for sample in samples]
     spread = np.geomspace(max(ages[0], 0.001), max(ages[-1], 0.001), 24)
     around = {round(float(age), 3) for age in (*spread, *survival.lifetime())}
@@ -184,7 +186,7 @@ def _findings(figures: Json, samples: list[Sample], fades: bool) -> tuple[str, l
     return middle, [f"{subject} about {middle} ({interval}).", *findings]
 
 
-def _table(survival: Survival, samples: list[Sample]) -> Table:
+def _table(survival: LifetimeGrid, samples: list[Sample]) -> Table:
     rows: list[tuple[str, ...]] = []
     for sample in samples:
         chance, low, high = survival.hit_chance(sample.age_s)

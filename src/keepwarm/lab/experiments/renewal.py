@@ -2,7 +2,8 @@
 
 Each pair is two prefixes, both read at 2.1 lifetimes; one is probed at 0.7 and at 1.4. A probe that
 misses writes the entry anew, and the read after it then hits even on a cache that never renews. So
-a prefix counts as kept only if the second probe and the read both hit.
+a prefix counts as kept only if both probes and the read hit. A pair whose first probe missed counts
+as lost: leaving it out would keep only the long-lived prefixes on the probed side.
 """
 
 import heapq
@@ -84,9 +85,11 @@ class Renewal(Experiment):
             self._pair(samples.get(f"probed-{n}", []), samples.get(f"unprobed-{n}", []), fresh)
             for n in range(1, self.pairs + 1)
         ]
+        if protocol.format == 1:  # Its bundles are checked as they were worked out.
+            pairs = [_as_in_format_1(pair) for pair in pairs]
         valid = [pair for pair in pairs if not pair.left_out]
         kept, lived = sum(pair.kept for pair in valid), sum(all(pair.unprobed) for pair in valid)
-        verdict, finding = self._verdict(kept, lived, pairs)
+        verdict, finding = self._verdict(kept, lived, pairs, protocol.format)
         findings = [finding]
         if valid:
             findings.append(
@@ -126,19 +129,16 @@ class Renewal(Experiment):
             left_out = "unfinished"
         elif max(gaps) > self.lifetime_s:
             left_out = "a call left late"
-        elif not hits[0]:
-            # Without this hit, nothing shows that an entry outlives one gap.
-            left_out = "the first probe missed"
         return Pair(hits, bare, left_out)
 
-    def _verdict(self, kept: int, lived: int, pairs: list[Pair]) -> tuple[str, str]:
+    def _verdict(self, kept: int, lived: int, pairs: list[Pair], format_: int) -> tuple[str, str]:
         valid = sum(not pair.left_out for pair in pairs)
         chance = fisher(kept, lived, valid)
         if chance < 1 - CONFIDENCE:
             return "yes", f"Yes: probes renew this cache (Fisher's exact test, p = {chance:.2g})."
         if 2 * lived > valid:
             why = "entries lived without probes too. Give a longer --lifetime"
-        elif at_most_heads(kept, valid) < 1 - CONFIDENCE and kept <= lived:
+        elif kept <= lived and _second_probes_miss([p for p in pairs if not p.left_out], format_):
             return "no", "No: probes hit inside the lifetime, but do not renew the entry."
         elif 2 * sum(pair.probed[:1] == [False] for pair in pairs) > len(pairs):
             why = (
@@ -148,6 +148,19 @@ class Renewal(Experiment):
         else:
             why = "too few pairs gave a clear result"
         return "unknown", f"Unknown: {why}."
+
+
+def _second_probes_miss(pairs: list[Pair], format_: int) -> bool:
+    """Where probes renew, both find an entry of the same age, however flaky the cache is."""
+    if format_ == 1:
+        return at_most_heads(sum(pair.kept for pair in pairs), len(pairs)) < 1 - CONFIDENCE
+    first, second = (sum(bool(pair.probed[n]) for pair in pairs) for n in (0, 1))
+    return fisher(first, second, len(pairs)) < 1 - CONFIDENCE
+
+
+def _as_in_format_1(pair: Pair) -> Pair:
+    is_counted = pair.left_out or pair.probed[0]
+    return pair if is_counted else pair._replace(left_out="the first probe missed")
 
 
 def _table(pairs: list[Pair]) -> Table:

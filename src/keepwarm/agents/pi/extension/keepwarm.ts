@@ -64,6 +64,7 @@ export default function (pi: ExtensionAPI, python?: string) {
       try {
         const answer = await ask("poll", {}, POLL_MS, true);
         [footer, failures] = [answer.footer, 0];
+        if (answer.warning) current.ui.notify(answer.warning, "warning");
         for (const provider of answer.tokens) {
           await ask("token", { provider, token: await tokenOf(current, provider) }, POLL_MS, true);
         }
@@ -136,6 +137,7 @@ export default function (pi: ExtensionAPI, python?: string) {
   pi.on("model_select", async () => {
     detour.end(current);
     await ready;
+    await tell("model_changed");
     await attach();
   });
 

@@ -3,6 +3,10 @@
 An entry's chance to hit is (1 - stray) * S(age). S is a logistic curve in the logarithm of age:
 its middle is the lifetime, and its width runs from a cliff to a slow fade. All three parameters lie
 on a grid, and each read reweighs the grid by Bayes' rule.
+
+This serves a finished set of reads, as from the lab or from logs. `LifetimeBelief` serves the
+engine, which must answer in microseconds and forget. A bundle's figures are checked by running this
+model again, so its arithmetic is part of that format.
 """
 
 import math
@@ -28,7 +32,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-class Survival:
+class LifetimeGrid:
     def __init__(self, min_age_s: float, max_age_s: float, late_hit: float = 0.001) -> None:
         """`late_hit` is the chance that a read hits although its own entry has expired."""
         self._late_hit = late_hit
