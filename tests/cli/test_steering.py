@@ -93,12 +93,12 @@ async def test_names_from_outside_cannot_steer_the_terminal():
     assert r"\x1b[2J[red]m" in text and r"session_\x1b]0;x\x07" in text
 
 
-def test_off_says_so_when_a_broken_file_keeps_it_from_working():
+def test_off_names_the_fault_in_a_broken_file():
     keepwarm("on")
     settings_file().write_text("enabled = true\nmaxidel = '5m'")
     result = keepwarm("off")
     assert result.exit_code == 1
-    assert "maxidel" in result.stderr and "may still probe" in result.stderr
+    assert "maxidel" in result.stderr and "has stopped probing" in result.stderr
 
 
 def test_names_that_differ_in_case_are_different_routes():

@@ -59,9 +59,9 @@ def test_it_does_not_probe_where_a_read_is_half_the_price_of_a_miss():
 def test_a_lifetime_of_seconds_on_loopback_is_kept_warm(lifetime, wants_tool):
     line = auto(lifetime=lifetime, price=KIMI_K3, local=True, route__up__lifetime=f"{lifetime}s")
     for turn in range(1, 6):
-        call = line.request("a" * turn, tokens=2000, wants_tool=wants_tool)
+        call = line.request("a" * turn, tokens=50_000, wants_tool=wants_tool)
         assert bool(call.saved) == (turn > 1)
-        line.until(line.now + 2.5 * lifetime)
+        line.until(line.now + 1.5 * lifetime)
 
 
 def test_a_remote_route_is_never_probed_every_few_seconds():

@@ -152,11 +152,8 @@ class Witness:
         if credit := call.saved + call.unverified:
             assert 0 < credit <= call.usage.cached * (PRICE.write - PRICE.read)
             assert not (call.saved and call.unverified)
-            session = (
-                call.session if call.origin.session else max(self.renewed, key=self.renewed.get)
-            )
-            self.renewed[session] -= 1
-            assert self.renewed[session] >= 0, "more rescues than renewals"
+            self.renewed[call.probed_by] -= 1
+            assert self.renewed[call.probed_by] >= 0, "more rescues than renewals"
 
     def _obey(self, entry, reply, now, is_real=False):
         key = entry.request.target.route, entry.request.origin.account

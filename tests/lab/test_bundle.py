@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from keepwarm.errors import KeepwarmError
 from keepwarm.lab import bundle
 from keepwarm.lab.plan import Choices
-from keepwarm.lab.protocol import ControlDesign, LifetimeDesign, RenewalDesign
+from keepwarm.lab.protocol import FORMAT, ControlDesign, LifetimeDesign, RenewalDesign
 from keepwarm.lab.verify import verify
 from keepwarm.simulator import Fault
 from tests.support.lab import delta, run_at, run_simulated, scripted, stream
@@ -33,7 +33,7 @@ def packed(path, files, *, rehash=False):
             for name, data in files.items()
             if name != "manifest.json"
         }
-        files = {**files, "manifest.json": json.dumps({"format": 1, "files": listed})}
+        files = {**files, "manifest.json": json.dumps({"format": FORMAT, "files": listed})}
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, data in files.items():
             archive.writestr(name, data)
@@ -167,7 +167,7 @@ def test_another_versions_wording_may_differ_but_not_its_figures(files, tmp_path
         (lambda: {"calls\\001": b""}, "not a plain relative name"),
         (lambda: {"big": bytes(17 * 2**20)}, "big: unpacks to more than 16 MB"),
         (lambda: {str(n): b"" for n in range(2001)}, "more than the 2,000 files"),
-        (lambda: {"manifest.json": b'{"format": 2}'}, "has format 2"),
+        (lambda: {"manifest.json": b'{"format": 3}'}, "has format 3"),
         (lambda: {"manifest.json": b'{"a":' * 100_000}, "manifest.json: malformed"),
     ],
 )

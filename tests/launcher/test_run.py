@@ -84,18 +84,26 @@ def test_closed_standard_streams_stay_closed_for_the_agent():
     assert subprocess.run(["sh", "-c", script, KEEPWARM]).returncode == 5
 
 
-def test_while_the_proxy_cannot_restart_a_request_fails_rather_than_hangs(home):
-    attempt = "\ntry: call()\nexcept OSError: print('failed', flush=True)\n"
+def test_a_settings_typo_and_then_a_crash_do_not_cut_the_agent_off(home):
     with Simulator() as sim:
-        program = f"{CALL}print(flush=True); input(){attempt}input(){attempt}"
-        run = start(program, OPENAI_BASE_URL=sim.url)
+        run = start(f"{CALL}print(flush=True); input(); call()", OPENAI_BASE_URL=sim.url)
         run.stdout.readline()
         (home / "settings.toml").write_text("maxidle = soon")
         kill_the_proxy()
-        print(file=run.stdin, flush=True)
-        assert run.stdout.readline() == "failed\n"
-        (home / "settings.toml").unlink()
         assert run.communicate("\n")[0] == "200\n"
+
+
+def test_the_agent_keeps_its_proxy_when_run_is_killed():
+    with Simulator() as sim:
+        run = start(f"{CALL}call(); input(); call()", OPENAI_BASE_URL=sim.url)
+        assert run.stdout.readline() == "200\n"
+        (proxy,) = running_proxies()
+        run.kill()
+        run.wait()
+        time.sleep(0.6)  # The proxy looks for its owner a few times a second.
+        assert running_proxies() == [proxy]
+        assert run.communicate("\n")[0] == "200\n"
+    wait_until_no_proxy()
 
 
 def test_a_killed_proxy_is_restarted_on_its_port_and_the_summary_covers_both_lives():

@@ -24,7 +24,7 @@ SEARCH_PATH = os.pathsep.join(
     [str(TOOLS / "bin"), KEEPWARM_BIN, os.environ["PATH"], "/usr/sbin", "/sbin"]
 )
 
-PATIENCE_S = 90  # Only a failing test waits so long.
+PATIENCE_S = int(os.environ.get("P", 90))  # Only a failing test waits so long.
 
 # No telemetry, updates or downloads. Codex takes these from a file: see `Sandbox.create`.
 QUIET = {
@@ -41,6 +41,9 @@ QUIET = {
     "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
     "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
     "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "METADATA_SERVER_DETECTION": "none",
+    "NO_GCE_CHECK": "true",
     "npm_config_offline": "true",
 }
 QUIET_CODEX = """\

@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from keepwarm.control.hook import command_line
 from keepwarm.control.registry import CONTROL_PATH, file_of
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route
-from keepwarm.engine.protocol import Signal
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,24 @@ class Link:
         """The private file with the control API's port and token. Its name is no secret."""
         return file_of(self.spec.name)
 
-    def signal_url(self, signal: Signal) -> str:
-        """Where a hook posts JSON with `session_id` and, for a subagent, `agent_id`."""
-        return f"http://{LOOPBACK}:{self.port}{CONTROL_PATH}/signal/{signal}"
+    def hook(self, *arguments: str) -> list[str]:
+        """A command that asks this proxy, for a status line or a hook."""
+        return command_line(self.proxy_file, *arguments)
+
+    def control_url(self, path: str) -> str:
+        return f"http://{LOOPBACK}:{self.port}{CONTROL_PATH}/{path}"
 
     @property
-    def signal_headers(self) -> dict[str, str]:
+    def control_headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.spec.control_token}"}
+
+
+class ModelChoice(NamedTuple):
+    """What an agent would use if it were started now, as far as its settings tell."""
+
+    model: str
+    route: Route | None
+    plan_login: bool = False
 
 
 class Agent(ABC):
@@ -80,6 +92,13 @@ class Agent(ABC):
     def warnings(self) -> list[str]:
         """For `doctor`. Each names a cause and then, after a semicolon, its remedy."""
         return []
+
+    def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
+        """For `doctor`. The model is empty where the agent picks one only as it starts."""
+        return ModelChoice("", routes[0] if len(routes) == 1 else None)
+
+    def afterwards(self, typed: Invocation, link: Link) -> None:  # noqa: B027
+        """Tidy up once it has ended."""
 
     @abstractmethod
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:

@@ -14,7 +14,7 @@ _INDENT = " " * 19
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Check the settings, the ledger, and how each agent would be routed from this folder.
+    """Check the set-up, and say whether each agent would be kept warm from this folder.
 
     It calls no provider. The exit status is 1 if it finds a fault.
     """
@@ -48,4 +48,5 @@ def _as_data(check: Check) -> dict[str, object]:
         "finding": check.finding,
         "remedy": check.remedy or None,
         "routes": routes,
+        "kept_warm": check.kept_warm,
     }

@@ -116,14 +116,16 @@ async def _drain(proxy: Proxy, stop_now: asyncio.Event) -> None:
         end.cancel()
 
 
+def _speaks_messages(name: str, url: str) -> bool:
+    return bool(re.search("anthropic|claude|bedrock|vertex|foundry", f"{name} {url}", re.I))
+
+
 def _what_to_paste(base: str, urls: dict[str, str]) -> str:
     width = max(map(len, urls))
     lines = ["", "Put a route in place of the provider's URL, and keep the rest of the path:"]
     lines += [f"  {base}/{name:{width}}  ->  {url}" for name, url in urls.items()]
     # The user's own routes come first. An Anthropic SDK adds /v1 by itself; an OpenAI SDK does not.
-    speak_messages = [
-        name for name, url in urls.items() if re.search("anthropic|claude", f"{name} {url}", re.I)
-    ]
+    speak_messages = [name for name, url in urls.items() if _speaks_messages(name, url)]
     others = [name for name in urls if name not in speak_messages]
     lines += ["", "For example:"]
     for name in others[:1]:

@@ -1,27 +1,26 @@
-"""The program that agents run as a status line or a hook, and `keepwarm status --line`.
+"""The program that agents run as a status line, and `keepwarm status --line`.
 
-It runs every second and may hold up a prompt, so it imports next to nothing: the proxy finds the
-words. As a hook it always succeeds, and says nothing if the proxy is gone.
+It runs every second, so it imports next to nothing: the proxy finds the
+words. It always succeeds, and adds nothing if the proxy is gone.
 
-    python -m keepwarm.control.hook REGISTRY_FILE [--session ID] [--as KEY] [--after COMMAND]
-        line | warning | prompt | signal NAME | command WORD...
+    python -m keepwarm.control.hook REGISTRY_FILE [--after COMMAND | --fields NAME,...] line
 """
 
 import json
 import os
 import select
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from keepwarm.control.registry import Address, Unreachable, running_proxies
+from keepwarm.text import printable
 
 OWN_PROXY = "KEEPWARM_PROXY"
 """Inside an agent under `keepwarm run`, this variable names its proxy's file in the registry."""
 _TIMEOUT_S = 0.5
-_COMMAND_TIMEOUT_S = 90  # `now` waits for its probe.
 _LARGEST_INPUT = 16 * 2**20
 
 
@@ -32,11 +31,9 @@ def command_line(registry_file: Path, *arguments: str) -> list[str]:
 
 def ask(registry_file: Path | str, what: str, body: Mapping[str, Any]) -> dict[str, Any]:
     """The answer of the proxy that this file names; empty if there is none."""
-    from_user = what == "agent/command" or "keepalive" in str(body.get("prompt"))[:20]
     if address := address_in(registry_file):
         with suppress(Unreachable):
-            timeout_s = _COMMAND_TIMEOUT_S if from_user else _TIMEOUT_S
-            return dict(address.ask(what, body, timeout_s=timeout_s))
+            return dict(address.ask(what, body, timeout_s=_TIMEOUT_S))
     return {}
 
 
@@ -54,9 +51,7 @@ def own_proxy() -> Address | None:
 
 def session_in(body: Mapping[str, Any]) -> str:
     """The session's id in a hook's input, under any agent's name for it."""
-    thread = body.get("thread")
     ids = [body.get(name) for name in ("session_id", "sessionId", "thread_id")]
-    ids.append(thread.get("id") if isinstance(thread, dict) else None)
     return next((id_ for id_ in ids if id_ and isinstance(id_, str)), "")
 
 
@@ -77,36 +72,30 @@ def status_line() -> str:
     return str(best["line"])
 
 
-def main(arguments: Sequence[str]) -> None:
-    registry_file, *words = arguments
-    options = {}
-    while words[0].startswith("--"):
-        options[words[0]], words = words[1], words[2:]
-    verb, rest = words[0], " ".join(words[1:])
-    given = b"" if verb == "command" else _read_input(patience_s=_TIMEOUT_S)
-    hook = _object_in(given)
-    body = {
-        "session_id": options.get("--session") or session_in(hook),
-        "text": rest,
-        **{name: hook.get(name) for name in ("agent_id", "client", "prompt")},
-    }
-    answer = ask(registry_file, f"signal/{rest}" if verb == "signal" else f"agent/{verb}", body)
-    if verb == "prompt":
-        text = json.dumps(answer) if answer else ""
-    else:
-        text = answer.get("text" if verb == "command" else verb, "")
-    if "--after" in options:
-        text = _after(options["--after"], given, text)
-    if text:
-        print(json.dumps({options["--as"]: text}) if "--as" in options else text)
+def main(registry_file: str, *options: str) -> None:
+    given = _read_input(patience_s=_TIMEOUT_S)
+    fields = _object_in(given)
+    body = {"session_id": session_in(fields), "model": json.dumps(fields.get("model"))}
+    parts = [ask(registry_file, "agent/line", body).get("line", "")]
+    if options[0] == "--after":
+        parts.insert(0, _output_of(options[1], given))
+    elif options[0] == "--fields":
+        parts[:0] = (_in_short(name, fields.get(name)) for name in options[1].split(","))
+    print(" · ".join(filter(None, parts)))
 
 
-def _after(command: str, given: bytes, ours: str) -> str:
-    """The user's own status line, with ours at its end."""
+def _output_of(command: str, given: bytes) -> str:
+    """The user's own status line."""
     import subprocess
 
     output = subprocess.run(command, shell=True, input=given, stdout=subprocess.PIPE).stdout
-    return " · ".join(filter(None, (output.decode(errors="replace").rstrip(), ours)))
+    return output.decode(errors="replace").rstrip()
+
+
+def _in_short(name: str, value: object) -> str:
+    if value is True:
+        return name.removesuffix("Mode")
+    return printable(Path(str(value)).name if name == "cwd" else str(value or ""))
 
 
 def _read_input(*, patience_s: float) -> bytes:
@@ -134,4 +123,4 @@ def _object_in(given: bytes) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

@@ -105,3 +105,8 @@ def _registered() -> Iterator[dict[str, Any]]:
 
 def _folder() -> Path:
     return files.state_folder() / "proxies"
+
+
+def is_running(name: str) -> bool:
+    running_proxies()  # This clears away the files of those that have died.
+    return file_of(name).exists()

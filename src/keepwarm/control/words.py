@@ -13,6 +13,7 @@ Status: TypeAlias = dict[str, Any]
 
 LARGE_TOKENS = 25_000
 """A smaller cache is not warned of, since a new session's first prompt is about as large."""
+CHEAPER = "compacting or a new session may be cheaper"
 _COSTLY_USD = 0.05
 _MISS_SHOWN_S = 120
 _IN_SHORT = {
@@ -56,7 +57,7 @@ def expiry_warning(session: Status) -> str:
     dollars = "" if session["notional"] or not c["miss_usd"] else f" ({_usd(c['miss_usd'])} extra)"
     return (
         f"keepwarm: the cache has expired, so the next request re-reads {_tokens(c)}{dollars}; "
-        "compacting or a new session may be cheaper"
+        f"{CHEAPER}"
     )
 
 

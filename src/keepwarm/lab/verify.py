@@ -29,7 +29,7 @@ LARGEST_TEMPLATE = 2**19
 MOST_FILES = 2000
 
 _PLAIN_NAME = re.compile(r"(?:[\w-][\w.-]*/)*[\w.-]*", re.ASCII)
-_CHART = re.compile(rb'<svg class="chart".*?</svg>\n?', re.DOTALL)
+_CHART = re.compile(rb'<div class="chart".*?</div>\n?', re.DOTALL)
 # Another version of keepwarm words its sentences and pages otherwise, from the same figures.
 _WORDED_FILES = ("report.html", "check.py")
 _WORDED_FIELDS = ("findings", "limits", "error")

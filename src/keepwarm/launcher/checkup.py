@@ -2,24 +2,30 @@
 
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from keepwarm.agents.base import Agent, Invocation, known_agents
+from keepwarm.agents.base import Agent, Invocation, ModelChoice, known_agents
 from keepwarm.control.registry import Unreachable, running_proxies
 from keepwarm.control.spec import Route, check_route, listen
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
+from keepwarm.providers.catalog import identify
+from keepwarm.providers.lists import BadPriceList, read_stored, stored_file
+from keepwarm.providers.pricing import how_to_price, price_for
 from keepwarm.store import files
 from keepwarm.store.database import LedgerError
 from keepwarm.store.keys import conflicts
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.settings import load_settings
 
+OLDEST_SQLITE = (3, 35)
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
@@ -31,6 +37,7 @@ class Check:
     finding: str
     remedy: str = ""
     routes: tuple[Route, ...] = ()
+    kept_warm: bool | None = None
 
 
 def check_everything(environment: Mapping[str, str]) -> list[Check]:
@@ -40,7 +47,7 @@ def check_everything(environment: Mapping[str, str]) -> list[Check]:
     except KeepwarmError as error:
         settings = None
         checks = [Check("settings", "fault", str(error), "Correct the file, or delete it.")]
-    checks += [_ledger(), *_folders(), *_network(environment), *_proxies()]
+    checks += [_sqlite(), _ledger(), *_folders(), *_prices(), *_network(environment), *_proxies()]
     agents = known_agents().values()
     with ThreadPoolExecutor() as pool:  # Some agents have to be asked, and start slowly.
         found = pool.map(lambda agent: _agent(agent, environment, settings), agents)
@@ -106,7 +113,7 @@ def _network(environment: Mapping[str, str]) -> Iterator[Check]:
         yield Check("network", "fault", "cannot listen on 127.0.0.1", "Bring loopback up.")
     for name, value in environment.items():
         if name.lower() in ("https_proxy", "all_proxy") and value.startswith("socks"):
-            finding = f"{name} names a SOCKS proxy, which keepwarm does not use"
+            finding = f"{name} names a SOCKS proxy, through which keepwarm refuses to send"
             yield Check("network", "warning", finding, "Set HTTPS_PROXY to an HTTP proxy.")
         if name in CA_VARIABLES and value and not Path(value).is_file():
             yield Check("network", "warning", f"{name} names no file", "Correct it, or unset it.")
@@ -131,12 +138,63 @@ def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings | No
     if settings is None:
         return [Check(name, "warning", f"{program}; not checked", "Mend the settings first.")]
     try:
-        found = agent.routes(Invocation([program], environment), [])
+        typed = Invocation([program], environment)
+        found = agent.routes(typed, [])
+        choice = agent.model_choice(typed, found)
         routes = tuple(check_route(route, settings) for route in found)
         warnings = [_warning(name, warning) for warning in agent.warnings()]
     except (KeepwarmError, OSError) as error:
         return [_warning(name, str(error))]
-    return [Check(name, "ok", f"{program}, routed by {agent.routed_by}", routes=routes), *warnings]
+    routed = Check(name, "ok", f"{program}, routed by {agent.routed_by}", routes=routes)
+    return [routed, *warnings, _prospects(name, choice, settings)]
+
+
+def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:
+    """Will this agent be kept warm? The reasons are those that its proxy would give."""
+    model, route, plan_login = choice
+    stated = settings.route(route.name).provider or route.provider if route else ""
+    seller = identify(provider_id=stated, url=route.url if route else "", model=model)
+    price = price_for(seller, model, settings.prices, url=route.url if route else "")
+    is_login = plan_login or seller.subscription
+    facts = [(model or "its default model") + (f" on {route.name}" if route else "")]
+    facts.append("with a subscription" if is_login else "with a key")
+    if price:
+        usd = (f"${Decimal(rate) / 10**6:g}" for rate in (price.input, price.read))
+        facts.append("{} in and {} cached per million ({})".format(*usd, price.source))
+    why, remedy = "", ""
+    if plan_login or seller.observe_only:
+        why = seller.observe_only or "this subscription is only observed"
+        remedy = "Probes need an API key. The status line and the reports work without one."
+    elif model and route is None:
+        why, remedy = "its provider has no route", "See the routes above."
+    elif model and price is None:
+        why, _, remedy = how_to_price(model).partition("; ")
+    elif price and price.write <= price.read:
+        why = "a cached read costs no less than a miss"
+    elif not settings.enabled:
+        why, remedy = "probes are off", "keepwarm on"
+    elif not model:
+        finding = f"kept warm: if the model that it picks has a price; {', '.join(facts)}"
+        return Check(name, "ok", finding, "keepwarm prices MODEL")
+    finding = f"kept warm: {f'no, {why}' if why else 'yes'}; {', '.join(facts)}"
+    return Check(name, "warning" if why else "ok", finding, remedy, kept_warm=not why)
+
+
+def _sqlite() -> Check:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        needed = ".".join(map(str, OLDEST_SQLITE))
+        finding = (
+            f"SQLite {sqlite3.sqlite_version} is older than the {needed} that the ledger needs"
+        )
+        return Check("sqlite", "fault", finding, "Use a newer Python, such as one from uv.")
+    return Check("sqlite", "ok", sqlite3.sqlite_version)
+
+
+def _prices() -> Iterator[Check]:
+    try:
+        read_stored(stored_file())
+    except BadPriceList as error:
+        yield Check("prices", "warning", str(error), "keepwarm prices update")
 
 
 def _warning(name: str, message: str) -> Check:

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
@@ -48,6 +48,7 @@ def launch(
             scratch = TemporaryDirectory(prefix="keepwarm-", ignore_cleanup_errors=True)
             link = Link(spec, listener.getsockname()[1], Path(stack.enter_context(scratch)))
             routed = agent.behind(typed, link)
+            stack.callback(_tidy_up, agent, typed, link)
             routed = routed.routed(loopback_exemption(routed.environment))
             routed = routed.routed({"KEEPWARM_PROXY": str(link.proxy_file)})
             supervisor = stack.enter_context(Supervisor(spec, listener))
@@ -68,6 +69,11 @@ def launch(
     except Exception as error:  # keepwarm may have been replaced meanwhile. The status stands.
         say(f"no summary: {_in_words(error)}")
     return returncode
+
+
+def _tidy_up(agent: Agent, typed: Invocation, link: Link) -> None:
+    with suppress(OSError):
+        agent.afterwards(typed, link)
 
 
 def _spec_for(agent: Agent, routes: tuple[Route, ...], overrides: dict[str, str]) -> ProxySpec:

@@ -19,6 +19,7 @@ from keepwarm.wire.request import Request
 from keepwarm.wire.usage import Usage
 
 HIT_SHARE = 0.9
+_RETENTION = "prompt_cache_retention"
 _CLOUD_PREFIX = re.compile(r"([a-z-]{2,7}\.)?(anthropic|openai)\.")
 _CLOUD_REVISION = re.compile(r"-v\d(:\d+)?")
 _SUFFIX = re.compile(r"(-v\d)?@[\w.-]*$|\[1m\]$|:(nitro|floor|exacto)$")
@@ -95,9 +96,13 @@ def probe_for(request: Request, rules: Rules, maxoutput: int) -> Recipe | NoProb
         rules.chat_cap_field, rules.chat_stores, rules.messages_cap, rules.prewarm
     )
     try:
-        return request.dialect.probe(request.document, request.tool_types, support, maxoutput)
+        recipe = request.dialect.probe(request.document, request.tool_types, support, maxoutput)
     except Unreadable as error:  # Fields outside the prompt are first decoded here.
         return NoProbe(f"one of the request's options is {error}")
+    if isinstance(recipe, NoProbe) or _RETENTION not in request.document:
+        return recipe
+    plain = recipe.fallback or recipe  # Some hosts take this field only with a stream.
+    return replace(recipe, fallback=replace(plain, drop=(*plain.drop, _RETENTION)))
 
 
 class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

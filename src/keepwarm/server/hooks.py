@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from keepwarm.control.hook import session_in
-from keepwarm.control.words import expiry_warning, main_conversation, one_line
+from keepwarm.control.words import CHEAPER, expiry_warning, main_conversation, one_line
 from keepwarm.engine.protocol import Signal
 from keepwarm.server.control import Control, name_in, read_object
 from keepwarm.server.keepalive import KeepaliveCommand, Question, command_in
@@ -29,18 +29,16 @@ class AgentHooks:
     def __init__(self, control: Control) -> None:
         self._control = control
         self.keepalive = KeepaliveCommand(control)
-        self._open: OrderedDict[str, str] = OrderedDict()
-        """By client, the session that its user is in."""
+        self._in_front = "", ""
+        """The session and the model that the agent's own status line last showed."""
         self._warned: OrderedDict[str, int] = OrderedDict()
         """By conversation, how many requests it had made when it was last warned of."""
 
     def endpoints(self) -> list[web.RouteDef]:
         answerers: dict[str, Callable[[Json], Awaitable[dict[str, Any]]]] = {
             "agent/line": self._on_line,
-            "agent/warning": self._on_warning,
             "agent/command": self._on_command,
             "agent/prompt": self._on_prompt,
-            "signal/opened": self._on_opened,
             **{f"signal/{signal}": partial(self._on_signal, signal) for signal in Signal},
         }
         return [
@@ -65,16 +63,17 @@ class AgentHooks:
 
     async def _on_line(self, body: Json) -> dict[str, Any]:
         """`known` and `idle_s` let `status --line` choose among proxies."""
-        status = self._control.glance(self._session_of(body))
+        session = self._session_of(body)
+        if "model" in body:
+            self._note_in_front(session := _named_in(body), as_text(body["model"]))
+        status, settings = self._control.glance(session), self._control.driver.engine.settings
         conversation = main_conversation(status)
+        advises = status and settings.warn and expiry_warning(status)
         return {
-            "line": one_line(status, self._control.driver.engine.settings.enabled),
+            "line": one_line(status, settings.enabled) + f"; {CHEAPER}" * bool(advises),
             "known": status is not None,
             "idle_s": conversation and conversation["idle_s"],
         }
-
-    async def _on_warning(self, body: Json) -> dict[str, Any]:
-        return {"warning": self.warning(self._session_of(body))}
 
     async def _on_command(self, body: Json) -> dict[str, Any]:
         said = await self.keepalive.obey(as_text(body.get("text")), [], self._session_of(body))
@@ -94,20 +93,16 @@ class AgentHooks:
     async def _on_signal(self, signal: Signal, body: Json) -> dict[str, Any]:
         """Anything in the answer could enter the agent's prompt."""
         if session := _named_in(body):
-            subagent = name_in(body, "agent_id")
-            if signal is Signal.TURN_STARTED and not subagent:
-                _remember(self._open, name_in(body, "client"), session)
-            self._control.signal(session, signal, subagent)
+            self._control.signal(session, signal, name_in(body, "agent_id"))
         return {}
 
-    async def _on_opened(self, body: Json) -> dict[str, Any]:
-        """The user has moved to a new or resumed session, and so has left the one before."""
-        if session := _named_in(body):
-            client = name_in(body, "client")
-            if (left := self._open.get(client, session)) != session:
-                self._control.signal(left, Signal.EXITED)
-            _remember(self._open, client, session)
-        return {}
+    def _note_in_front(self, session: str, model: str) -> None:
+        """Few agents report /new, /resume or /model, but each tells its status line."""
+        (left, old_model), self._in_front = self._in_front, (session, model)
+        if left and left != session:
+            self._control.signal(left, Signal.EXITED)
+        elif left and model != old_model:
+            self._control.signal(left, Signal.MODEL_CHANGED)
 
     def _session_of(self, body: Json) -> str:
         return _named_in(body) or self._control.last_used()

@@ -74,7 +74,7 @@ def command_in(prompt: str) -> str | None:
     valid subcommand, since people also ask their model about keepalives.
     """
     first, text = [*prompt.split(maxsplit=1), "", ""][:2]
-    if first.lower() == "/keepalive":
+    if first.lower() in ("/keepalive", "/keepwarm:keepalive"):
         return text
     if first.lower() == "keepalive":
         with suppress(UsageError):

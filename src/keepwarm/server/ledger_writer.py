@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from keepwarm.control.faults import FaultCount
+from keepwarm.control.registry import is_running
 from keepwarm.engine.calls import Call, Role
 from keepwarm.engine.protocol import Recalled, RecordRequest, Share
 from keepwarm.engine.reasons import Reason
@@ -70,7 +71,7 @@ class LedgerWriter:
 
     async def reserve(self, probe: Row, settings: Settings) -> int | Reason | None:
         """None if the ledger cannot be used."""
-        return await self._with_ledger(lambda ledger: ledger.reserve(probe, settings))
+        return await self._with_ledger(lambda ledger: ledger.reserve(probe, settings, is_running))
 
     async def sync(self) -> Recalled | None:
         """Write what waits, and fetch what other processes have learned."""

@@ -77,6 +77,8 @@ class PiModel(msgspec.Struct, frozen=True):
     movable: bool = True
     """False where Pi would ignore a base URL that is registered for the provider."""
     needs_http_proxy: bool = False
+    id: str = ""
+    cost: dict[str, Any] | None = None
 
 
 class Unrouted(Exception):
@@ -95,7 +97,8 @@ def route_for(model: PiModel | None, settings: Settings) -> Route:
     if _is_shaped_by_its_url(model):
         raise Unrouted("Pi would send this provider different requests; use its built-in id")
     try:
-        route = Route(route_name_for(model.provider), parse_base_url(model.url), model.provider)
+        name, rates = route_name_for(model.provider), {model.id: model.cost} if model.cost else {}
+        route = Route(name, parse_base_url(model.url), model.provider, rates=rates)
         check_route(route, settings)
     except UsageError as error:
         raise Unrouted(str(error)) from error

@@ -3,9 +3,8 @@
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from operator import add
 from pathlib import Path
 from typing import Self
 
@@ -34,11 +33,10 @@ _ADD_TO_BUDGET = """INSERT INTO budgets VALUES (:scope, max(0, :amount))
     ON CONFLICT DO UPDATE SET spent = max(0, spent + :amount)"""
 _TRIM_LESSONS = """DELETE FROM lessons WHERE topic = :topic AND id <=
     (SELECT id FROM lessons WHERE topic = :topic ORDER BY id DESC LIMIT 1 OFFSET :kept)"""
-_IN_FLIGHT = """SELECT coalesce(sum(extra * (session = :session)), 0),
-        coalesce(sum(extra * (payer = :payer)), 0)
-    FROM calls WHERE role = 'probe' AND duration_s IS NULL AND at > :since"""
+_IN_FLIGHT = """SELECT process, sum(extra * (session = :session)), sum(extra * (payer = :payer))
+    FROM calls WHERE role = 'probe' AND duration_s IS NULL AND at > :since GROUP BY process"""
 _LONGEST_FLIGHT_S = 120.0
-"""An older reservation is that of a process which died."""
+"""An older reservation is that of a process which hangs."""
 _NO_ROOM_YET = Reason(Why.PROBING, "other probes are in flight, and their misses would fill a cap")
 _LESSONS = msgspec.json.Decoder(Lesson)
 _ENTRIES = msgspec.msgpack.Decoder(ShadowEntry)
@@ -65,7 +63,9 @@ class Ledger:
             db.executemany(_INSERT_CALL, rows)
             add_to_totals(db, rows)
 
-    def reserve(self, probe: Row, settings: Settings) -> int | Reason:
+    def reserve(
+        self, probe: Row, settings: Settings, is_running: Callable[[str], bool] = bool
+    ) -> int | Reason:
         """Charge a probe before it leaves, if both caps allow it. Returns its row's id.
 
         Every other probe in flight is taken to miss, so a cap is passed by one miss at most. If
@@ -77,7 +77,12 @@ class Ledger:
                 return reason
             since = probe.at - _LONGEST_FLIGHT_S
             whose = {"session": probe.session, "payer": probe.payer, "since": since}
-            at_worst = map(add, spent, db.execute(_IN_FLIGHT, whose).fetchone())
+            misses = [
+                amounts
+                for process, *amounts in db.execute(_IN_FLIGHT, whose).fetchall()
+                if process == probe.process or is_running(process)
+            ]
+            at_worst = map(sum, zip(spent, *misses, strict=True))
             if over_cap(settings, probe.cost or 0, *at_worst):
                 return _NO_ROOM_YET
             row_id = db.execute(_INSERT_CALL, probe).lastrowid

@@ -1,40 +1,49 @@
-"""Claude Code: one `--settings` file gives it the proxy's URL and our hooks."""
+"""Claude Code: one `--settings` file gives it the proxy's URL, our hooks and our status line.
+
+A plugin only makes `/keepalive` a known command. A hook answers it before any model is asked.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from keepwarm.agents.base import Agent, Invocation, Link, loopback_exemption
+from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice, loopback_exemption
+from keepwarm.agents.claude import settings
 from keepwarm.agents.claude.settings import BASE_URL, flag_settings, variables_in_force
-from keepwarm.agents.configuration import find_flag, merged, table, take_option, text
-from keepwarm.agents.routes import route_to
+from keepwarm.agents.configuration import find_flag, last_option, merged, table, take_option, text
 from keepwarm.control.spec import Route
 from keepwarm.engine.protocol import Signal
 from keepwarm.errors import KeepwarmError
-from keepwarm.store.files import write_private
+from keepwarm.store.files import state_folder, write_private
+from keepwarm.store.settings import load_settings
 
-ANTHROPIC = "https://api.anthropic.com"
-TOOL_SEARCH = "ENABLE_TOOL_SEARCH"
+PLUGIN = Path(__file__).with_name("plugin")
 SUBCOMMANDS = {
     *("accept-program", "agents", "attach", "auth", "auto-mode", "config", "doctor", "gateway"),
     *("import", "install", "kill", "logs", "mcp", "plugin", "plugins", "purge", "remote-control"),
     *("respawn", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade"),
 }
 RUNS_ELSEWHERE = ("--bg", "--background", "--cloud", "--desktop", "--environment", "--tmux")
-CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
-UNSUPPORTED = (*(f"CLAUDE_CODE_USE_{cloud}" for cloud in CLOUDS), "CLAUDE_CODE_CLIENT_CERT")
-CONNECTION = ("HTTPS_PROXY", "https_proxy", "NODE_EXTRA_CA_CERTS")
 HOOKS = {
-    ("UserPromptSubmit", ""): Signal.TURN_STARTED,
-    ("Stop", ""): Signal.SETTLED,
-    ("StopFailure", ""): Signal.SETTLED,
-    ("Notification", "idle_prompt"): Signal.SETTLED,  # An interrupted turn has no Stop.
-    ("SubagentStop", ""): Signal.SUBAGENT_ENDED,
-    ("PreCompact", ""): Signal.COMPACTING,
-    ("PostCompact", ""): Signal.COMPACTED,
-    ("SessionEnd", ""): Signal.EXITED,
+    ("UserPromptSubmit", ""): "agent/prompt",
+    ("Stop", ""): f"signal/{Signal.SETTLED}",
+    ("StopFailure", ""): f"signal/{Signal.SETTLED}",
+    ("Notification", "idle_prompt"): f"signal/{Signal.SETTLED}",  # An interrupted turn has no Stop.
+    ("SubagentStop", ""): f"signal/{Signal.SUBAGENT_ENDED}",
+    ("PreCompact", ""): f"signal/{Signal.COMPACTING}",
+    ("PostCompact", ""): f"signal/{Signal.COMPACTED}",
+    ("SessionEnd", ""): f"signal/{Signal.EXITED}",
 }
 HOOK_TIMEOUT_S = 2
+_PROMPT_TIMEOUT_S = 15
+"""`/keepalive now` waits for its probe, and a hook that times out lets the prompt through."""
+_RESUMABLE_S = 90 * 86_400
+_ALIASES = {"opus": "claude-opus-5-5", "sonnet": "claude-sonnet-5", "haiku": "claude-haiku-4-5"}
+"""For `doctor` alone. What an alias means moves with Claude Code's version."""
 
 
 class ClaudeCode(Agent):
@@ -50,49 +59,69 @@ class ClaudeCode(Agent):
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
         if flag := find_flag(typed.command[1:], *RUNS_ELSEWHERE):
             raise KeepwarmError(f"with {flag}, the session would outlive its proxy; leave it out")
+        return settings.upstreams(typed, chosen)
+
+    def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
         variables = variables_in_force(typed)
-        _check_that_the_proxy_can_connect(variables, typed.environment)
-        if len(chosen) == 1:  # It can mean nothing but the one upstream.
-            return list(chosen)
-        return [route_to(text(variables, BASE_URL) or ANTHROPIC, otherwise_named="anthropic")]
+        named = text(variables, "ANTHROPIC_MODEL") or str(settings.setting(typed, "model") or "")
+        alias = named.removesuffix("[1m]") if named not in ("", "default") else "opus"
+        pinned = text(variables, f"ANTHROPIC_DEFAULT_{alias.upper()}_MODEL")
+        model = pinned or _ALIASES.get(alias, named)
+        return ModelChoice(model, routes[0], plan_login=settings.uses_a_login(typed))
 
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         program, *arguments = typed.command
-        route = link.spec.routes[0]
-        variables = variables_in_force(typed)
-        moved = {BASE_URL: link.url(route.name), **loopback_exemption(variables)}
-        if route.url == ANTHROPIC and TOOL_SEARCH not in variables:
-            moved[TOOL_SEARCH] = "true"  # Some versions turn it off for any other base URL.
+        moved = settings.moved_variables(typed, link)
         theirs = flag_settings(arguments)
-        # The variables go in the settings too, where those of the user would win over the shell.
-        settings = merged(theirs, {"env": moved, "hooks": _hooks(table(theirs, "hooks"), link)})
-        write_private(path := link.scratch / "claude-settings.json", json.dumps(settings))
+        ours: dict[str, Any] = {
+            # The variables go in the settings too, where the user's would win over the shell.
+            "env": moved | loopback_exemption(variables_in_force(typed)),
+            "hooks": _hooks(table(theirs, "hooks"), link),
+            "statusLine": _status_line(table(settings.setting(typed, "statusLine")), link),
+        }
+        probes = load_settings(link.spec.overrides).enabled and not settings.uses_a_login(typed)
+        if probes and settings.setting(typed, "idleCompaction") is None:
+            # It compacts once it takes the cache for expired, which wastes what probes kept warm.
+            ours["idleCompaction"] = False
+        write_private(_settings_file(link), json.dumps(merged(theirs, ours)))
         others = take_option(arguments, "--settings")[1]
-        return typed.routed(
-            {BASE_URL: moved[BASE_URL]}, [program, "--settings", str(path), *others]
-        )
+        plugin = [] if str(PLUGIN) in others else ["--plugin-dir", str(PLUGIN)]
+        command = [program, *plugin, "--settings", str(_settings_file(link)), *others]
+        return typed.routed(moved, command)
+
+    def afterwards(self, typed: Invocation, link: Link) -> None:
+        """The resume command that Claude Code prints names our file, so it stays, without us."""
+        path, given = _settings_file(link), last_option(typed.command[1:], "--settings") or "{}"
+        path.unlink(missing_ok=True)
+        if given.lstrip().startswith("{"):  # Its `env` may hold a key, which stays off the disk.
+            write_private(path, json.dumps(table(json.loads(given)) | {"env": {}}))
+        else:
+            path.symlink_to(Path(given).resolve())
+        for old in path.parent.iterdir():
+            with suppress(OSError):
+                if old.lstat().st_mtime < time.time() - _RESUMABLE_S:
+                    old.unlink()
 
 
-def _check_that_the_proxy_can_connect(variables: dict[str, Any], shell: Mapping[str, str]) -> None:
-    for name in UNSUPPORTED:
-        if str(variables.get(name, "")).lower() not in ("", "0", "false", "no", "off"):
-            raise KeepwarmError(f"keepwarm does not support {name}; start Claude Code without it")
-    for name in CONNECTION:
-        if variables.get(name) and not (shell.get(name.upper()) or shell.get(name.lower())):
-            raise KeepwarmError(
-                f"Claude Code's settings give it {name}, which keepwarm needs too; "
-                "export it in your shell"
-            )
+def _settings_file(link: Link) -> Path:
+    return state_folder() / "claude" / f"{link.spec.name}.json"
+
+
+def _status_line(theirs: dict[str, Any], link: Link) -> dict[str, Any]:
+    after = ["--after", command] if (command := text(theirs, "command")) else []
+    line = shlex.join(link.hook(*after, "line"))
+    # The user's own command runs each time too, and may be slow.
+    return {"refreshInterval": 5 if after else 1, **theirs, "type": "command", "command": line}
 
 
 def _hooks(theirs: dict[str, Any], link: Link) -> dict[str, Any]:
     """Claude Code itself adds the hooks of its other settings files."""
     hooks = {}
-    for (event, matcher), signal in HOOKS.items():
-        post = {"type": "http", "url": link.signal_url(signal), "headers": link.signal_headers}
+    for (event, matcher), path in HOOKS.items():
+        timeout_s = _PROMPT_TIMEOUT_S if event == "UserPromptSubmit" else HOOK_TIMEOUT_S
+        post = {"type": "http", "url": link.control_url(path), "headers": link.control_headers}
         earlier = theirs[event] if isinstance(theirs.get(event), list) else []
-        ours = {"matcher": matcher, "hooks": [post | {"timeout": HOOK_TIMEOUT_S}]}
-        hooks[event] = [*earlier, ours]
+        hooks[event] = [*earlier, {"matcher": matcher, "hooks": [post | {"timeout": timeout_s}]}]
     return hooks
 
 

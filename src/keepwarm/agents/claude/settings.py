@@ -154,6 +154,16 @@ def setting(typed: Invocation, name: str) -> Any:
     return next((layer[name] for layer in reversed(layers) if name in layer), None)
 
 
+def uses_a_login(typed: Invocation) -> bool:
+    """With no key and no cloud, what is left is a subscription."""
+    variables = variables_in_force(typed)
+    state = read_settings(agent_folder("CLAUDE_CONFIG_DIR", "", typed.environment) / ".claude.json")
+    keys = [variables.get(name) for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")]
+    keys += [setting(typed, "apiKeyHelper"), state.get("primaryApiKey")]
+    is_console = text(state, "oauthAccount", "billingType") in ("prepaid", "usage_based")
+    return not (any(keys) or is_console or _clouds_in_use(variables))
+
+
 def _files(typed: Invocation) -> list[tuple[str, Path]]:
     """The settings files in use, the weakest first."""
     here = Path.cwd()

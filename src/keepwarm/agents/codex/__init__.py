@@ -1,12 +1,14 @@
-"""Codex: one `--config` option moves the provider in use.
+"""Codex: `--config` options move the provider in use, and add our status line.
 
 Its hooks would need the user's trust first. Its headers already say what each request is for.
 """
 
+import json
+import sys
 from collections.abc import Sequence
 
-from keepwarm.agents.base import Agent, Invocation, Link
-from keepwarm.agents.codex.config import BUILT_IN, model_provider, url_override
+from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice
+from keepwarm.agents.codex.config import BUILT_IN, model_provider, setting, url_override
 from keepwarm.agents.configuration import ask, find_flag, first_word, split_at_dashes
 from keepwarm.agents.routes import route_to
 from keepwarm.control.spec import Route
@@ -54,7 +56,27 @@ class Codex(Agent):
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         override = url_override(model_provider(typed)[0], link.url(link.spec.routes[0].name))
         options, literal = split_at_dashes(typed.command)
-        return typed.routed({}, [*options, "-c", override, *literal])  # The last one wins.
+        overrides = [override]  # The last one wins.
+        # Codex shows only one status line, so one that the user has chosen stays.
+        has_own = any(setting(typed, "tui", key) for key in ("status_line", "status_line_provider"))
+        if _subcommand(typed) not in HEADLESS and not has_own:
+            overrides = [*_status_line(link), override]
+        added = (word for override in overrides for word in ("-c", override))
+        return typed.routed({}, [*options, *added, *literal])
+
+    def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
+        model = str(setting(typed, "model") or "")
+        return ModelChoice(model, routes[0], plan_login=routes[0].url == CHATGPT)
+
+
+def _status_line(link: Link) -> list[str]:
+    arguments = ["-P", "-m", f"{__package__}.status_line", str(link.proxy_file)]
+    command, args = (json.dumps(each, ensure_ascii=False) for each in (sys.executable, arguments))
+    return [
+        "features.tui_extensions_statusline=true",
+        f"mcp_servers.keepwarm={{command={command},args={args}}}",
+        'tui.status_line_provider={server="keepwarm",tool="line"}',
+    ]
 
 
 def _subcommand(typed: Invocation) -> str | None:

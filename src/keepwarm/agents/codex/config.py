@@ -31,6 +31,10 @@ def model_provider(typed: Invocation) -> tuple[str, str]:
     return name, text(config, "model_providers", name, "base_url")
 
 
+def setting(typed: Invocation, *path: str) -> Any:
+    return table(_config(typed), *path[:-1]).get(path[-1])
+
+
 def url_override(provider: str, url: str) -> str:
     """The `--config` value that changes a provider's base URL, and nothing else."""
     if provider == BUILT_IN:

@@ -5,19 +5,23 @@ copy of its home ends up in its session index and its prompts, and loses what it
 """
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from keepwarm.agents.base import Agent, Invocation, Link
-from keepwarm.agents.configuration import find_flag
+from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice
+from keepwarm.agents.configuration import find_flag, merged, read_settings, text
 from keepwarm.agents.kimi.config import Config
 from keepwarm.agents.routes import is_routable, named_apart, permitted, route_to
 from keepwarm.control.spec import Route
+from keepwarm.errors import KeepwarmError
 from keepwarm.providers.catalog import identify
+from keepwarm.store.files import write_private
 
 PRELOAD = Path(__file__).with_name("reroute.cjs")
+_FOOTER_FIELDS = "permissionMode,planMode,model,cwd,gitBranch"
 SUBCOMMANDS = {
     *("doctor", "export", "fork", "install-desktop", "login", "migrate", "provider", "server"),
     *("session", "update", "upgrade", "vis"),
@@ -52,9 +56,33 @@ class KimiCode(Agent):
         ours = f"--require {json.dumps(str(PRELOAD), ensure_ascii=False)}"
         added = {
             "NODE_OPTIONS": f"{theirs} {ours}".strip(),
-            "KEEPWARM_KIMI": json.dumps({"routes": routes, "nodeOptions": theirs}),
+            "KEEPWARM_KIMI": json.dumps(
+                {"routes": routes, "nodeOptions": theirs, "tui": _with_status_line(typed, link)}
+            ),
         }
         return typed.routed(added)
+
+    def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
+        model, upstream = Config(typed.environment).default_model()
+        place = upstream.url.rstrip("/"), upstream.token_file
+        return ModelChoice(model, next((r for r in routes if (r.url, r.token_file) == place), None))
+
+
+def _with_status_line(typed: Invocation, link: Link) -> dict[str, str] | None:
+    """A copy of its `tui.toml` for the preloaded script to read in that file's place."""
+    import tomlkit
+
+    path = Config(typed.environment).tui_file
+    try:
+        tui = read_settings(path)
+    except KeepwarmError:
+        return None  # Kimi Code says itself what is wrong with it.
+    theirs = text(tui, "status_line", "command")
+    # A command replaces the built-in footer, so what that showed comes first.
+    before = ("--after", theirs) if theirs else ("--fields", _FOOTER_FIELDS)
+    line = {"status_line": {"command": shlex.join(link.hook(*before, "line"))}}
+    write_private(copy := link.scratch / "tui.toml", tomlkit.dumps(merged(tui, line)))
+    return {"file": str(path), "copy": str(copy), "theirs": theirs}
 
 
 def _own_routes(typed: Invocation) -> list[Route]:

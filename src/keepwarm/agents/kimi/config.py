@@ -31,6 +31,16 @@ class Config:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._shell = dict(environment)
         self._home = agent_folder("KIMI_CODE_HOME", ".kimi-code", environment)
+        self.tui_file = self._home / "tui.toml"
+
+    def default_model(self) -> tuple[str, Upstream]:
+        if model := text(self._shell, "KIMI_MODEL_NAME"):
+            return model, next(self.upstreams())
+        config = read_settings(self._home / "config.toml")
+        chosen = table(config, "models", text(config, "default_model"))
+        provider = table(config, "providers", name := text(chosen, "provider"))
+        url = text(chosen, "base_url") or self._url_of(provider)
+        return text(chosen, "model"), self._upstream(name, provider, url)
 
     def upstreams(self) -> Iterator[Upstream]:
         """Every base URL that may be called. Some come twice, and some are empty."""

@@ -1,15 +1,17 @@
-// Loaded into Kimi Code with NODE_OPTIONS. It sends model requests to keepwarm's proxy, and does
-// nothing else: Kimi Code goes on using its own home, login and settings.
+// Loaded into Kimi Code with NODE_OPTIONS. It sends model requests to keepwarm's proxy, and adds
+// our status line. Kimi Code goes on using its own home, login and settings.
 "use strict";
 
 const { createHash } = require("node:crypto");
+const fs = require("node:fs");
+const { syncBuiltinESMExports } = require("node:module");
 
 const MODEL_REQUEST = /\/(chat\/completions|messages|responses)(\?|$)/;
 // Neither kind of request differs from a main one in anything but these words of Kimi Code's.
 const SUBAGENT = "You are now running as a subagent.";
 const COMPACTION = "You are about to run out of context.";
 
-const { routes = [], nodeOptions } = JSON.parse(process.env.KEEPWARM_KIMI || "{}");
+const { routes = [], nodeOptions, tui } = JSON.parse(process.env.KEEPWARM_KIMI || "{}");
 const direct = globalThis.fetch;
 
 /** A key and a login can share an upstream. Only the login's route follows its token file. */
@@ -63,4 +65,22 @@ async function reroute(resource, options) {
   }
 }
 
+/** It reads a copy that has our line in it. What it saves is the user's, and has it taken out. */
+function showStatusLine({ file, copy, theirs }) {
+  const { existsSync } = fs;
+  const { readFile, writeFile } = fs.promises;
+  const ours = /^command = .*keepwarm\.control\.hook.*\n/m;
+  let saved = false;
+  fs.existsSync = (path) => existsSync(path === file && !saved ? copy : path);
+  fs.promises.readFile = (path, ...rest) => readFile(path === file && !saved ? copy : path, ...rest);
+  fs.promises.writeFile = (path, data, ...rest) => {
+    if (path !== file) return writeFile(path, data, ...rest);
+    saved = true;
+    const own = theirs ? `command = ${JSON.stringify(theirs)}\n` : "";
+    return writeFile(path, String(data).replace(ours, () => own), ...rest);
+  };
+  syncBuiltinESMExports();
+}
+
+if (tui) showStatusLine(tui);
 if (direct && routes.length) globalThis.fetch = reroute;

@@ -1,19 +1,22 @@
 """opencode: its inline configuration moves each provider that the user has set up.
 
-A plugin could report its turns, but with any plugin its start waits for an npm install.
+A plugin for its terminal interface shows our line, and says which session the user is in.
 """
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from keepwarm.agents.base import Agent, Invocation, Link
-from keepwarm.agents.configuration import find_flag, first_word, last_option, merged
-from keepwarm.agents.opencode.config import INLINE_CONFIG, inline_config, upstreams
+from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice
+from keepwarm.agents.configuration import find_flag, first_word, last_option, merged, text
+from keepwarm.agents.opencode.config import INLINE_CONFIG, inline_config, resolved_config, upstreams
 from keepwarm.agents.routes import named_apart, permitted, route_to
 from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError
+from keepwarm.store.files import write_private
 
+PLUGIN = Path(__file__).with_name("plugin.tsx")
+TUI_CONFIG = "OPENCODE_TUI_CONFIG"
 SUBCOMMANDS = {
     *("agent", "attach", "auth", "completion", "db", "debug", "export", "github", "import", "mcp"),
     *("models", "plug", "plugin", "providers", "session", "stats", "uninstall", "upgrade"),
@@ -56,7 +59,17 @@ class Opencode(Agent):
             if route.provider
         }
         config = merged(inline_config(typed.environment), {"provider": moved})
-        return typed.routed({INLINE_CONFIG: json.dumps(config, ensure_ascii=False)})
+        added = {INLINE_CONFIG: json.dumps(config, ensure_ascii=False)}
+        if not typed.environment.get(TUI_CONFIG):  # There is room for only one such file.
+            write_private(
+                path := link.scratch / "tui.json", json.dumps({"plugin": [PLUGIN.as_uri()]})
+            )
+            added[TUI_CONFIG] = str(path)
+        return typed.routed(added)
+
+    def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
+        provider, _, model = text(resolved_config(typed, None), "model").partition("/")
+        return ModelChoice(model, next((r for r in routes if r.provider == provider), None))
 
 
 def _project(arguments: Sequence[str]) -> str | None:

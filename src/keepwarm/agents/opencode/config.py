@@ -43,7 +43,7 @@ def upstreams(typed: Invocation, folder: str | None) -> dict[str, str]:
 
     A provider that the user has not set up is left out: naming it would add it to the model list.
     """
-    configured = table(_resolved_config(typed, folder), "provider")
+    configured = table(resolved_config(typed, folder), "provider")
     shell = typed.environment
     logins = read_settings(
         agent_folder("XDG_DATA_HOME", ".local/share", shell) / "opencode/auth.json"
@@ -70,7 +70,7 @@ def _url_of(name: str, provider: dict[str, Any], shell: Mapping[str, str]) -> st
     return text(provider, "api") or from_shell or CATALOG.get(name, ("",))[0]
 
 
-def _resolved_config(typed: Invocation, folder: str | None) -> dict[str, Any]:
+def resolved_config(typed: Invocation, folder: str | None) -> dict[str, Any]:
     """opencode merges files from many places and fills in variables, so it is asked."""
     command = [typed.command[0], "debug", "config", "--pure"]
     answer, _ = ask(command, {**typed.environment, "OPENCODE_DISABLE_MODELS_FETCH": "1"}, folder)

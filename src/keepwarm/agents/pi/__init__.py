@@ -4,11 +4,12 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from keepwarm.agents.base import Agent, Invocation, Link
-from keepwarm.agents.configuration import find_flag, take_option
+from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice
+from keepwarm.agents.configuration import agent_folder, find_flag, read_settings, take_option, text
 from keepwarm.agents.pi import install
 from keepwarm.control import registry
 from keepwarm.control.spec import Route
+from keepwarm.providers.catalog import identify
 
 EXTENSION = Path(__file__).with_name("extension") / "keepwarm.ts"
 _SUBCOMMANDS = ("install", "remove", "uninstall", "update", "list", "config", "auth", "mcp")
@@ -33,6 +34,16 @@ class Pi(Agent):
 
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
         return []  # The extension adds each as Pi comes to use it.
+
+    def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
+        folder = agent_folder("PI_CODING_AGENT_DIR", ".pi/agent", typed.environment)
+        chosen, logins = (read_settings(folder / name) for name in ("settings.json", "auth.json"))
+        id_ = text(chosen, "defaultProvider")
+        seller = identify(provider_id=id_)
+        url = text(read_settings(folder / "models.json"), "providers", id_, "baseUrl")
+        route = Route(id_, url or next(iter(seller.routes.values()), ""), id_)
+        is_login = text(logins, id_, "type") == "oauth" and not seller.subscription
+        return ModelChoice(text(chosen, "defaultModel"), route, plan_login=is_login)
 
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         run = {

@@ -31,6 +31,8 @@ export class Detour {
     return {
       provider,
       api,
+      id: model.id,
+      cost: model.cost,
       url: this.chosen[provider] ?? own.urls.get(model.id) ?? "",
       login: registry.isUsingOAuth(model),
       movable: !pinned,

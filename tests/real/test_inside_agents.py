@@ -1,0 +1,86 @@
+"""What a user sees and types inside each agent, from `install` to `uninstall`."""
+
+import json
+import time
+from typing import NamedTuple
+
+import pytest
+
+from keepwarm.simulator import Simulator
+from tests.support import real_agents
+from tests.support.real_session import LIFETIME, Session
+from tests.support.real_terminal import terminal
+
+
+class Agent(NamedTuple):
+    style: str
+    set_up: object
+    ready: str
+    steer: str
+    new: str
+
+
+WAITING = "waiting for a request"
+AGENTS = {
+    "claude": Agent("anthropic", real_agents.set_up_claude, WAITING, "/keepalive {}", "/clear"),
+    "codex": Agent("openai", real_agents.set_up_codex, WAITING, "!keepwarm {}", "/new"),
+    "kimi": Agent("kimi", real_agents.set_up_kimi_key, "Trust this folder", "!keepwarm {}", "/new"),
+    "opencode": Agent("kimi", real_agents.set_up_opencode, WAITING, "{}", "/new"),
+}
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.glob(".*") if path.name.endswith("rc")}
+
+
+def steer(session, name, words):
+    if name == "opencode":
+        session.screen.submit("/keepalive")
+        session.screen.expect("status, hold 45m")
+    if (typed := AGENTS[name].steer.format(words)).startswith("!"):
+        session.screen.press("!")
+    session.screen.submit(typed.removeprefix("!"))
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_install_work_hold_return_start_anew_and_uninstall(sandbox, name):
+    agent = AGENTS[name]
+    sandbox.write(".bashrc", "alias mine=true\n")
+    before = files_in(sandbox.home)
+    # Without a hold, `maxidle` allows no probe at all.
+    sandbox.run("keepwarm", "set", "enabled=true", "mode=fixed", "interval=1s", "maxidle=0.5s")
+    with Simulator(style=agent.style, lifetime=LIFETIME) as provider:
+        agent.set_up(sandbox, provider.url)
+        sandbox.run("keepwarm", "install", name)
+        with terminal(sandbox, "bash", "-ic", f'{name}; echo "exit status $?"; read') as screen:
+            session = Session(sandbox, provider, screen)
+            screen.expect(agent.ready)
+            if name == "kimi":
+                screen.press("Enter")
+                screen.expect("Send /help")
+                screen.expect(WAITING)
+            first = session.say("Hello there.")
+            screen.expect("stopped (maxidle)")
+            assert not session.probes()
+            assert "keepalive" not in json.dumps(first.json).lower()
+            assert "mcp__keepwarm" not in json.dumps(first.json)
+
+            steer(session, name, "hold 2h --force")
+            screen.expect("held until")
+            assert len(session.requests()) == 1
+            session.return_warm_after_a_pause()
+
+            screen.expect("stopped (maxidle)")
+            sandbox.run("keepwarm", "set", "maxidle=30m")
+            session.say("Once more.")
+            screen.expect("next probe")
+            screen.submit(agent.new)
+            session.wait(lambda: not session.conversations(), "the end of the session")
+            time.sleep(0.5)  # A probe may have been under way.
+            probes = len(session.probes())
+            screen.expect(WAITING)
+            time.sleep(2)
+            assert len(session.probes()) == probes
+            session.leave()
+    sandbox.run("keepwarm", "uninstall", name)
+    assert files_in(sandbox.home) == before
