@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from keepwarm.agents import logs
-from keepwarm.agents.logs import Log, Reading, find_logs
+from keepwarm.agents.logs import AgentLog, LogReading, find_logs
 
 SAMPLES = Path(__file__).parent / "logs"
 HOMES = {
@@ -42,14 +42,14 @@ def user(tmp_path, monkeypatch):
 
 
 def read(agent, reading=None):
-    reading = reading or Reading()
+    reading = reading or LogReading()
     found = [each for log in find_logs([agent]) for each in reading.conversations(log)]
     return sorted(found, key=lambda conversation: conversation.calls[0].start)
 
 
 def main_log(agent):
     return next(
-        log.path for log in find_logs([agent]) if read(agent)[0] in Reading().conversations(log)
+        log.path for log in find_logs([agent]) if read(agent)[0] in LogReading().conversations(log)
     )
 
 
@@ -60,7 +60,7 @@ def rewrite(agent, change):
 
 
 def outline(conversation):
-    return [(call.prompt_tokens, call.ended_with, call.new_prefix) for call in conversation.calls]
+    return [(call.prompt_tokens, call.ended_with, bool(call.change)) for call in conversation.calls]
 
 
 def test_every_agent_is_found():
@@ -78,7 +78,7 @@ def test_every_agent_is_found():
     ],
 )
 def test_a_call_is_read_in_full(agent, provider, model, start, duration, written, tier):
-    reading = Reading()
+    reading = LogReading()
     call = read(agent, reading)[0].calls[1]
     assert (call.provider, call.model, call.tier) == (provider, model, tier)
     assert (call.start, call.duration) == pytest.approx((start, duration), abs=1e-4)
@@ -87,7 +87,7 @@ def test_a_call_is_read_in_full(agent, provider, model, start, duration, written
 
 
 def test_pi_counts_a_forked_history_once_and_marks_a_compaction():
-    reading = Reading()
+    reading = LogReading()
     original, fork = read("pi", reading)
     assert outline(original) == [
         (12100, TOOL, True),
@@ -106,7 +106,7 @@ def test_pi_marks_a_rewind():
         return entries
 
     rewrite("pi", rewind)
-    assert read("pi")[0].calls[-1].new_prefix
+    assert read("pi")[0].calls[-1].change
 
 
 def test_pi_marks_a_change_of_model():
@@ -115,7 +115,7 @@ def test_pi_marks_a_change_of_model():
         return entries
 
     rewrite("pi", switch)
-    assert read("pi")[0].calls[-1].new_prefix
+    assert read("pi")[0].calls[-1].change
 
 
 def test_a_keepalive_is_no_call_but_marks_the_next_one():
@@ -169,7 +169,8 @@ def test_claude_starts_a_call_at_its_input_when_requests_are_not_logged():
 
 def test_claude_reads_the_long_tier():
     path = main_log("claude")
-    path.write_text(path.read_text().replace('Requested":"5m"', 'Requested":"1h"'))
+    swapped = path.read_text().replace("_1h_", "_X_").replace("_5m_", "_1h_").replace("_X_", "_5m_")
+    path.write_text(swapped.replace('Requested":"5m"', 'Requested":"1h"'))
     assert {call.tier for call in read("claude")[0].calls} == {"1h"}
 
 
@@ -221,7 +222,7 @@ def test_opencode_is_read_while_it_runs_and_a_damaged_row_is_counted():
     with closing(sqlite3.connect(main_log("opencode"), isolation_level=None)) as running:
         running.execute("UPDATE message SET data = x'ff7b' WHERE data LIKE '%\"total\":12307%'")
         running.execute("UPDATE part SET data = '{'")
-        reading = Reading()
+        reading = LogReading()
         assert len(read("opencode", reading)[0].calls) == 5
     assert reading.skipped == 1
 
@@ -251,7 +252,7 @@ def test_damaged_and_unknown_lines_are_counted_and_skipped(agent):
     bad = [b'{"type":"mess', b"\xff\xfe\x00", b"[1]", b'{"a":1}', b'{"type":[]}', b"[" * 100_000]
     lines = path.read_bytes().splitlines()
     path.write_bytes(b"\xef\xbb\xbf" + b"\r\n".join([*lines[:5], *bad, b"", *lines[5:]]))
-    reading = Reading()
+    reading = LogReading()
     assert read(agent, reading) == expected
     assert reading.skipped == len(bad)
 
@@ -267,15 +268,15 @@ def test_an_overlong_line_is_skipped_as_one(monkeypatch):
     expected, path = read("kimi"), main_log("kimi")
     monkeypatch.setattr(logs, "MAX_LINE_BYTES", 2000)
     path.write_bytes(b"x" * 7000 + b"\n" + path.read_bytes())
-    reading = Reading()
+    reading = LogReading()
     assert (read("kimi", reading), reading.skipped) == (expected, 1)
 
 
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(user):
     database, missing = main_log("opencode"), user / "gone.jsonl"
     database.write_bytes(b"not a database" * 100)
-    reading = Reading()
-    assert read("opencode", reading) == list(reading.conversations(Log("pi", missing))) == []
+    reading = LogReading()
+    assert read("opencode", reading) == list(reading.conversations(AgentLog("pi", missing))) == []
     assert reading.unreadable == {
         database: "file is not a database",
         missing: "No such file or directory",
@@ -301,7 +302,7 @@ def test_no_odd_value_stops_a_reader_or_gives_an_impossible_call(tmp_path, agent
     for owner, key in random.sample([each for record in records for each in fields(record)], 15):
         owner[key] = odd
     (path := tmp_path / "odd.jsonl").write_text("\n".join(map(json.dumps, records)))
-    for conversation in Reading().conversations(Log(agent, path)):
+    for conversation in LogReading().conversations(AgentLog(agent, path)):
         for call in conversation.calls:
             assert call.duration >= 0
             assert call.prompt_tokens >= call.cached_tokens + call.written_tokens >= 0

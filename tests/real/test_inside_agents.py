@@ -8,6 +8,7 @@ import pytest
 
 from keepwarm.simulator import Simulator
 from tests.support import real_agents
+from tests.support.real import KEEPWARM_BIN
 from tests.support.real_session import LIFETIME, Session
 from tests.support.real_terminal import terminal
 
@@ -23,7 +24,9 @@ class Agent(NamedTuple):
 WAITING = "waiting for a request"
 AGENTS = {
     "claude": Agent("anthropic", real_agents.set_up_claude, WAITING, "/keepalive {}", "/clear"),
-    "codex": Agent("openai", real_agents.set_up_codex, WAITING, "!keepwarm {}", "/new"),
+    "codex": Agent(
+        "openai", real_agents.set_up_codex, WAITING, f"!{KEEPWARM_BIN}/keepwarm {{}}", "/new"
+    ),
     "kimi": Agent("kimi", real_agents.set_up_kimi_key, "Trust this folder", "!keepwarm {}", "/new"),
     "opencode": Agent("kimi", real_agents.set_up_opencode, WAITING, "{}", "/new"),
 }

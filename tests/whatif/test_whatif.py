@@ -131,6 +131,8 @@ def test_the_long_tier_is_recommended_only_to_an_agent_that_can_ask_for_it(user,
 def test_a_claude_login_and_its_subagents_are_shown_but_not_probed(user, figures):
     log(user, [talk(4000)], "claude-opus-5", 3600, "claude", tier="1h")
     log(user, [talk(400, day=1, subagent=True)], "claude-opus-5", 300, "claude")
+    assert [(c["not_probed"], c["notional"]) for c in figures()["caches"]] == [(None, True)] * 2
+    (user / ".claude.json").write_text('{"oauthAccount": {"billingType": "stripe_subscription"}}')
     found = figures()
     assert [(c["not_probed"], c["expiries"]) for c in found["caches"]] == [("login", 1)] * 2
     assert (found["notional"], found["modes"]) == (True, {})
@@ -208,3 +210,52 @@ def test_no_logs_and_no_requests_each_get_a_message(user, whatif):
     assert (result.exit_code, "found no logs" in result.stderr) == (1, True)
     log(user, [talk(400)])
     assert "no answered request in that period" in whatif("--since", "1s").stderr
+
+
+def test_an_api_key_on_the_long_tier_is_told_when_five_minutes_would_be_cheaper(
+    user, figures, monkeypatch
+):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up")
+    talks = [talk(20, 20, day=day) for day in range(10)]
+    log(user, talks, "claude-opus-5", 3600, "claude", tier="1h")
+    found = figures()
+    (action,) = found["actions"]
+    assert (found["notional"], action["kind"]) == (False, "tier")
+    assert action["command"] == "export CLAUDE_CODE_PROMPT_CACHE_TTL=5m"
+    assert action["saving_usd"] == pytest.approx(10 * TOKENS * (10 - 6.25) / 1e6)
+
+
+def test_subagents_are_not_charged_for_the_main_agents_long_tier(user, figures):
+    log(user, [talk(1000, 1000)], "claude-opus-5", agent="claude")
+    alone = figures()["1h_tier"]
+    log(user, [talk(20, day=1, subagent=True)], "claude-opus-5", agent="claude")
+    main, subagents = figures()["1h_tier"]
+    assert [main] == alone and "SUBAGENT" in subagents["command"] and subagents["net_usd"] < 0
+
+
+def test_one_late_hit_does_not_overrule_a_documented_lifetime(user, figures):
+    log(user, [talk(2000)], lifetime_s=3600)
+    assert figures()["caches"][0]["lifetime"]["assumed_s"] == 300
+
+
+def test_the_answer_comes_first_and_is_ranked(user, figures, whatif):
+    log(user, habit())
+    savings = [action["saving_usd"] for action in figures()["actions"]]
+    assert 1 <= len(savings) <= 3 and savings == sorted(savings, reverse=True)
+    screen = whatif().stdout
+    assert screen.startswith("Your input bill") and screen.index("keepwarm set") < screen.index(
+        "Read"
+    )
+
+
+def test_a_recurring_change_of_model_is_priced(user, figures):
+    log(user, [talk(*[30] * 6)])
+    (path,) = user.rglob("*.jsonl")
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    for number, line in enumerate(lines):
+        line["message"]["model"] = ("kimi-k3", "kimi-k3.1-pro")[number % 2]
+        line["message"]["usage"] |= {"input": TOKENS, "cacheRead": 0}
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (action,) = figures()["actions"]
+    assert action["kind"] == "prefix"
+    assert action["saving_usd"] == pytest.approx(3 * TOKENS * (2.7 + 1.8) / 1e6)

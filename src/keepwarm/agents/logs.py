@@ -1,8 +1,8 @@
 """Timings and token counts from the logs that agents keep. Nothing here writes, or keeps text.
 
-An agent's folder has a `logs` module that is a `Reader`. To read everything:
+An agent's folder has a `logs` module that is a `LogReader`. To read everything:
 
-    reading = Reading()
+    reading = LogReading()
     for log in find_logs():
         for conversation in reading.conversations(log):
             ...
@@ -10,29 +10,43 @@ An agent's folder has a `logs` module that is a `Reader`. To read everything:
 
 import importlib
 import json
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Enum
+from functools import cache, partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, BinaryIO, Literal, Protocol, TypeVar, cast
+from typing import Annotated, Any, BinaryIO, Literal, NamedTuple, Protocol, TypeVar, cast
 
 import msgspec
 
+from keepwarm.agents.configuration import read_settings
+from keepwarm.errors import KeepwarmError
+
 MAX_LINE_BYTES = 128 << 20
+_BUFFER_BYTES = 1 << 18
 
 # What readers declare their records with. A value out of range marks the line as damaged.
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=10**10)]
 Milliseconds = Annotated[float, msgspec.Meta(ge=0, le=10**13)]
 Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
 
 Ending = Literal["tool_use", "end_turn", "unknown"]
 Kind = Literal["main", "subagent"]
+Payer = Literal["key", "login", "unknown"]
+PrefixChange = Literal[
+    "start", "compaction", "rewind", "model", "effort", "agent", "tools", "system", "history"
+]
 Shape = TypeVar("Shape")
+Found = TypeVar("Found")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Call:
-    """One answered request."""
+class LoggedCall(msgspec.Struct, kw_only=True, gc=False):
+    """One request."""
 
     provider: str | None
     """The agent's own name for the provider, if it logs one."""
@@ -41,48 +55,43 @@ class Call:
     """Seconds since the epoch."""
     duration: float
     prompt_tokens: int
-    """The whole prompt, with its cached and written parts."""
+    """The whole prompt, with its cached and written parts. Zero if no answer came."""
     cached_tokens: int
     written_tokens: int
     output_tokens: int
     """With reasoning."""
     ended_with: Ending
+    payer: Payer
+    written_long_tokens: int = 0
+    """The part of `written_tokens` that went to the 1-hour tier."""
     tier: Literal["5m", "1h"] | None = None
-    new_prefix: bool = False
-    """It did not extend the call before: it came first, or after a compaction, a rewind, or a
-    change of model or effort. A miss here says nothing about the cache's lifetime."""
+    """That of the prompt's end, which expires first."""
+    effort: str | None = None
+    change: PrefixChange | None = None
+    """Why it may not have extended the call before. A miss here says nothing of the lifetime."""
     kept_warm: bool = False
-    """A keepalive ran since the call before, so a hit here says nothing about it either."""
-    on_login: bool = False
-    """By the signs in the log, it ran on a Claude or ChatGPT plan and not on an API key."""
+    """The agent's own keepalive ran since the call before, so a hit says nothing of it either."""
     key: str | None = None
-    """What names it, where a copy may be given another time."""
-
-    @property
-    def identity(self) -> Hashable:
-        """The same for each copy of a call. A fork copies its parent's history."""
-        return self.key or self.start, self.prompt_tokens, self.output_tokens
+    """What names it, where a copy may be given another time. A fork copies its parent's history."""
 
 
-@dataclass(frozen=True, slots=True)
-class Conversation:
+class LoggedConversation(NamedTuple):
     agent: str
     kind: Kind
-    calls: tuple[Call, ...]
+    calls: list[LoggedCall]
     """At least one, in time order."""
 
 
-@dataclass(frozen=True, slots=True)
-class Log:
+class AgentLog(NamedTuple):
     agent: str
     path: Path
 
 
-class Reader(Protocol):
+class LogReader(Protocol):
     def files(self) -> Iterable[Path]:
         """The agent's logs, wherever this user's environment puts them."""
 
-    def read(self, path: Path, reading: "Reading") -> Iterator[tuple[Kind, list[Call]]]:
+    def read(self, path: Path, reading: "LogReading") -> Iterator[tuple[Kind, list[LoggedCall]]]:
         """The calls of each conversation in one log."""
 
 
@@ -90,89 +99,154 @@ def agents_with_logs() -> list[str]:
     return sorted(module.parent.name for module in Path(__file__).parent.glob("*/logs.py"))
 
 
-def find_logs(agents: Iterable[str] | None = None) -> list[Log]:
+def find_logs(agents: Iterable[str] | None = None) -> list[AgentLog]:
     names = agents_with_logs() if agents is None else agents
-    return [Log(name, path) for name in names for path in sorted(_reader(name).files())]
+    return [AgentLog(name, path) for name in names for path in sorted(_reader(name).files())]
 
 
-def _reader(agent: str) -> Reader:
-    return cast(Reader, importlib.import_module(f"{__package__}.{agent}.logs"))
+def _reader(agent: str) -> LogReader:
+    return cast(LogReader, importlib.import_module(f"{__package__}.{agent}.logs"))
 
 
-class _Tagged(msgspec.Struct):
-    type: str | None = None
-    role: str | None = None
+class Omission(Enum):
+    """What a reading can leave out, in the singular and the plural."""
 
-
-def _decode(text: bytes, shape_of: Callable[[str], type[Shape] | None]) -> Shape | None:
-    """Nearly all of a log is text, which a typed decoder passes over without building it."""
-    tagged = msgspec.json.decode(text, type=_Tagged)
-    if (tag := tagged.type or tagged.role) is None:
-        raise ValueError("the record does not say what it is")
-    shape = shape_of(tag)
-    return msgspec.json.decode(text, type=shape) if shape else None
+    DAMAGED = "damaged or unknown line", "damaged or unknown lines"
+    UNANSWERED = "failed or cancelled request", "failed or cancelled requests"
+    COMPACTION = "request for a compaction", "requests for a compaction"
+    EMPTY = "log with no request", "logs with no request"
 
 
 @dataclass
-class Reading:
+class LogReading:
     """One pass over some logs, and what it had to leave out."""
 
-    skipped: int = 0
-    """Lines or rows that were damaged, or in no shape that their agent is known to write."""
+    omitted: defaultdict[Omission, Counter[Path]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
+    """How many of each kind, in each log."""
     duplicates: int = 0
     unreadable: dict[Path, str] = field(default_factory=dict)
     """Files that could not be read to the end, and why."""
+    _path: Path = Path()
     _seen: set[Hashable] = field(default_factory=set, repr=False)
+    _found: dict[Callable[..., Any], Any] = field(default_factory=dict, repr=False)
 
-    def conversations(self, log: Log) -> Iterator[Conversation]:
+    @property
+    def skipped(self) -> int:
+        return self.omitted.get(Omission.DAMAGED, Counter()).total()
+
+    def conversations(self, log: AgentLog) -> Iterator[LoggedConversation]:
+        self._path, is_empty = log.path, True
         try:
             for kind, calls in _reader(log.agent).read(log.path, self):
-                if chain := tuple(self._chain(log.agent, calls)):
-                    yield Conversation(log.agent, kind, chain)
+                is_empty &= not calls
+                if chain := self._chain(log.agent, calls):
+                    yield LoggedConversation(log.agent, kind, chain)
         except OSError as error:
             self.unreadable[log.path] = error.strerror or str(error)
+        else:
+            if is_empty:
+                self.omit(Omission.EMPTY)
 
-    def records(self, path: Path, shape_of: Callable[[str], type[Shape] | None]) -> Iterator[Shape]:
-        """The lines of a JSONL file, each in the shape for its `type`. None passes a type over."""
-        with path.open("rb") as file:
-            for line in self._lines(file):
-                if (record := self.decode(line, shape_of)) is not None:
-                    yield record
+    def omit(self, what: Omission) -> None:
+        self.omitted[what][self._path] += 1
 
-    def decode(self, text: bytes, shape_of: Callable[[str], type[Shape] | None]) -> Shape | None:
+    def once(self, look_up: "Callable[[LogReading], Found]") -> Found:
+        """Something that holds for all of an agent's logs, such as how its user pays."""
+        if look_up not in self._found:
+            self._found[look_up] = look_up(self)
+        return cast(Found, self._found[look_up])
+
+    def settings(self, path: Path) -> dict[str, Any]:
+        """One of an agent's own files. If it is damaged, it is named and tells nothing."""
+        try:
+            return read_settings(path)
+        except KeepwarmError:
+            self.unreadable[path] = "it is damaged, or not yours to read"
+            return {}
+
+    def records(
+        self,
+        path: Path,
+        shape: type[Shape],
+        types: Container[str] | None = None,
+        opener: Callable[[Path], AbstractContextManager[BinaryIO]] | None = None,
+    ) -> Iterator[Shape]:
+        """The lines of a JSONL file that fit the shape. Those of other `types` need not fit."""
+        decode = _decoder(shape).decode
+        with opener(path) if opener else path.open("rb", _BUFFER_BYTES) as file:
+            for line in iter(partial(file.readline, MAX_LINE_BYTES), b""):
+                if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
+                    self.omit(Omission.DAMAGED)
+                    while (rest := file.readline(_BUFFER_BYTES)) and not rest.endswith(b"\n"):
+                        pass
+                    continue
+                try:
+                    # Nearly all of a log is text, which a typed decoder passes over unbuilt.
+                    yield decode(line)
+                except (ValueError, RecursionError):
+                    if not line.isspace() and (record := self.decode(line, shape, types)):
+                        yield record
+
+    def decode(self, text: bytes, shape: type[Shape], types: Container[str] | None) -> Shape | None:
+        """None for a record that does not fit, which is damage if it is of one of these types."""
         try:
             try:
-                return _decode(text, shape_of)
+                return _fitted(text, shape, types)
             except msgspec.ValidationError:
                 raise
             except msgspec.DecodeError:
                 # msgspec refuses the lone surrogates that JavaScript agents write.
                 plain = json.dumps(json.loads(text), ensure_ascii=False)
-                return _decode(plain.encode(errors="replace"), shape_of)
-        except (ValueError, RecursionError, msgspec.DecodeError):
-            self.skipped += 1
+                return _fitted(plain.encode(errors="replace"), shape, types)
+        except (ValueError, RecursionError):
+            self.omit(Omission.DAMAGED)
             return None
 
-    def _lines(self, file: BinaryIO) -> Iterator[bytes]:
-        too_long = False
-        while piece := file.readline(MAX_LINE_BYTES):
-            cut = len(piece) == MAX_LINE_BYTES and not piece.endswith(b"\n")
-            if cut and not too_long:
-                self.skipped += 1
-            elif not too_long and not piece.isspace():
-                yield piece
-            too_long = cut
-
-    def _chain(self, agent: str, calls: list[Call]) -> Iterator[Call]:
-        previous = None
-        for call in sorted(calls, key=lambda call: call.start):
-            if not call.prompt_tokens:  # It failed or was cancelled.
-                continue
-            if (agent, call.identity) in self._seen:
+    def _chain(self, agent: str, calls: list[LoggedCall]) -> list[LoggedCall]:
+        """The answered calls that no earlier log held, each marked with what changed before it."""
+        chain: list[LoggedCall] = []
+        carried = None
+        for call in sorted(calls, key=attrgetter("start")):
+            identity = agent, call.key or call.start, call.prompt_tokens, call.output_tokens
+            if identity in self._seen:
                 self.duplicates += 1
                 continue
-            self._seen.add((agent, call.identity))
-            model = call.provider, call.model
-            new_prefix = call.new_prefix or model != previous
-            yield replace(call, new_prefix=new_prefix, duration=max(call.duration, 0))
-            previous = model
+            self._seen.add(identity)
+            if not call.prompt_tokens:
+                self.omit(Omission.UNANSWERED)
+                carried = call.change or carried
+                continue
+            call.change = _change(chain[-1], call, call.change or carried) if chain else "start"
+            call.duration, carried = max(call.duration, 0), None
+            chain.append(call)
+        return chain
+
+
+def _change(
+    before: LoggedCall, call: LoggedCall, logged: PrefixChange | None
+) -> PrefixChange | None:
+    if logged in ("compaction", "rewind"):
+        return logged
+    if call.model != before.model or call.provider != before.provider:
+        return "model"
+    return "effort" if call.effort != before.effort else logged
+
+
+class _TypedRecord(msgspec.Struct):
+    type: str | None = None
+    role: str | None = None
+
+
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
+
+
+def _fitted(text: bytes, shape: type[Shape], types: Container[str] | None) -> Shape | None:
+    try:
+        return cast(Shape, _decoder(shape).decode(text))
+    except msgspec.ValidationError:
+        record = _decoder(_TypedRecord).decode(text)
+        if (tag := record.type or record.role) is None or types is None or tag in types:
+            raise
+        return None

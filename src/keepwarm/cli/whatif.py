@@ -1,24 +1,29 @@
 """`keepwarm whatif`: whether probes would pay, by the logs that agents already keep."""
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import click
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from keepwarm.agents.logs import Conversation, Log, Reading, agents_with_logs, find_logs
+from keepwarm.agents.logs import (
+    AgentLog,
+    LoggedConversation,
+    LogReading,
+    agents_with_logs,
+    find_logs,
+)
 from keepwarm.cli.output import console, json_option, print_json, set_option, warn
 from keepwarm.cli.report import Moment
 from keepwarm.errors import KeepwarmError
+from keepwarm.learning.knowledge import Knowledge
 from keepwarm.store import files
 from keepwarm.store.database import LedgerError
 from keepwarm.store.keys import parse_assignments
-from keepwarm.store.ledger import probe_times
+from keepwarm.store.ledger import probe_times, stored_lessons
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted
 from keepwarm.whatif import words
-from keepwarm.whatif.advice import advise
 from keepwarm.whatif.data import as_data
 from keepwarm.whatif.history import sort_by_cache
 from keepwarm.whatif.study import MOST_TRIALS, study
@@ -44,7 +49,7 @@ then shows what expiry costs. `keepwarm demo` needs no agent at all."""
 def command(
     agents: tuple[str, ...], since: float | None, assignments: tuple[str, ...], as_json: bool
 ) -> None:
-    """Work out from your agents' logs whether probes would pay, and recommend one set-up.
+    """Work out from your agents' logs what expiry costs, and what would save the most.
 
     It reads the times and token counts in the logs of Pi, Kimi Code, Claude Code, Codex and
     opencode. Your stored settings apply, under --set. Nothing is sent, and nothing is written.
@@ -54,7 +59,7 @@ def command(
     if not (logs := find_logs(names)):
         raise KeepwarmError(f"found no logs of {', '.join(names)}.\n{_WHERE_ELSE}")
 
-    reading, screen = Reading(), console(stderr=True)
+    reading, screen = LogReading(), console(stderr=True)
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()
     with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
         conversations = _read(logs, reading, since or 0.0, bar)
@@ -63,24 +68,27 @@ def command(
             fault = f"found {counted(len(logs), 'log')}, but no answered request{when}."
             raise KeepwarmError("\n".join([fault, *words.left_out(reading)]))
         replaying = bar.add_task("Replaying", total=MOST_TRIALS)
-        histories = sort_by_cache(conversations, _own_probes())
-        figures = study(histories, settings, lambda: bar.advance(replaying))
+        probes, knowledge = _from_the_ledger()
+        histories = sort_by_cache(conversations, probes)
+        figures = study(histories, settings, knowledge, lambda: bar.advance(replaying))
 
-    results = conversations, reading, figures, advise(figures)
+    results = conversations, reading, figures
     if as_json:
         print_json(as_data(*results))
     else:
         click.echo("\n".join(words.lines(*results)))
 
 
-def _read(logs: list[Log], reading: Reading, since: float, bar: Progress) -> list[Conversation]:
+def _read(
+    logs: list[AgentLog], reading: LogReading, since: float, bar: Progress
+) -> list[LoggedConversation]:
     sizes = [_size(log.path) for log in logs]
     task = bar.add_task(f"Reading {counted(len(logs), 'log')}", total=sum(sizes))
     conversations = []
     for log, size in zip(logs, sizes, strict=True):
         for conversation in reading.conversations(log):
-            if calls := tuple(call for call in conversation.calls if call.start >= since):
-                conversations.append(replace(conversation, calls=calls))
+            if calls := [call for call in conversation.calls if call.start >= since]:
+                conversations.append(conversation._replace(calls=calls))
         bar.advance(task, size)
     return conversations
 
@@ -91,9 +99,9 @@ def _size(path: Path) -> int:
     return 0
 
 
-def _own_probes() -> dict[str, list[float]]:
+def _from_the_ledger() -> tuple[dict[str, list[float]], Knowledge]:
     try:
-        return probe_times(files.ledger_file())
+        return probe_times(files.ledger_file()), Knowledge(stored_lessons())
     except LedgerError as error:
         warn(f"pauses that keepwarm kept warm will pass for a long lifetime, since {error}")
-        return {}
+        return {}, Knowledge()

@@ -22,6 +22,7 @@ from keepwarm.lab.protocol import (
     Protocol,
     Reading,
     RenewalDesign,
+    SmokeDesign,
     pretty,
     sha256,
 )
@@ -76,7 +77,7 @@ def freeze(target: Target, design: Design, choices: Choices) -> Run:
         prefix_tokens=tokens,
         template_sha256=sha256(template.encode()),
         request=_request(target, choices),
-        probe=_probe(target, choices) if isinstance(design, RenewalDesign) else None,
+        probe=_probe(target, choices) if isinstance(design, RenewalDesign | SmokeDesign) else None,
         output_cap=choices.output_cap,
         prompt_cache_key=choices.prompt_cache_key,
         expected_answer=prefix.ANSWER,

@@ -45,7 +45,11 @@ class RenewalDesign(Frozen, frozen=True, tag_field="experiment", tag="renewal"):
     pairs: Count = 8
 
 
-Design: TypeAlias = ControlDesign | LifetimeDesign | RenewalDesign
+class SmokeDesign(Frozen, frozen=True, tag_field="experiment", tag="smoke"):
+    pass
+
+
+Design: TypeAlias = ControlDesign | LifetimeDesign | RenewalDesign | SmokeDesign
 
 
 class Step(Frozen, frozen=True):

@@ -15,6 +15,7 @@ _CAPTIONS = {
     "lifetime": (
         "The chance that a prefix of each age hits, and each read. Age is on a logarithmic scale.",
     ),
+    "smoke": (),
     "renewal": ("Each prefix's calls, from the moment that it was written.",),
 }
 

@@ -5,11 +5,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from msgspec import structs
+
 from keepwarm.engine.settings import Settings
+from keepwarm.learning.knowledge import CacheKnowledge, Knowledge
+from keepwarm.learning.lessons import CacheId
 from keepwarm.money import Money
 from keepwarm.providers.pricing import Price, price_for
-from keepwarm.whatif.history import CacheKey, History, Request
-from keepwarm.whatif.lifetime import SHORTEST_S, Lifetime, Strays, implied_lifetime, strays_within
+from keepwarm.whatif.history import CacheKey, History, LoggedRequest, Stretch
+from keepwarm.whatif.lifetime import (
+    SHORTEST_S,
+    ImpliedLifetime,
+    Strays,
+    exactly,
+    implied_lifetime,
+    strays_within,
+)
+from keepwarm.wire.endpoints import upstream_of
 
 LONG_TIER = "1h"
 _ENOUGH_QUICK_RETURNS = 5
@@ -22,15 +34,35 @@ class LoggedCache:
     history: History
     price: Price | None
     """Its `write` is that of the tier in use."""
-    lifetime: Lifetime
+    listed: Price | None
+    lifetime: ImpliedLifetime
 
     @classmethod
-    def of(cls, history: History, settings: Settings) -> "LoggedCache":
+    def of(cls, history: History, settings: Settings, knowledge: Knowledge) -> "LoggedCache":
         key = history.key
-        price = price_for(key.provider, key.model, settings.prices)
+        price = listed = price_for(key.provider, key.model, settings.prices)
         if price and key.rules.is_long(key.tier):
             price = _with_long_writes(price)
-        return cls(history, price, implied_lifetime(history.returns(), _stated_s(key, settings)))
+        lifetime = implied_lifetime(history.returns(), _stated_s(key, settings, knowledge))
+        return cls(history, price, listed, lifetime)
+
+    def on_short_tier(self, stretches: list[Stretch]) -> "LoggedCache":
+        """These stretches as they would have gone on the default tier, with no probes."""
+        tier = self.key.rules.default_tier
+        lifetime_s, shared = self.key.rules.lifetimes[tier], self._shared_opening
+
+        def shortened(request: LoggedRequest) -> LoggedRequest:
+            call, expired = request.call, request.gap_s > lifetime_s
+            cached = min(call.cached_tokens, shared) if expired else call.cached_tokens
+            written = call.written_tokens + call.cached_tokens - cached
+            call = structs.replace(
+                call, cached_tokens=cached, written_tokens=written, written_long_tokens=0
+            )
+            return request._replace(call=call, hit=request.hit and not expired, kept_warm=False)
+
+        moved = [replace(each, requests=list(map(shortened, each.requests))) for each in stretches]
+        history = History(self.key._replace(tier=tier), moved)
+        return LoggedCache(history, self.listed, self.listed, exactly(lifetime_s))
 
     @property
     def key(self) -> CacheKey:
@@ -38,8 +70,8 @@ class LoggedCache:
 
     @property
     def notional(self) -> bool:
-        """A plan has no price per token."""
-        return self.key.on_login or self.key.provider.subscription
+        """A plan has no price per token, and the agent's files may not say whether one paid."""
+        return self.key.payer != "key" or self.key.provider.subscription
 
     @cached_property
     def obstacle(self) -> Obstacle | None:
@@ -47,7 +79,7 @@ class LoggedCache:
         quick = [each.hit for each in self.history.returns() if each.gap_s <= SHORTEST_S]
         if len(quick) >= _ENOUGH_QUICK_RETURNS and sum(quick) < len(quick) / 2:
             return "no_cache_hits"
-        if self.key.on_login:
+        if self.key.payer == "login":
             return "login"
         if self.price is None:
             return "no_price"
@@ -58,7 +90,7 @@ class LoggedCache:
         return strays_within(self.history.returns(), self.lifetime.assumed_s)
 
     @cached_property
-    def expired(self) -> list[Request]:
+    def expired(self) -> list[LoggedRequest]:
         """The returns that came too late, and missed."""
         if self.obstacle == "no_cache_hits":
             return []
@@ -78,32 +110,44 @@ class LoggedCache:
     def expiry(self) -> Money:
         return sum(self.premium(each) * self.rescuable(each) for each in self.expired)
 
-    def input_cost(self, request: Request) -> Money:
-        if self.price is None:
+    def input_cost(self, request: LoggedRequest) -> Money:
+        if self.listed is None:
             return 0
         call = request.call
-        price = self.price.at(call.prompt_tokens)
+        price, long = self.listed.at(call.prompt_tokens), call.written_long_tokens
         plain = call.prompt_tokens - call.cached_tokens - call.written_tokens
         return (
             call.cached_tokens * price.read
-            + call.written_tokens * price.write
+            + (call.written_tokens - long) * price.write
+            + long * price.write_long
             + plain * price.input
         )
 
-    def premium(self, request: Request) -> Money:
+    def premium(self, request: LoggedRequest) -> Money:
         """What one of its tokens costs to write again, above reading it."""
         if self.price is None:
             return 0
         price = self.price.at(request.call.prompt_tokens)
         return max(0, price.write - price.read)
 
-    def rescuable(self, request: Request) -> int:
+    def rescuable(self, request: LoggedRequest) -> int:
         """The tokens that a live entry would have spared a late return, strays apart."""
         # Where a keepalive ran, the question is what keepwarm would have done in its place.
-        tokens = request.reusable if request.kept_warm and request.hit else request.lost
+        tokens = request.lost
+        if request.kept_warm and request.hit:
+            tokens = max(0, request.reusable - self._shared_opening)
         return round(tokens * (1 - self.strays.lost_share))
 
-    def long_tier_net(self, requests: Iterable[Request]) -> Money | None:
+    def change_cost(self, request: LoggedRequest) -> Money:
+        """What its changed prefix cost, unless the entry had expired anyway."""
+        alive = request.gap_s <= self.lifetime.assumed_s
+        return request.changed * self.premium(request) * alive
+
+    @cached_property
+    def _shared_opening(self) -> int:
+        return self.history.shared_opening(self.lifetime.assumed_s)
+
+    def long_tier_net(self, requests: Iterable[LoggedRequest]) -> Money | None:
         """What the 1-hour tier would have saved on these, less its dearer writes."""
         rules = self.key.rules
         long_s = rules.lifetimes.get(LONG_TIER)
@@ -116,8 +160,9 @@ class LoggedCache:
                 written = call.written_tokens
             else:  # Every fresh token is written, though the usage may not say so.
                 written = call.prompt_tokens - call.cached_tokens
+            written -= call.written_long_tokens
             net -= written * (price.write_long - price.write)
-            if self.lifetime.assumed_s < request.gap_s <= long_s:
+            if request.reusable and self.lifetime.assumed_s < request.gap_s <= long_s:
                 spared = self.rescuable(request)
                 unwritten = min(spared, written) if request.lost else 0
                 net += spared * self.premium(request)
@@ -125,9 +170,14 @@ class LoggedCache:
         return net
 
 
-def _stated_s(key: CacheKey, settings: Settings) -> float | None:
-    own = (settings.route(name).lifetime_s for name in key.provider.routes)
-    return next(filter(None, own), key.rules.lifetimes.get(key.tier))
+def _stated_s(key: CacheKey, settings: Settings, knowledge: Knowledge) -> float | None:
+    """Logs name no URL, so a lab result counts if it is for one of the provider's own hosts."""
+    routes = key.provider.routes
+    own_s = next(filter(None, (settings.route(name).lifetime_s for name in routes)), None)
+    caches = [CacheId(upstream_of(url), key.model, key.tier) for url in routes.values()]
+    known = next((one for cache in caches if (one := knowledge.of(cache)).measured_s), None)
+    lifetime = (known or CacheKnowledge()).lifetime(own_s, key.rules.lifetimes.get(key.tier))
+    return lifetime.seconds if lifetime else None
 
 
 def _with_long_writes(price: Price) -> Price:

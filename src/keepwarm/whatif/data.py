@@ -3,30 +3,37 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keepwarm.agents.logs import Conversation, Reading
+from keepwarm.agents.logs import LoggedConversation, LogReading
 from keepwarm.money import Money, to_usd
-from keepwarm.whatif.advice import LONG_TIER_SWITCHES, Advice
+from keepwarm.whatif.actions import actions, long_tier_command, recommendation
 from keepwarm.whatif.cache import LoggedCache
-from keepwarm.whatif.lifetime import Lifetime
+from keepwarm.whatif.lifetime import ImpliedLifetime
 from keepwarm.whatif.study import Study
-from keepwarm.whatif.trial import Outcome
+from keepwarm.whatif.trial import TrialResult
 
 
 def as_data(
-    conversations: Sequence[Conversation], reading: Reading, study: Study, advice: Advice
+    conversations: Sequence[LoggedConversation], reading: LogReading, study: Study
 ) -> dict[str, Any]:
-    outcomes = study.outcomes.items()
+    outcomes, advice = study.outcomes.items(), recommendation(study)
     return {
         "requests": sum(len(conversation.calls) for conversation in conversations),
         "conversations": len(conversations),
         "skipped_lines": reading.skipped,
+        "left_out": {
+            what.name.lower(): {str(path): count for path, count in by_log.items()}
+            for what, by_log in reading.omitted.items()
+        },
         "duplicates": reading.duplicates,
         "unreadable": {str(path): why for path, why in reading.unreadable.items()},
         "input_bill_usd": to_usd(sum(cache.bill for cache in study.caches)),
         "expiry_usd": to_usd(sum(cache.expiry for cache in study.caches)),
         "notional": any(cache.notional and cache.price for cache in study.caches),
         "caches": [_cache(cache) for cache in study.caches],
-        "modes": {set_up.mode: _outcome(each) for set_up, each in outcomes if not set_up.lifted},
+        "modes": {mode: _outcome(each) for mode, each in study.left_open.items()},
+        "modes_with_exits": {
+            set_up.mode: _outcome(each) for set_up, each in outcomes if not set_up.lifted
+        },
         "limits": {
             "mode": study.best.mode,
             "cap_cost_usd": _usd(study.cost_of("cap")),
@@ -35,19 +42,27 @@ def as_data(
         },
         "1h_tier": [
             {
-                "agent": agent,
-                "provider": provider,
+                **user._asdict(),
                 "net_usd": to_usd(net),
-                "command": LONG_TIER_SWITCHES.get((agent, provider)),
+                "command": long_tier_command(user),
             }
-            for (agent, provider), net in study.long_tier_nets.items()
+            for user, net in study.long_tier_nets.items()
         ],
         "net_range_usd": study.net_range and list(map(to_usd, study.net_range)),
+        "actions": [
+            {
+                "kind": action.kind,
+                "saving_usd": to_usd(action.saving),
+                "command": "; ".join(action.commands),
+                "text": action.text,
+            }
+            for action in actions(study)
+        ],
         "recommendation": {
             "choice": advice.choice,
             "text": advice.text,
             "commands": advice.commands,
-            "net_usd": to_usd(advice.net),
+            "net_usd": to_usd(advice.saving),
         },
     }
 
@@ -69,7 +84,7 @@ def _cache(cache: LoggedCache) -> dict[str, Any]:
     }
 
 
-def _lifetime(lifetime: Lifetime) -> dict[str, Any]:
+def _lifetime(lifetime: ImpliedLifetime) -> dict[str, Any]:
     return {
         "pauses": lifetime.pauses,
         "implied_s": round(lifetime.implied_s) if lifetime.firm else None,
@@ -82,7 +97,7 @@ def _lifetime(lifetime: Lifetime) -> dict[str, Any]:
     }
 
 
-def _outcome(outcome: Outcome) -> dict[str, Any]:
+def _outcome(outcome: TrialResult) -> dict[str, Any]:
     return {
         "probes": outcome.probes,
         "spent_usd": to_usd(outcome.spent),

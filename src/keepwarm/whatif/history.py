@@ -1,13 +1,14 @@
 """Logged calls, sorted by the cache that served them."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
+from operator import itemgetter
+from statistics import median_low
 from typing import NamedTuple
 
-from keepwarm.agents.logs import Call, Conversation
+from keepwarm.agents.logs import LoggedCall, LoggedConversation, Payer
 from keepwarm.providers.catalog import HIT_SHARE, PROVIDERS, Provider, Rules, identify
 
 _SMALLEST_PREFIX = 512  # Where a provider names no minimum, a smaller miss may still be due to one.
@@ -17,7 +18,7 @@ class CacheKey(NamedTuple):
     provider_name: str
     model: str
     tier: str
-    on_login: bool
+    payer: Payer
 
     @property
     def provider(self) -> Provider:
@@ -28,16 +29,18 @@ class CacheKey(NamedTuple):
         return self.provider.rules_for(self.model)
 
 
-class Request(NamedTuple):
+class LoggedRequest(NamedTuple):
     """A call, beside the one before it."""
 
-    call: Call
+    call: LoggedCall
     gap_s: float = 0.0
     """From start to start, as a cache counts."""
     reusable: int = 0
     """The tokens that a cache which never forgot would have supplied; none for a new prefix."""
     hit: bool = False
     kept_warm: bool = False
+    changed: int = 0
+    """The tokens that it paid for again after a change of its prefix."""
 
     @property
     def lost(self) -> int:
@@ -51,7 +54,7 @@ class Stretch:
 
     agent: str
     subagent: bool
-    requests: list[Request]
+    requests: list[LoggedRequest]
     left_at: float | None = None
     """When the conversation moved on to another cache."""
 
@@ -61,12 +64,18 @@ class History:
     key: CacheKey
     stretches: list[Stretch] = field(default_factory=list)
 
-    def requests(self) -> Iterator[Request]:
+    def requests(self) -> Iterator[LoggedRequest]:
         return (request for stretch in self.stretches for request in stretch.requests)
 
-    def returns(self) -> Iterator[Request]:
+    def returns(self) -> Iterator[LoggedRequest]:
         """The requests that extended the one before, with no keepalive in between."""
         return (each for each in self.requests() if each.reusable and not each.kept_warm)
+
+    def shared_opening(self, lifetime_s: float) -> int:
+        """The tokens that even an expired return reads, since other conversations share them."""
+        late = [r for r in self.returns() if r.gap_s > lifetime_s and not r.hit]
+        firsts = [stretch.requests[0] for stretch in self.stretches]
+        return median_low([each.call.cached_tokens for each in late or firsts] or [0])
 
     @property
     def agents(self) -> list[str]:
@@ -74,52 +83,55 @@ class History:
 
 
 def sort_by_cache(
-    conversations: Sequence[Conversation], probe_times: Mapping[str, Sequence[float]]
+    conversations: Sequence[LoggedConversation], probe_times: Mapping[str, Sequence[float]]
 ) -> list[History]:
     """`probe_times` has, for each model and in order, those of the probes that keepwarm sent."""
     histories: dict[CacheKey, History] = {}
-    for conversation, on_login in _with_logins(conversations):
-        stretch = None
-        for key, calls in _by_cache(conversation.calls, on_login):
+    for conversation in sorted(conversations, key=lambda each: each.calls[0].start):
+        stretch: Stretch | None = None
+        for key, calls in _by_cache(conversation.calls):
+            before = stretch.requests[-1].call if stretch else None
             if stretch:
                 stretch.left_at = calls[0].start
-            requests = list(_requests(calls, key.rules, probe_times.get(key.model, ())))
+            requests = list(_requests(before, calls, key.rules, probe_times.get(key.model, ())))
             stretch = Stretch(conversation.agent, conversation.kind == "subagent", requests)
             histories.setdefault(key, History(key)).stretches.append(stretch)
     return list(histories.values())
 
 
-def _with_logins(conversations: Sequence[Conversation]) -> Iterator[tuple[Conversation, bool]]:
-    """A subagent's log may not show a login, so it goes by its agent's latest conversation."""
-    latest: defaultdict[str, bool] = defaultdict(bool)
-    for conversation in sorted(conversations, key=lambda each: each.calls[0].start):
-        on_login = any(call.on_login for call in conversation.calls)
-        if conversation.kind == "main":
-            latest[conversation.agent] = on_login
-        yield conversation, on_login or latest[conversation.agent]
-
-
-def _by_cache(calls: Iterable[Call], on_login: bool) -> Iterator[tuple[CacheKey, list[Call]]]:
-    for (provider_id, model), group in groupby(calls, lambda call: (call.provider, call.model)):
-        provider, run = identify(provider_id=provider_id or "", model=model), list(group)
+def _by_cache(calls: list[LoggedCall]) -> Iterator[tuple[CacheKey, list[LoggedCall]]]:
+    for (id_, model, payer), group in groupby(calls, lambda c: (c.provider, c.model, c.payer)):
+        provider, run = identify(provider_id=id_ or "", model=model), list(group)
         rules = provider.rules_for(model)
-        # Only a call that wrote to the cache names its tier.
-        named = {call.tier for call in run if call.tier in rules.lifetimes}
+        # Only a call that wrote to the cache names its tier, which holds until another does.
+        named = [call.tier if call.tier in rules.lifetimes else None for call in run]
         unnamed = "" if rules.markers == "optional" else rules.default_tier
-        tier = "1h" if "1h" in named else "5m" if named else unnamed
-        yield CacheKey(provider.name, model, tier, on_login and not provider.subscription), run
+        first = next(filter(None, named), unnamed)
+        tiers = list(accumulate(named, lambda last, own: own or last, initial=first))[1:]
+        for tier, pairs in groupby(zip(tiers, run, strict=True), itemgetter(0)):
+            key = CacheKey(
+                provider.name, model, tier or "", "key" if provider.subscription else payer
+            )
+            yield key, [call for _, call in pairs]
 
 
-def _requests(calls: list[Call], rules: Rules, probes: Sequence[float]) -> Iterator[Request]:
-    yield Request(calls[0])
+def _after_change(before: LoggedCall, call: LoggedCall) -> LoggedRequest:
+    changed = max(0, min(before.prompt_tokens, call.prompt_tokens) - call.cached_tokens)
+    return LoggedRequest(call, call.start - before.start, changed=changed)
+
+
+def _requests(
+    moved_from: LoggedCall | None, calls: list[LoggedCall], rules: Rules, probes: Sequence[float]
+) -> Iterator[LoggedRequest]:
+    yield _after_change(moved_from, calls[0]) if moved_from else LoggedRequest(calls[0])
     smallest = rules.minimum or _SMALLEST_PREFIX
     for before, call in pairwise(calls):
         gap_s, held = call.start - before.start, before.prompt_tokens
         # A prompt that shrank was rewritten, whether or not the log says so.
-        if call.new_prefix or held < smallest or call.prompt_tokens < HIT_SHARE * held:
-            yield Request(call, gap_s)
+        if call.change or held < smallest or call.prompt_tokens < HIT_SHARE * held:
+            yield _after_change(before, call)
             continue
         reusable = min(held, call.prompt_tokens)
         probed = bisect_right(probes, before.start) < bisect_left(probes, call.start)
         hit = rules.is_hit(call.cached_tokens, reusable)
-        yield Request(call, gap_s, reusable, hit, call.kept_warm or probed)
+        yield LoggedRequest(call, gap_s, reusable, hit, call.kept_warm or probed)

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from keepwarm.learning.lifetime_grid import LifetimeGrid
-from keepwarm.whatif.history import Request
+from keepwarm.whatif.history import LoggedRequest
 
 SHORTEST_S, _LONGEST_S = 60.0, 86400.0
 _PAUSES_WEIGHED = 2000  # The latest. More would add only time.
 _LATE_HIT = 0.02  # Another conversation, such as a fork, may have renewed the same prefix.
 _FIRM_WITHIN = 1.5
+_SURPRISES_TO_OVERRULE = 3
 _DOUBTED_RETURNS = 20  # Added to every count of returns, so that one miss in two is not "half".
 
 
 @dataclass(frozen=True, slots=True)
-class Lifetime:
+class ImpliedLifetime:
     pauses: int
     """The returns after more than `SHORTEST_S`."""
     implied_s: float
@@ -28,6 +29,12 @@ class Lifetime:
     fades: bool
     stated_s: float | None
     """Documented, or set by the user."""
+    surprises: int = 0
+    """The returns that went against it: late hits, and early misses."""
+
+    @property
+    def outlives_stated(self) -> bool:
+        return self.basis != "stated" and self.low_s > (self.stated_s or self.low_s)
 
     @property
     def firm(self) -> bool:
@@ -37,7 +44,8 @@ class Lifetime:
     @property
     def basis(self) -> Literal["stated", "logs", "guess"]:
         """What `assumed_s` rests on. A stated lifetime holds until the logs rule it out."""
-        if self.stated_s and self.low_s / 1.05 <= self.stated_s <= self.high_s * 1.05:
+        fits = self.low_s / 1.05 <= (self.stated_s or 0) <= self.high_s * 1.05
+        if self.stated_s and (fits or self.surprises < _SURPRISES_TO_OVERRULE):
             return "stated"
         return "logs" if self.firm else "guess"
 
@@ -46,7 +54,7 @@ class Lifetime:
         return self.stated_s if self.stated_s and self.basis == "stated" else self.implied_s
 
 
-def implied_lifetime(returns: Iterable[Request], stated_s: float | None) -> Lifetime:
+def implied_lifetime(returns: Iterable[LoggedRequest], stated_s: float | None) -> ImpliedLifetime:
     pauses = sorted(
         (each for each in returns if each.gap_s > SHORTEST_S), key=lambda each: each.call.start
     )
@@ -54,7 +62,7 @@ def implied_lifetime(returns: Iterable[Request], stated_s: float | None) -> Life
     for pause in weighed:
         survival.observe(pause.gap_s, pause.hit)
     middle_s, low_s, high_s = survival.lifetime()
-    return Lifetime(
+    return ImpliedLifetime(
         pauses=len(pauses),
         implied_s=middle_s,
         low_s=low_s,
@@ -63,7 +71,12 @@ def implied_lifetime(returns: Iterable[Request], stated_s: float | None) -> Life
         open_above=not any(pause.gap_s > high_s / 1.05 and not pause.hit for pause in weighed),
         fades=survival.fades,
         stated_s=stated_s,
+        surprises=sum(each.hit == (each.gap_s > (stated_s or 0)) for each in weighed),
     )
+
+
+def exactly(lifetime_s: float) -> ImpliedLifetime:
+    return ImpliedLifetime(0, lifetime_s, lifetime_s, lifetime_s, False, False, False, lifetime_s)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +89,7 @@ class Strays:
     """The share of reusable tokens lost, which includes changes that the log does not show."""
 
 
-def strays_within(returns: Iterable[Request], lifetime_s: float) -> Strays:
+def strays_within(returns: Iterable[LoggedRequest], lifetime_s: float) -> Strays:
     # Prompts change more often across a pause than within a burst, so only pauses count.
     timely = [each for each in returns if SHORTEST_S < each.gap_s <= lifetime_s]
     if not timely:

@@ -1,19 +1,20 @@
 """Every figure that `whatif` shows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from keepwarm.engine.settings import Settings
+from keepwarm.learning.knowledge import Knowledge
 from keepwarm.money import Money
-from keepwarm.whatif.cache import LoggedCache
-from keepwarm.whatif.history import History
-from keepwarm.whatif.trial import Outcome, Trial, Trials
+from keepwarm.whatif.cache import LONG_TIER, LoggedCache
+from keepwarm.whatif.history import History, Stretch
+from keepwarm.whatif.trial import Trial, TrialResult, Trials
 from keepwarm.whatif.workers import side_by_side
 
 MODES = ("auto", "smart", "fixed")
-MOST_TRIALS = len(MODES) + 3 + 2  # The modes, the lifted limits, and both ends of a doubt.
+MOST_TRIALS = 2 * len(MODES) + 3 + 2  # The modes twice, the lifted limits, and a doubt's ends.
 
 WORTH_A_CHANGE = 0.01
 """A set-up must beat a simpler one by this share of the bill. Less may be luck."""
@@ -24,6 +25,10 @@ class SetUp(NamedTuple):
     lifted: tuple[str, ...] = ()
     """The limits that are set to zero."""
 
+    @property
+    def with_cap(self) -> "SetUp":
+        return SetUp(self.mode, tuple(limit for limit in self.lifted if limit != "cap"))
+
     def applied_to(self, settings: Settings) -> Settings:
         return replace(
             settings,
@@ -33,18 +38,33 @@ class SetUp(NamedTuple):
         )
 
 
+class TierUser(NamedTuple):
+    agent: str
+    provider: str
+    subagents: bool
+
+
+class ShortTierMove(NamedTuple):
+    saving: Money
+    probes: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Study:
     settings: Settings
     caches: list[LoggedCache]
     """The dearest first."""
-    outcomes: dict[SetUp, Outcome]
+    outcomes: dict[SetUp, TrialResult]
     """Empty if no cache could be probed."""
     best: SetUp
     net_range: tuple[Money, Money] | None
     """The best set-up's least and greatest net, where a lifetime is only a guess."""
-    long_tier_nets: dict[tuple[str, str], Money]
-    """By agent and provider, for those that offer the tier and do not use it."""
+    long_tier_nets: dict[TierUser, Money]
+    """For those whose provider offers the tier, and who do not use it."""
+    short_tier_moves: dict[TierUser, ShortTierMove]
+    """For those who do."""
+    left_open: dict[str, TrialResult]
+    """Each mode, if no agent were ever closed."""
 
     @property
     def bill(self) -> Money:
@@ -58,20 +78,32 @@ class Study:
 
 
 def study(
-    histories: Sequence[History], settings: Settings, on_trial: Callable[[], None] = lambda: None
+    histories: Sequence[History],
+    settings: Settings,
+    knowledge: Knowledge,
+    on_trial: Callable[[], None],
 ) -> Study:
-    caches = [LoggedCache.of(history, settings) for history in histories]
+    caches = [LoggedCache.of(history, settings, knowledge) for history in histories]
     caches.sort(key=lambda cache: (-cache.bill, cache.key))
     probed = [cache for cache in caches if not cache.obstacle]
     if not probed:
-        return Study(settings, caches, {}, SetUp("auto"), None, {})
+        return Study(settings, caches, {}, SetUp("auto"), None, {}, {}, {})
     trials, margin = Trials(probed, settings), WORTH_A_CHANGE * sum(cache.bill for cache in probed)
 
+    known: dict[SetUp, TrialResult] = {}
     with side_by_side(trials, on_trial) as run:
 
-        def outcomes_of(set_ups: list[SetUp]) -> dict[SetUp, Outcome]:
-            found = run([Trial(set_up.applied_to(settings)) for set_up in set_ups])
-            return dict(zip(set_ups, found, strict=True))
+        def outcomes_of(set_ups: list[SetUp]) -> dict[SetUp, TrialResult]:
+            """A cap that no session reached changes nothing, so it needs no second replay."""
+            capped = {set_up: set_up.with_cap for set_up in set_ups}
+            for wave in (list(dict.fromkeys(capped.values())), set_ups):
+                for set_up in set_ups:
+                    if (one := known.get(capped[set_up])) and one.largest_session < settings.cap:
+                        known[set_up] = one
+                new = [set_up for set_up in wave if set_up not in known]
+                found = run([Trial(set_up.applied_to(settings)) for set_up in new])
+                known.update(zip(new, found, strict=True))
+            return {set_up: known[set_up] for set_up in set_ups}
 
         outcomes = outcomes_of([SetUp(mode) for mode in MODES])
         plain = _simplest_good(outcomes, margin)
@@ -79,13 +111,17 @@ def study(
         best = _simplest_good({plain: outcomes[plain], **lifted}, margin)
         outcomes |= lifted
 
+        unclosed = run([Trial(SetUp(mode).applied_to(settings), exits=False) for mode in MODES])
         net_range = None
         if any(cache.lifetime.basis == "guess" for cache in probed):
             chosen = best.applied_to(settings)
             ends = run([Trial(chosen, "low"), Trial(chosen, "high")])
             nets = [outcome.net for outcome in (outcomes[best], *ends)]
             net_range = min(nets), max(nets)
-    return Study(settings, caches, outcomes, best, net_range, _long_tier_nets(probed))
+    tiers = _long_tier_nets(probed), _short_tier_moves(probed, settings)
+    return Study(
+        settings, caches, outcomes, best, net_range, *tiers, dict(zip(MODES, unclosed, strict=True))
+    )
 
 
 def _lifted(mode: str, settings: Settings) -> list[SetUp]:
@@ -94,16 +130,42 @@ def _lifted(mode: str, settings: Settings) -> list[SetUp]:
     return [SetUp(mode, names) for names in choices if all(limits[name] for name in names)]
 
 
-def _simplest_good(outcomes: dict[SetUp, Outcome], margin: float) -> SetUp:
+def _simplest_good(outcomes: dict[SetUp, TrialResult], margin: float) -> SetUp:
     """The first whose net is within the margin of the greatest."""
     greatest = max(outcome.net for outcome in outcomes.values())
     return next(set_up for set_up, outcome in outcomes.items() if outcome.net >= greatest - margin)
 
 
-def _long_tier_nets(caches: Sequence[LoggedCache]) -> dict[tuple[str, str], Money]:
-    nets: Counter[tuple[str, str]] = Counter()
+def _by_user(cache: LoggedCache) -> dict[TierUser, list[Stretch]]:
+    """Only Claude Code gives its subagents a tier of their own."""
+    stretches = defaultdict(list)
+    for each in cache.history.stretches:
+        apart = each.subagent and each.agent == "claude"
+        stretches[TierUser(each.agent, cache.key.provider_name, apart)].append(each)
+    return stretches
+
+
+def _long_tier_nets(caches: Sequence[LoggedCache]) -> dict[TierUser, Money]:
+    nets: Counter[TierUser] = Counter()
     for cache in caches:
-        for stretch in cache.history.stretches:
-            if (net := cache.long_tier_net(stretch.requests)) is not None:
-                nets[stretch.agent, cache.key.provider_name] += net
+        for user, stretches in _by_user(cache).items():
+            requests = (request for stretch in stretches for request in stretch.requests)
+            if (net := cache.long_tier_net(requests)) is not None:
+                nets[user] += net
     return dict(sorted(nets.items()))
+
+
+def _short_tier_moves(
+    caches: Sequence[LoggedCache], settings: Settings
+) -> dict[TierUser, ShortTierMove]:
+    paid: Counter[TierUser] = Counter()
+    moved = defaultdict(list)
+    for cache in (cache for cache in caches if cache.key.tier == LONG_TIER):
+        for user, stretches in _by_user(cache).items():
+            paid[user] += sum(cache.input_cost(r) for each in stretches for r in each.requests)
+            moved[user].append(cache.on_short_tier(stretches))
+    moves, auto = {}, SetUp("auto").applied_to(settings)
+    for user, shorter in sorted(moved.items()):
+        net = max(0, Trials(shorter, auto).run(Trial(auto)).net)
+        moves[user] = ShortTierMove(paid[user] - sum(c.bill for c in shorter) + net, net > 0)
+    return moves

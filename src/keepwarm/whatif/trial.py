@@ -15,7 +15,7 @@ from keepwarm.money import Money
 from keepwarm.replay import Cache, Recording, Row, replay
 from keepwarm.replay.provider import Entry
 from keepwarm.whatif.cache import LoggedCache
-from keepwarm.whatif.history import Request, Stretch
+from keepwarm.whatif.history import LoggedRequest, Stretch
 
 # The engine neither probes in so short a gap nor learns from it, unless `interval` is shorter.
 _BURST_GAP_S = 45.0
@@ -28,15 +28,18 @@ class Trial(NamedTuple):
     settings: Settings
     guess: Guess = "middle"
     """Where in its interval to put each lifetime that is in doubt."""
+    exits: bool = True
+    """Logs show none, but under `run` an agent reports its exit."""
 
 
 @dataclass(slots=True)
-class Outcome:
+class TrialResult:
     probes: int = 0
     spent: Money = 0
     saved: Money = 0
     spent_at_ends: Money = 0
-    """After a conversation's last response. Closing the agent would have spared it."""
+    """After a conversation's last response."""
+    largest_session: Money = 0
     plan_probe_tokens: int = 0
     plan_saved_tokens: int = 0
     plan_net: Money = 0
@@ -80,11 +83,11 @@ class Trials:
     def rows(self) -> int:
         return sum(len(script.recording.rows) for script in self._scripts)
 
-    def run(self, trial: Trial) -> Outcome:
+    def run(self, trial: Trial) -> TrialResult:
         history = [(script.recording, script.caches[trial.guess]) for script in self._scripts]
         # Own prices and lifetimes are already part of each cache.
-        result = replay(history, replace(trial.settings, routes={}, prices={}))
-        outcome = Outcome()
+        result = replay(history, replace(trial.settings, routes={}, prices={}), exits=trial.exits)
+        outcome = TrialResult()
         for script, entry in zip(self._scripts, result.entries, strict=True):
             _add(outcome, script, entry)
         return outcome
@@ -102,13 +105,13 @@ def _simulated(cache: LoggedCache) -> dict[Guess, Cache]:
     return {"low": low, "middle": middle, "high": high}
 
 
-def _folded(stretch: Stretch, burst_gap_s: float) -> tuple[list[Row], list[Request]]:
+def _folded(stretch: Stretch, burst_gap_s: float) -> tuple[list[Row], list[LoggedRequest]]:
     """One row for each burst of requests, which is far quicker to replay, and who began it.
 
     Pauses keep their length, so a conversation's later rows come early by its bursts' length.
     """
     rows: list[Row] = []
-    returns: list[Request] = []
+    returns: list[LoggedRequest] = []
     early_s = 0.0
     for request in stretch.requests:
         call = request.call
@@ -125,7 +128,7 @@ def _folded(stretch: Stretch, burst_gap_s: float) -> tuple[list[Row], list[Reque
     return rows, returns
 
 
-def _add(outcome: Outcome, script: _Script, entry: Entry) -> None:
+def _add(outcome: TrialResult, script: _Script, entry: Entry) -> None:
     rows, times_s = script.recording.rows, entry.probe_times_s
     if not times_s:
         return
@@ -134,6 +137,7 @@ def _add(outcome: Outcome, script: _Script, entry: Entry) -> None:
     ended_s = rows[-1].t_start_s + rows[-1].duration_s
     outcome.probes += len(times_s)
     outcome.spent += entry.spent
+    outcome.largest_session = max(outcome.largest_session, entry.spent + entry.probe_price(False))
     outcome.saved += saved
     outcome.spent_at_ends += (len(times_s) - bisect_left(times_s, ended_s)) * entry.probe_price()
     if script.notional:

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date
 
-from keepwarm.agents.logs import Conversation, Reading
+from keepwarm.agents.logs import LoggedConversation, LogReading
 from keepwarm.durations import format_duration
 from keepwarm.money import Money, format_usd
 from keepwarm.text import counted, printable
-from keepwarm.whatif.advice import LONG_TIER_SWITCHES, Advice
+from keepwarm.whatif.actions import actions, long_tier_command, recommendation
 from keepwarm.whatif.cache import LoggedCache
-from keepwarm.whatif.lifetime import Lifetime
-from keepwarm.whatif.study import Study
+from keepwarm.whatif.lifetime import ImpliedLifetime
+from keepwarm.whatif.study import Study, TierUser
 
 _WIDTH = 80
 _CACHES_SHOWN, _FILES_SHOWN = 8, 3
@@ -21,15 +21,17 @@ _LONGEST_NAME = 45
 _ROW = "  {:<24}{:>8}{:>12}{:>12}{:>13}{:>9}"
 _OBSTACLES = {
     "no_cache_hits": "even quick returns mostly miss, so expiry is not the trouble.",
-    "login": "it looks like a Claude or ChatGPT login, which keepwarm only observes.",
+    "login": "it is a Claude or ChatGPT login, which keepwarm only observes.",
     "no_price": "its price is unknown. Give one in USD per million tokens:",
     "no_discount": "a cached read costs no less than a miss.",
 }
 
 
 def lines(
-    conversations: Sequence[Conversation], reading: Reading, study: Study, advice: Advice
+    conversations: Sequence[LoggedConversation], reading: LogReading, study: Study
 ) -> Iterator[str]:
+    yield from _answer(study)
+    yield ""
     yield from _sources(conversations, reading)
     yield "\nWhat expiry has cost"
     for cache in study.caches[:_CACHES_SHOWN]:
@@ -41,9 +43,22 @@ def lines(
         yield from _table(study)
         yield ""
         yield from map(_wrapped, _remarks(study))
+
+
+def _answer(study: Study) -> Iterator[str]:
+    bill, expiry = (sum(getattr(c, figure) for c in study.caches) for figure in ("bill", "expiry"))
+    total = f"Your input bill was {format_usd(bill)}, of which expiry cost {format_usd(expiry)}."
+    if notional := sum(cache.bill for cache in study.caches if cache.notional):
+        total += f" {format_usd(notional)} of it is notional, as a subscription may have paid."
+    if any(cache.price and cache.price.assumed for cache in study.caches):
+        total += " Some prices are assumed."
+    yield _wrapped(total, indent=0)
     yield "\nRecommended"
-    yield _wrapped(advice.text)
-    yield from (f"    {command}" for command in advice.commands)
+    found, advice = actions(study), recommendation(study)
+    for number, action in enumerate(found if advice in found else [*found, advice], 1):
+        instead = "Or: " * (action.kind != "prefix" and action != advice)
+        yield f"  {number}. {_wrapped(instead + action.text, indent=5).lstrip()}"
+        yield from (f"       {command}" for command in action.commands)
 
 
 def _wrapped(text: str, indent: int = 2) -> str:
@@ -53,7 +68,7 @@ def _wrapped(text: str, indent: int = 2) -> str:
     )
 
 
-def _sources(conversations: Sequence[Conversation], reading: Reading) -> Iterator[str]:
+def _sources(conversations: Sequence[LoggedConversation], reading: LogReading) -> Iterator[str]:
     requests: Counter[str] = Counter()
     for conversation in conversations:
         requests[conversation.agent] += len(conversation.calls)
@@ -68,9 +83,11 @@ def _sources(conversations: Sequence[Conversation], reading: Reading) -> Iterato
     yield from left_out(reading)
 
 
-def left_out(reading: Reading) -> Iterator[str]:
-    if reading.skipped:
-        yield f"Skipped {counted(reading.skipped, 'damaged or unknown line')}."
+def left_out(reading: LogReading) -> Iterator[str]:
+    for what, by_log in reading.omitted.items():
+        ((path, _),), others = by_log.most_common(1), len(by_log) - 1
+        where = printable(path.name, 80) + f" and {counted(others, 'other log')}" * bool(others)
+        yield _wrapped(f"Skipped {counted(by_log.total(), *what.value)}, in {where}.", indent=0)
     for path, why in list(reading.unreadable.items())[:_FILES_SHOWN]:
         yield f"Could not read {printable(str(path), 500)}: {printable(why)}"
     if (others := len(reading.unreadable) - _FILES_SHOWN) > 0:
@@ -90,7 +107,9 @@ def _cache(cache: LoggedCache) -> Iterator[str]:
         yield _wrapped(f"Left out below: {_OBSTACLES[cache.obstacle]}", indent=4)
     if cache.obstacle == "no_price":
         name = model if model == key.model else "MODEL"
-        rates = (shlex.quote(f"price.{name}.{rate}=N") for rate in ("input", "read", "output"))
+        rates = (
+            shlex.quote(f"price.{name}.{rate}=N") for rate in ("input", "read", "write", "output")
+        )
         yield "      keepwarm set " + " \\\n        ".join(rates)
 
 
@@ -105,7 +124,7 @@ def _expiry(cache: LoggedCache) -> str:
     return f"{format_usd(cache.expiry)}, or {cache.expiry / cache.bill:.0%} of {bill}: {losses}."
 
 
-def _lifetime(lifetime: Lifetime) -> str:
+def _lifetime(lifetime: ImpliedLifetime) -> str:
     low, high, assumed = map(_roughly, (lifetime.low_s, lifetime.high_s, lifetime.assumed_s))
     pauses = f"{counted(lifetime.pauses, 'pause')} of over a minute"
     if not lifetime.pauses:
@@ -151,18 +170,20 @@ def _remarks(study: Study) -> Iterator[str]:
     for limit, value in limits.items():
         if (cost := study.cost_of(limit)) is not None:
             yield f"{limit} ({value}) would have {_cost_or_saved(cost)}."
-    for (agent, provider), net in study.long_tier_nets.items():
-        unusable = "" if (agent, provider) in LONG_TIER_SWITCHES else ", if it could ask for it"
+    for user, net in study.long_tier_nets.items():
+        unusable = "" if long_tier_command(user) else ", if it could ask for it"
         yield (
-            f"{provider}'s 1-hour tier, in place of probes, would have {_cost_or_saved(-net)}"
-            f" on {agent}{unusable}."
+            f"{user.provider}'s 1-hour tier, in place of probes, would have {_cost_or_saved(-net)}"
+            f" on {_who(user)}{unusable}."
         )
-    if not study.long_tier_nets:
+    for user, move in study.short_tier_moves.items():
+        yield f"The 5-minute tier would have {_cost_or_saved(-move.saving)} on {_who(user)}."
+    if not (study.long_tier_nets or study.short_tier_moves):
         yield "None of these models has a 1-hour tier to move to."
-    if best.spent_at_ends:
+    if (left_open := study.left_open[study.best.mode]).spent_at_ends:
         yield (
-            "Logs do not show exits, so every agent counts as left open. Closing each when done"
-            f" would have spared about {format_usd(best.spent_at_ends)} of probes."
+            "Logs do not show exits, so each agent counts as closed after its last reply. With all"
+            f" left open, {study.best.mode} would net {format_usd(left_open.net, signed=True)}."
         )
     if study.net_range and study.net_range[0] != study.net_range[1]:
         least, most = (format_usd(net, signed=True) for net in study.net_range)
@@ -180,6 +201,10 @@ def _remarks(study: Study) -> Iterator[str]:
             f" to spare {best.plan_saved_tokens:,} uncached ones. They may count against the"
             " quota, and the plan's terms restrict automation."
         )
+
+
+def _who(user: TierUser) -> str:
+    return user.agent + "'s subagents" * user.subagents
 
 
 def _cost_or_saved(cost: Money) -> str:

@@ -1,93 +1,101 @@
 """Claude Code's transcripts: JSONL, with one line for each block of an answer."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from keepwarm.agents.configuration import agent_folder
-from keepwarm.agents.logs import Call, Ending, Kind, Reading, Timestamp, Tokens
+from keepwarm.agents.configuration import agent_folder, table, text
+from keepwarm.agents.logs import (
+    Ending,
+    Kind,
+    LoggedCall,
+    LogReading,
+    Omission,
+    Payer,
+    PrefixChange,
+    Timestamp,
+    Tokens,
+)
 
-ENDINGS: dict[str | None, Ending] = {"tool_use": "tool_use", "end_turn": "end_turn"}
+_TYPES = {"user", "api-request", "system", "assistant"}
+_ENDINGS: dict[str | None, Ending] = {"tool_use": "tool_use", "end_turn": "end_turn"}
+_MISS_REASONS: dict[str, PrefixChange] = {
+    "tools_changed": "tools",
+    "system_changed": "system",
+    "messages_changed": "history",
+}
+_KEY_VARIABLES = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
+)
 
 
-class _Writes(Struct):
+class _ClaudeWrites(Struct, gc=False):
     ephemeral_5m_input_tokens: Tokens = 0
     ephemeral_1h_input_tokens: Tokens = 0
 
 
-class _Usage(Struct):
+class _ClaudeUsage(Struct, gc=False):
     input_tokens: Tokens
     output_tokens: Tokens
     cache_read_input_tokens: Tokens | None = None
     cache_creation_input_tokens: Tokens | None = None
-    cache_creation: _Writes | None = None
+    cache_creation: _ClaudeWrites | None = None
 
 
-class _Message(Struct):
-    id: str
-    model: str
-    usage: _Usage
+class _ClaudeMessage(Struct, gc=False):
+    id: str = ""
+    model: str = ""
+    usage: _ClaudeUsage | None = None
     stop_reason: str | None = None
+    diagnostics: Any = None
 
 
-class _Line(Struct, rename="camel", kw_only=True):
+class _ClaudeLine(Struct, rename="camel", gc=False):
+    type: str
     timestamp: Timestamp
     is_sidechain: bool = False
     agent_id: str | None = None
-
-
-class _Input(_Line):
-    pass
-
-
-class _Request(_Line):
-    id: str
-
-
-class _Notice(_Line):
-    subtype: str = ""
-
-
-class _Block(_Line):
-    message: _Message
+    id: str | None = None
+    subtype: str | None = None
+    message: _ClaudeMessage | None = None
     request_ref: str | None = None
     prompt_cache_requested: str | None = None
-
-
-SHAPES: dict[str, type[_Line]] = {
-    "user": _Input,
-    "api-request": _Request,
-    "system": _Notice,
-    "assistant": _Block,
-}
+    effort: str | float | None = None
 
 
 @dataclass
-class _Thread:
+class _ClaudeThread:
     """The lines of the main agent, or of one subagent."""
 
-    calls: dict[str, Call] = field(default_factory=dict)
+    payer: Payer
+    calls: dict[str, LoggedCall] = field(default_factory=dict)
     last_input: float | None = None
-    compacted: bool = False
+    change: PrefixChange | None = None
 
-    def add(self, block: _Block, requested: float | None) -> None:
-        message, usage, end = block.message, block.message.usage, block.timestamp.timestamp()
-        cached = usage.cache_read_input_tokens or 0
-        written = usage.cache_creation_input_tokens or 0
-        if not (prompt_tokens := usage.input_tokens + cached + written):
-            return
+    def add(
+        self, line: _ClaudeLine, message: _ClaudeMessage, usage: _ClaudeUsage, asked: float | None
+    ) -> None:
+        end = line.timestamp.timestamp()
+        cached, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+        prompt_tokens = usage.input_tokens + cached + written
         if earlier := self.calls.get(message.id):
-            start, new_prefix = earlier.start, earlier.new_prefix
+            if not prompt_tokens:
+                return
+            start, change = earlier.start, earlier.change
         else:
             # Not every version logs its requests. One follows its input at once.
-            start, new_prefix = requested or self.last_input or end, self.compacted
-            self.last_input, self.compacted = None, False
-        tier = _tier(block)
-        self.calls[message.id] = Call(
+            start, change = asked or self.last_input or end, self.change
+            self.last_input = self.change = None
+        if message.diagnostics and not change:
+            change = _MISS_REASONS.get(text(message.diagnostics, "cache_miss_reason", "type"))
+        tier, written_long = _tier(usage.cache_creation, written, line.prompt_cache_requested)
+        self.calls[message.id] = LoggedCall(
             provider=None,
             model=message.model,
             start=start,
@@ -95,42 +103,75 @@ class _Thread:
             prompt_tokens=prompt_tokens,
             cached_tokens=cached,
             written_tokens=written,
+            written_long_tokens=written_long,
             output_tokens=usage.output_tokens,
-            ended_with=ENDINGS.get(message.stop_reason, "unknown"),
+            ended_with=_ENDINGS.get(message.stop_reason, "unknown"),
+            # A login serves only Anthropic's own names for its own models.
+            payer=self.payer if message.model.startswith("claude") else "key",
             tier=tier,
-            new_prefix=new_prefix,
-            # A plan's main conversations get the long tier; those of a key only if the user asks.
-            on_login=tier == "1h" and message.model.startswith("claude"),
+            effort=str(line.effort) if line.effort else None,
+            change=change,
             key=message.id,
         )
 
 
 def files() -> Iterable[Path]:
-    return agent_folder("CLAUDE_CONFIG_DIR", ".claude").glob("projects/**/*.jsonl")
+    return _folder().glob("projects/**/*.jsonl")
 
 
-def read(path: Path, reading: Reading) -> Iterator[tuple[Kind, list[Call]]]:
-    threads: defaultdict[tuple[bool, str | None], _Thread] = defaultdict(_Thread)
-    requested: dict[str | None, float] = {}
-    for line in reading.records(path, SHAPES.get):
-        thread = threads[line.is_sidechain, line.agent_id]
-        match line:
-            case _Input():
+def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
+    payer = reading.once(_payer)
+    threads: defaultdict[tuple[bool, str | None], _ClaudeThread] = defaultdict(
+        lambda: _ClaudeThread(payer)
+    )
+    asked: dict[str | None, float] = {}
+    for line in reading.records(path, _ClaudeLine, _TYPES):
+        thread, message = threads[line.is_sidechain, line.agent_id], line.message
+        match line.type:
+            case "assistant" if message and message.usage and message.id:
+                thread.add(line, message, message.usage, asked.get(line.request_ref))
+            case "assistant":
+                reading.omit(Omission.DAMAGED)
+            case "user":
                 thread.last_input = line.timestamp.timestamp()
-            case _Request():
-                requested[line.id] = line.timestamp.timestamp()
-            case _Notice(subtype="compact_boundary" | "microcompact_boundary"):
-                thread.compacted = True
-            case _Block():
-                thread.add(line, requested.get(line.request_ref))
+            case "api-request" if line.id:
+                asked[line.id] = line.timestamp.timestamp()
+            case "system" if line.subtype in ("compact_boundary", "microcompact_boundary"):
+                thread.change = "compaction"
     for (is_sidechain, _), thread in threads.items():
         yield "subagent" if is_sidechain else "main", list(thread.calls.values())
 
 
-def _tier(block: _Block) -> Literal["5m", "1h"] | None:
-    writes = block.message.usage.cache_creation or _Writes()
-    if writes.ephemeral_1h_input_tokens or block.prompt_cache_requested == "1h":
-        return "1h"
-    if writes.ephemeral_5m_input_tokens or block.prompt_cache_requested == "5m":
-        return "5m"
-    return None
+def _folder() -> Path:
+    return agent_folder("CLAUDE_CONFIG_DIR", ".claude")
+
+
+def _tier(
+    writes: _ClaudeWrites | None, written: int, requested: str | None
+) -> tuple[Literal["5m", "1h"] | None, int]:
+    """The tier of the prompt's end, and the tokens written for an hour, which always come first."""
+    if writes and (writes.ephemeral_5m_input_tokens or writes.ephemeral_1h_input_tokens):
+        long = min(writes.ephemeral_1h_input_tokens, written)
+        return "5m" if writes.ephemeral_5m_input_tokens else "1h", long
+    if requested == "1h":
+        return "1h", written
+    return "5m" if requested == "5m" else None, 0
+
+
+def _payer(reading: LogReading) -> Payer:
+    """Transcripts do not say who paid, so this is how Claude Code is set up now."""
+    state = reading.settings(agent_folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
+    settings = reading.settings(_folder() / "settings.json")
+    variables = {**os.environ, **table(state, "env"), **table(settings, "env")}
+    keys = table(state, "customApiKeyResponses")
+    if keys.get("rejected") and not keys.get("approved"):
+        variables.pop("ANTHROPIC_API_KEY", None)
+    has_key = any(text(variables, name) not in ("", "0") for name in _KEY_VARIABLES)
+    if has_key or settings.get("apiKeyHelper") or state.get("primaryApiKey"):
+        return "key"
+    if billing := text(state, "oauthAccount", "billingType"):
+        return "login" if "subscription" in billing else "key"
+    has_login = state.get("oauthAccount") or variables.get("CLAUDE_CODE_OAUTH_TOKEN")
+    if has_login or "claudeAiOauth" in reading.settings(_folder() / ".credentials.json"):
+        return "login"
+    return "key" if keys.get("approved") else "unknown"

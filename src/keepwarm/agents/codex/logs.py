@@ -1,17 +1,29 @@
 """Codex's rollouts: one JSONL file for each thread."""
 
+import os
+import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from msgspec import Struct
 
-from keepwarm.agents.configuration import agent_folder
-from keepwarm.agents.logs import Call, Ending, Kind, Reading, Timestamp, Tokens
+from keepwarm.agents.configuration import agent_folder, text
+from keepwarm.agents.logs import (
+    Ending,
+    Kind,
+    LoggedCall,
+    LogReading,
+    Payer,
+    PrefixChange,
+    Timestamp,
+    Tokens,
+)
 
 
-class _Usage(Struct):
+class _CodexUsage(Struct):
     input_tokens: Tokens  # With the cached and written ones.
     output_tokens: Tokens
     cached_input_tokens: Tokens = 0
@@ -22,16 +34,16 @@ class _Usage(Struct):
             raise ValueError("more is cached than was sent")
 
 
-class _Totals(Struct):
-    total_token_usage: _Usage
-    last_token_usage: _Usage
+class _CodexTotals(Struct):
+    total_token_usage: _CodexUsage
+    last_token_usage: _CodexUsage
 
 
-class _Limits(Struct):
+class _CodexLimits(Struct):
     primary: Any = None  # Only a ChatGPT plan has a usage window.
 
 
-class _Payload(Struct):
+class _CodexPayload(Struct):
     type: str = ""
     role: str | None = None
     source: Any = None
@@ -39,53 +51,54 @@ class _Payload(Struct):
     model: str | None = None
     effort: str | None = None
     response_id: str | None = None
-    usage: _Usage | None = None
-    info: _Totals | None = None
-    rate_limits: _Limits | None = None
+    usage: _CodexUsage | None = None
+    info: _CodexTotals | None = None
+    rate_limits: _CodexLimits | None = None
 
 
-class _Line(Struct):
+class _CodexLine(Struct):
     type: str
     timestamp: Timestamp
-    payload: _Payload
+    payload: _CodexPayload
 
 
-TYPES = "session_meta turn_context response_item event_msg token_usage_record compacted"
-SHAPES = dict.fromkeys(TYPES.split(), _Line)
+_TYPES = {
+    *("session_meta", "turn_context", "response_item"),
+    *("event_msg", "token_usage_record", "compacted"),
+}
 
 
 @dataclass
-class _Answer:
+class _CodexAnswer:
     start: float
     end: float
     ended_with: Ending = "unknown"
 
 
 @dataclass
-class _Thread:
+class _CodexThread:
     """Requests are not logged, so a call runs from the last input to its last output."""
 
-    calls: list[Call] = field(default_factory=list)
-    origin: _Payload | None = None
-    turn: _Payload = field(default_factory=_Payload)
+    calls: list[LoggedCall] = field(default_factory=list)
+    origin: _CodexPayload | None = None
+    turn: _CodexPayload = field(default_factory=_CodexPayload)
     last_input: float | None = None
-    answer: _Answer | None = None
-    new_prefix: bool = False
+    answer: _CodexAnswer | None = None
+    change: PrefixChange | None = None
     has_usage_records: bool = False
     totals: str | None = None
     on_login: bool = False
 
-    def add(self, line: _Line) -> None:
+    def add(self, line: _CodexLine) -> None:
         payload, time = line.payload, line.timestamp.timestamp()
         self.on_login |= bool(payload.rate_limits and payload.rate_limits.primary)
         match line.type, payload.type:
             case "session_meta", _:
                 self.origin = self.origin or payload  # A fork also copies its parent's.
             case "turn_context", _:
-                self.new_prefix |= payload.effort != self.turn.effort
                 self.turn = payload
             case ("compacted", _) | ("event_msg", "thread_rolled_back"):
-                self.new_prefix = True
+                self.change = "compaction" if line.type == "compacted" else "rewind"
             case "event_msg", "task_started":
                 self.last_input, self.answer = time, None
             case "response_item", _:
@@ -100,22 +113,24 @@ class _Thread:
                     self._add_call(payload.info.last_token_usage, None, totals, time)
                 self.totals = totals
 
-    def _add_item(self, item: _Payload, time: float) -> None:
+    def _add_item(self, item: _CodexPayload, time: float) -> None:
         asks_for_tool = item.type.endswith("_call") and item.type != "web_search_call"
         if not (asks_for_tool or item.type == "reasoning" or item.role == "assistant"):
             self.last_input = time
             return
-        self.answer = self.answer or _Answer(self.last_input or time, time)
+        self.answer = self.answer or _CodexAnswer(self.last_input or time, time)
         self.answer.end = time
         if asks_for_tool:
             self.answer.ended_with = "tool_use"
         elif item.role == "assistant" and self.answer.ended_with == "unknown":
             self.answer.ended_with = "end_turn"
 
-    def _add_call(self, usage: _Usage, model: str | None, key: str | None, time: float) -> None:
-        answer = self.answer or _Answer(self.last_input or time, time)
+    def _add_call(
+        self, usage: _CodexUsage, model: str | None, key: str | None, time: float
+    ) -> None:
+        answer = self.answer or _CodexAnswer(self.last_input or time, time)
         self.calls.append(
-            Call(
+            LoggedCall(
                 provider=self.origin.model_provider if self.origin else None,
                 model=model or self.turn.model or "",
                 start=answer.start,
@@ -125,23 +140,58 @@ class _Thread:
                 written_tokens=usage.cache_write_input_tokens,
                 output_tokens=usage.output_tokens,
                 ended_with=answer.ended_with,
-                new_prefix=self.new_prefix,
+                payer="key",
+                effort=self.turn.effort,
+                change=self.change,
                 key=key,
             )
         )
-        self.answer, self.new_prefix = None, False
+        self.answer = self.change = None
 
 
 def files() -> Iterable[Path]:
-    home = agent_folder("CODEX_HOME", ".codex")
     for folder in ("sessions", "archived_sessions"):
-        yield from (home / folder).rglob("rollout-*.jsonl")
+        for pattern in ("rollout-*.jsonl", "rollout-*.jsonl.zst"):
+            yield from (_folder() / folder).rglob(pattern)
 
 
-def read(path: Path, reading: Reading) -> Iterator[tuple[Kind, list[Call]]]:
-    thread = _Thread()
-    for line in reading.records(path, SHAPES.get):
+def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
+    thread = _CodexThread()
+    opener = _decompressed if path.suffix == ".zst" else None
+    for line in reading.records(path, _CodexLine, _TYPES, opener):
         thread.add(line)
+    for call in thread.calls:
+        if thread.on_login:
+            call.payer = "login"
+        elif call.provider in (None, "openai"):
+            call.payer = reading.once(_payer)
     source = thread.origin and thread.origin.source
-    calls = [replace(call, on_login=True) if thread.on_login else call for call in thread.calls]
-    yield "subagent" if isinstance(source, dict) and "subagent" in source else "main", calls
+    yield "subagent" if isinstance(source, dict) and "subagent" in source else "main", thread.calls
+
+
+def _folder() -> Path:
+    return agent_folder("CODEX_HOME", ".codex")
+
+
+@contextmanager
+def _decompressed(path: Path) -> Iterator[BinaryIO]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    try:
+        with zstd.open(path) as file:
+            yield cast(BinaryIO, file)
+    except (zstd.ZstdError, EOFError) as error:
+        raise OSError(str(error)) from error
+
+
+def _payer(reading: LogReading) -> Payer:
+    """For a rollout that shows no usage window: how Codex is set up now."""
+    stored = reading.settings(_folder() / "auth.json")
+    if mode := text(stored, "auth_mode").lower():
+        return "key" if mode == "apikey" else "login"
+    if stored.get("tokens"):
+        return "login"
+    return "key" if stored.get("OPENAI_API_KEY") or os.environ.get("CODEX_API_KEY") else "unknown"

@@ -1,4 +1,4 @@
-"""opencode's database: SQLite, with one row of JSON for each message."""
+"""opencode's messages: rows of JSON in a SQLite database or, before it had one, a file each."""
 
 import os
 import sqlite3
@@ -9,13 +9,24 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from keepwarm.agents.configuration import agent_folder
-from keepwarm.agents.logs import Call, Ending, Kind, Milliseconds, Reading, Tokens
+from keepwarm.agents.configuration import agent_folder, text
+from keepwarm.agents.logs import (
+    Ending,
+    Kind,
+    LoggedCall,
+    LogReading,
+    Milliseconds,
+    Omission,
+    Payer,
+    PrefixChange,
+    Tokens,
+)
 
-ENDINGS: dict[str | None, Ending] = {"tool-calls": "tool_use", "stop": "end_turn"}
+_ENDINGS: dict[str | None, Ending] = {"tool-calls": "tool_use", "stop": "end_turn"}
+_BRIEF_MS = 30_000  # Tools that end sooner make no idle period, so their files are not opened.
 
 # A message is completed only when its tools are, so its answer ended as the last tool began.
-MESSAGES = """
+_MESSAGES = """
 SELECT message.session_id, session.parent_id IS NOT NULL, CAST(message.data AS BLOB), (
     SELECT CAST(max(json_extract(part.data, '$.state.time.start')) AS REAL)
     FROM part WHERE part.message_id = message.id AND json_valid(part.data)
@@ -25,74 +36,144 @@ ORDER BY message.session_id, message.time_created, message.id
 """
 
 
-class _Cache(Struct):
+class _OpencodeCache(Struct):
     read: Tokens
     write: Tokens
 
 
-class _Tokens(Struct):
+class _OpencodeTokens(Struct):
     input: Tokens
     output: Tokens
-    cache: _Cache
+    cache: _OpencodeCache
     reasoning: Tokens = 0
 
 
-class _Times(Struct):
+class _OpencodeTimes(Struct):
     created: Milliseconds
     completed: Milliseconds | None = None
 
 
-class _Answer(Struct):
-    time: _Times
-    tokens: _Tokens
+class _OpencodeAnswer(Struct):
+    time: _OpencodeTimes
+    tokens: _OpencodeTokens
     provider: str = field(name="providerID")
     model: str = field(name="modelID")
+    cost: float | None = None
     agent: str | None = None
+    mode: str | None = None
+    """The older name of `agent`."""
     variant: str | None = None
     finish: str | None = None
     summary: bool = False
 
 
+class _OpencodeToolTimes(Struct):
+    start: Milliseconds = 0
+
+
+class _OpencodeToolState(Struct):
+    time: _OpencodeToolTimes | None = None
+
+
+class _OpencodePart(Struct):
+    state: _OpencodeToolState | None = None
+
+
 def files() -> Iterable[Path]:
-    folder = agent_folder("XDG_DATA_HOME", ".local/share") / "opencode"
+    """Each database, and the folder of each session in the two layouts that came before."""
+    folder = _folder()
     if chosen := os.environ.get("OPENCODE_DB"):
-        return filter(Path.is_file, [folder / chosen])
-    return folder.glob("opencode*.db")  # Builds from other channels have their own.
+        yield from filter(Path.is_file, [folder / chosen])
+    else:
+        yield from folder.glob("opencode*.db")  # Builds from other channels have their own.
+    for pattern in ("storage/message/*", "project/*/storage/session/message/*"):
+        yield from filter(Path.is_dir, folder.glob(pattern))
 
 
-def read(path: Path, reading: Reading) -> Iterator[tuple[Kind, list[Call]]]:
+def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
+    if path.is_dir():
+        yield _stored_kind(path, reading), list(_calls(_stored_answers(path, reading), reading))
+        return
     # Even a read-only connection leaves a write-ahead log behind, if it finds none.
     access = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{access}", uri=True)) as database:
-            for (_, is_child), rows in groupby(database.execute(MESSAGES), lambda row: row[:2]):
-                calls = list(_calls((row[2:] for row in rows), reading))
-                yield "subagent" if is_child else "main", calls
+            for (_, is_child), rows in groupby(database.execute(_MESSAGES), lambda row: row[:2]):
+                answers = ((_answer(data, reading), last_tool) for _, _, data, last_tool in rows)
+                yield "subagent" if is_child else "main", list(_calls(answers, reading))
     except sqlite3.Error as error:
         raise OSError(str(error)) from error
 
 
-def _calls(rows: Iterable[tuple[bytes, float | None]], reading: Reading) -> Iterator[Call]:
-    opening = None
-    for text, last_tool_start in rows:
-        if not (answer := reading.decode(text, {"assistant": _Answer}.get)):
+def _folder() -> Path:
+    return agent_folder("XDG_DATA_HOME", ".local/share") / "opencode"
+
+
+def _answer(data: bytes | None, reading: LogReading) -> _OpencodeAnswer | None:
+    return reading.decode(data or b"", _OpencodeAnswer, {"assistant"})
+
+
+def _stored_kind(messages: Path, reading: LogReading) -> Kind:
+    root, name = messages.parent.parent, f"{messages.name}.json"
+    sessions = [root / "info" / name, *(project / name for project in root.glob("session/*"))]
+    return "subagent" if any(reading.settings(s).get("parentID") for s in sessions) else "main"
+
+
+def _stored_answers(
+    messages: Path, reading: LogReading
+) -> Iterator[tuple[_OpencodeAnswer | None, float | None]]:
+    parts = messages.parent.parent / "part"
+    for path in sorted(messages.glob("*.json")):  # Their ids rise with time.
+        answer, tool_starts = _answer(path.read_bytes(), reading), []
+        if answer and (answer.time.completed or 0) - answer.time.created > _BRIEF_MS:
+            folders = parts / path.stem, parts / messages.name / path.stem
+            for file in (file for folder in folders for file in folder.glob("*.json")):
+                part = reading.decode(file.read_bytes(), _OpencodePart, ())
+                if part and part.state and part.state.time:
+                    tool_starts.append(part.state.time.start)
+        yield answer, max(tool_starts, default=None)
+
+
+def _calls(
+    answers: Iterable[tuple[_OpencodeAnswer | None, float | None]], reading: LogReading
+) -> Iterator[LoggedCall]:
+    last_agent = None
+    change: PrefixChange | None = None
+    for answer, last_tool_start in answers:
+        if answer is None:
             continue
-        if answer.summary:  # A compaction, which has a prompt of its own.
-            opening = None
+        if answer.summary:  # It has a prompt of its own.
+            reading.omit(Omission.COMPACTION)
+            change = "compaction"
             continue
-        tokens, start = answer.tokens, answer.time.created
-        if not (prompt_tokens := tokens.input + tokens.cache.read + tokens.cache.write):
-            continue
-        yield Call(
+        tokens, start, agent = answer.tokens, answer.time.created, answer.agent or answer.mode
+        yield LoggedCall(
             provider=answer.provider,
             model=answer.model,
             start=start / 1000,
             duration=((last_tool_start or answer.time.completed or start) - start) / 1000,
-            prompt_tokens=prompt_tokens,
+            prompt_tokens=tokens.input + tokens.cache.read + tokens.cache.write,
             cached_tokens=tokens.cache.read,
             written_tokens=tokens.cache.write,
             output_tokens=tokens.output + tokens.reasoning,
-            ended_with=ENDINGS.get(answer.finish, "unknown"),
-            new_prefix=(answer.agent, answer.variant) != opening,
+            ended_with=_ENDINGS.get(answer.finish, "unknown"),
+            payer=_payer(answer, reading),
+            effort=answer.variant,
+            change=change or ("agent" if agent != last_agent else None),
         )
-        opening = answer.agent, answer.variant
+        last_agent, change = agent, None
+
+
+def _payer(answer: _OpencodeAnswer, reading: LogReading) -> Payer:
+    """opencode logs a cost of zero on a plan, and also where it knows no price."""
+    if answer.cost:
+        return "key"
+    credential = reading.once(_credential_types).get(answer.provider)
+    if credential == "oauth":
+        return "login"
+    return "key" if credential and answer.cost is None else "unknown"
+
+
+def _credential_types(reading: LogReading) -> dict[str, str]:
+    stored = reading.settings(_folder() / "auth.json")
+    return {provider: text(stored, provider, "type") for provider in stored}

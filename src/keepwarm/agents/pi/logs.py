@@ -1,4 +1,4 @@
-"""Pi's sessions: one JSONL file each, whose entries form a tree."""
+"""Pi's sessions: one JSONL file each. Their entries form a tree, or in version 1 a plain list."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -6,14 +6,27 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from keepwarm.agents.configuration import agent_folder
-from keepwarm.agents.logs import Call, Ending, Kind, Milliseconds, Reading, Timestamp, Tokens
+from keepwarm.agents.configuration import agent_folder, text
+from keepwarm.agents.logs import (
+    Ending,
+    Kind,
+    LoggedCall,
+    LogReading,
+    Milliseconds,
+    Omission,
+    Payer,
+    PrefixChange,
+    Timestamp,
+    Tokens,
+)
 
-ENDINGS: dict[str | None, Ending] = {"toolUse": "tool_use", "stop": "end_turn"}
-BREAKS_PREFIX = {"compaction", "context_edit", "thinking_level_change"}
+_ENDINGS: dict[str | None, Ending] = {"toolUse": "tool_use", "stop": "end_turn"}
+_CHANGES: dict[str, PrefixChange] = {"compaction": "compaction", "context_edit": "history"}
+_LOGIN_ONLY = {"openai-codex", "github-copilot"}
+_LOGIN_OR_KEY = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
 
 
-class _Usage(Struct, rename="camel"):
+class _PiUsage(Struct, rename="camel"):
     input: Tokens
     output: Tokens
     cache_read: Tokens = 0
@@ -21,61 +34,83 @@ class _Usage(Struct, rename="camel"):
     cache_write_1h: Tokens = field(default=0, name="cacheWrite1h")
 
 
-class _Message(Struct, rename="camel"):
+class _PiMessage(Struct, rename="camel"):
     role: str
-    timestamp: Milliseconds  # For an answer, the start of its request.
+    timestamp: Milliseconds | None = None  # For an answer, the start of its request.
     provider: str | None = None
     model: str = ""
-    usage: _Usage | None = None
+    usage: _PiUsage | None = None
     stop_reason: str | None = None
 
 
-class _Entry(Struct, rename="camel"):
+class _PiEntry(Struct, rename="camel"):
     type: str
-    id: str
     timestamp: Timestamp
+    id: str | None = None
     parent_id: str | None = None
     kind: str | None = None
-    message: _Message | None = None
+    thinking_level: str | None = None
+    message: _PiMessage | None = None
 
 
 def files() -> Iterable[Path]:
     chosen = os.environ.get("PI_CODING_AGENT_SESSION_DIR")
-    usual = agent_folder("PI_CODING_AGENT_DIR", ".pi/agent") / "sessions"
-    return (Path(chosen).expanduser() if chosen else usual).rglob("*.jsonl")
+    return (Path(chosen).expanduser() if chosen else _folder() / "sessions").rglob("*.jsonl")
 
 
-def read(path: Path, reading: Reading) -> Iterator[tuple[Kind, list[Call]]]:
+def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
     calls = []
-    leaf = None
-    new_prefix = kept_warm = False
-    for entry in reading.records(path, lambda _: _Entry):
-        rewound = entry.parent_id != leaf
-        leaf = entry.id
-        new_prefix |= rewound or entry.type in BREAKS_PREFIX
+    before = change = effort = None
+    kept_warm = False
+    for entry in reading.records(path, _PiEntry):
+        if before and entry.parent_id != before.id:
+            change = "rewind"
+        if entry.type == "compaction":
+            reading.omit(Omission.COMPACTION)
+        change = _CHANGES.get(entry.type, change)
+        effort = entry.thinking_level or effort
         kept_warm |= entry.kind == "cache_warm"
         message = entry.message
-        if not (message and message.role == "assistant" and (usage := message.usage)):
-            continue
-        if not (prompt_tokens := usage.input + usage.cache_read + usage.cache_write):
-            continue
-        start = message.timestamp / 1000
-        calls.append(
-            Call(
-                provider=message.provider,
-                model=message.model,
-                start=start,
-                duration=entry.timestamp.timestamp() - start,
-                prompt_tokens=prompt_tokens,
-                cached_tokens=usage.cache_read,
-                written_tokens=usage.cache_write,
-                output_tokens=usage.output,
-                ended_with=ENDINGS.get(message.stop_reason, "unknown"),
-                tier="1h" if usage.cache_write_1h else None,
-                new_prefix=new_prefix,
-                kept_warm=kept_warm,
-                on_login=message.provider == "openai-codex",
-            )
-        )
-        new_prefix = kept_warm = False
+        if message and message.role == "assistant" and message.usage:
+            call = _call(message, message.usage, before or entry, entry, reading)
+            call.change, call.effort, call.kept_warm = change, effort, kept_warm
+            calls.append(call)
+            change, kept_warm = None, kept_warm and not call.prompt_tokens
+        before = entry
     yield "main", calls
+
+
+def _folder() -> Path:
+    return agent_folder("PI_CODING_AGENT_DIR", ".pi/agent")
+
+
+def _call(
+    message: _PiMessage, usage: _PiUsage, before: _PiEntry, entry: _PiEntry, reading: LogReading
+) -> LoggedCall:
+    start = message.timestamp / 1000 if message.timestamp else before.timestamp.timestamp()
+    written, written_long = usage.cache_write, min(usage.cache_write_1h, usage.cache_write)
+    return LoggedCall(
+        provider=message.provider,
+        model=message.model,
+        start=start,
+        duration=entry.timestamp.timestamp() - start,
+        prompt_tokens=usage.input + usage.cache_read + written,
+        cached_tokens=usage.cache_read,
+        written_tokens=written,
+        written_long_tokens=written_long,
+        output_tokens=usage.output,
+        ended_with=_ENDINGS.get(message.stop_reason, "unknown"),
+        payer=reading.once(_payers).get(message.provider or "", "key"),
+        tier="5m" if written > written_long else "1h" if written else None,
+    )
+
+
+def _payers(reading: LogReading) -> dict[str, Payer]:
+    """By provider, as Pi is set up now. Those that are not named take only a key."""
+    payers: dict[str, Payer] = dict.fromkeys(_LOGIN_ONLY, "login")
+    for provider, variable in _LOGIN_OR_KEY.items():
+        payers[provider] = "key" if os.environ.get(variable) else "unknown"
+    stored = reading.settings(_folder() / "auth.json")
+    for provider in stored:
+        payers[provider] = "login" if text(stored, provider, "type") == "oauth" else "key"
+    return payers

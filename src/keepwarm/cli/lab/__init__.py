@@ -16,6 +16,7 @@ from keepwarm.lab.protocol import (
     ControlDesign,
     LifetimeDesign,
     RenewalDesign,
+    SmokeDesign,
 )
 
 _LIFETIME = LifetimeDesign()
@@ -29,6 +30,15 @@ def lab() -> None:
     The key comes from KEEPWARM_API_KEY or the provider's usual variable. Each experiment shows its
     plan and its highest cost, and asks before it sends anything.
     """
+
+
+@lab.command()
+@experiment_options(cap=16, pause="0")
+def smoke(**options: Any) -> None:
+    """Check for a few cents that a probe is accepted, hits, and costs what keepwarm expects."""
+    from keepwarm.cli.lab.flow import run_experiment
+
+    run_experiment(Options(**options), lambda _: SmokeDesign())
 
 
 @lab.command()

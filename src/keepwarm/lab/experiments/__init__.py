@@ -4,10 +4,13 @@ from keepwarm.lab.experiments.base import Experiment
 from keepwarm.lab.experiments.control import Control
 from keepwarm.lab.experiments.lifetime import Lifetime
 from keepwarm.lab.experiments.renewal import Renewal
-from keepwarm.lab.protocol import ControlDesign, Design, LifetimeDesign
+from keepwarm.lab.experiments.smoke import Smoke
+from keepwarm.lab.protocol import ControlDesign, Design, LifetimeDesign, SmokeDesign
 
 
 def experiment_for(design: Design) -> Experiment:
     if isinstance(design, ControlDesign):
         return Control(design)
+    if isinstance(design, SmokeDesign):
+        return Smoke()
     return Lifetime(design) if isinstance(design, LifetimeDesign) else Renewal(design)

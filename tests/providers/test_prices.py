@@ -1,0 +1,112 @@
+import json
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from keepwarm.cli import main
+from keepwarm.money import per_token
+from keepwarm.providers.catalog import identify
+from keepwarm.providers.pricing import list_price
+
+RESPONSES = Path(__file__).with_name("responses")
+OWN_RATES = ["--model=m1", *(f"--set=price.m1.{r}" for r in ("input=1", "read=0.1", "output=4"))]
+BILLS = [
+    ("new-model.json", [], 0.03204),
+    ("fast.json", [], 0.04408),
+    ("us-only.json", [], 0.0495),
+    ("web-search.json", [], 0.0345),
+    ("compaction.json", [], 0.5325),
+    ("priority.json", [], 0.009),
+    ("o3.json", [], 0.0028),
+    ("reasoning-apart.json", OWN_RATES, 0.00302),
+    ("num-cached-tokens.json", OWN_RATES, 0.00194),
+    ("charged.json", ["--provider", "openrouter"], 0.0071),
+    ("peak-hour.json", [], 0.013596),
+    ("off-peak-hour.json", [], 0.006798),
+    ("converse.json", OWN_RATES, 0.00095),
+    ("x-groq.sse", OWN_RATES, 0.00104),
+    ("changing-id.sse", OWN_RATES, 0.00104),
+]
+
+
+def keepwarm(*arguments, typed=None):
+    return CliRunner().invoke(main, arguments, input=typed, catch_exceptions=False)
+
+
+def rates_of(model, *options):
+    return json.loads(keepwarm("prices", model, "--json", *options).stdout)
+
+
+@contextmanager
+def published(folder, text):
+    (folder / "list.json").write_text(text)
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"--url=http://127.0.0.1:{server.server_port}/list.json"
+        server.shutdown()
+
+
+def price_list(input_usd):
+    prices = {"input_mtok": input_usd, "cache_read_mtok": 0.7, "output_mtok": 9}
+    model = {"id": "claude-zed-1", "match": {"equals": "claude-zed-1"}, "prices": prices}
+    return json.dumps([{"id": "anthropic", "models": [model]}])
+
+
+@pytest.mark.parametrize(("name", "options", "usd"), BILLS)
+def test_each_kind_of_response_costs_what_was_billed(name, options, usd):
+    answer = keepwarm("cost", str(RESPONSES / name), "--json", *options)
+    assert json.loads(answer.stdout)["cost_usd"] == usd
+
+
+@pytest.mark.parametrize("extra", [{"service_tier": "unheard-of"}, {"mystery_tokens": 500}])
+def test_what_is_unknown_gives_a_warning_and_an_estimate(extra):
+    usage = json.dumps({"input_tokens": 1000, "output_tokens": 10, **extra})
+    answer = keepwarm("cost", "--model=claude-opus-5", "--json", typed=usage)
+    assert json.loads(answer.stdout)["estimated"] and "estimate" in answer.stderr
+
+
+def test_a_new_model_of_a_known_family_is_assumed_cautiously_but_cost_never_guesses():
+    new, old = rates_of("claude-opus-9"), rates_of("claude-opus-5-5")
+    assert new["assumed"] and not old["assumed"]
+    assert new["break_even_probes"] < old["break_even_probes"] == 24
+    usage = '{"input_tokens": 1, "output_tokens": 1}'
+    refusal = keepwarm("cost", "--model=claude-opus-9", typed=usage)
+    assert refusal.exit_code == 1 and "price.claude-opus-9.write=" in refusal.stderr
+    assert keepwarm("prices", "claude-opus-5-5-made-up").exit_code == 1
+
+
+def test_the_agents_price_outranks_a_list_and_the_users_outranks_both():
+    known = {"input": 7, "cacheRead": 0.7, "cacheWrite": 0, "output": 9}
+    assert list_price(identify(model="kimi-k3"), "kimi-k3", agent_rates=known).read == per_token(
+        "0.7"
+    )
+    assert rates_of("kimi-k3", "--set=price.kimi-k3.read=1")["origin"] == "your settings"
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [price_list(3)[:-9], price_list(-3), price_list(10**6), "[]", " " * 2**25],
+    ids=["truncated", "negative", "absurd", "empty", "huge"],
+)
+def test_an_update_is_used_and_a_bad_one_changes_nothing(tmp_path, bad):
+    with published(tmp_path, price_list(7)) as url:
+        assert keepwarm("prices", "update", url).exit_code == 0
+    with published(tmp_path, bad) as url:
+        refusal = keepwarm("prices", "update", url)
+    assert refusal.exit_code == 1 and "unchanged" in refusal.stderr
+    found = rates_of("claude-zed-1")
+    assert found["usd_per_million"]["input"] == 7 and "downloaded" in found["origin"]
+
+
+@pytest.mark.parametrize(
+    ("url", "is_plan"),
+    [("https://api.z.ai/api/coding/paas/v4", True), ("https://api.z.ai/api/paas/v4", False)],
+)
+def test_a_plan_is_known_by_its_address(url, is_plan):
+    assert bool(identify(provider_id="zai", url=url).observe_only) is is_plan

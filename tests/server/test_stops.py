@@ -1,0 +1,128 @@
+"""Stops and caps, with real sockets and a real ledger."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+
+from click.testing import CliRunner
+
+from keepwarm.cli import main
+from keepwarm.control.registry import running_proxies
+from keepwarm.money import from_usd
+from keepwarm.simulator import Fault, Simulator
+from keepwarm.store.files import settings_file
+from tests.support.proxy import chat, ledger_rows, running, until
+
+FORKING = """
+import json, os, sys, time, urllib.request, keepwarm
+with keepwarm.proxy(sys.argv[1], enabled=True, mode="fixed", interval=0.2) as proxy:
+    body = {"model": "kimi-k3", "messages": [{"role": "user", "content": "word" * 4000}]}
+    urllib.request.urlopen(proxy.url + "/chat/completions", json.dumps(body).encode()).read()
+    if os.fork() == 0:
+        print(flush=True)
+    time.sleep(100)
+"""
+
+
+async def test_off_reaches_a_running_proxy_past_a_broken_settings_file():
+    async with Simulator() as sim, running(sim.url) as proxy:
+        await proxy.post(chat())
+        settings_file().write_text("maxidle = soon")
+        assert (await asyncio.to_thread(CliRunner().invoke, main, ["off"])).exit_code == 1
+        await proxy.idle(300, sim)
+        settings_file().write_text("enabled = true")
+        await proxy.post(chat(2))
+        await proxy.idle(300, sim)
+    assert len(sim.calls) == 2
+
+
+async def test_a_draining_proxy_sends_no_probe():
+    async with Simulator() as sim, running(sim.url) as proxy:
+        await proxy.post(chat())
+        await proxy.proxy.drain()
+        await proxy.idle(1000, sim)
+    assert len(sim.calls) == 1
+
+
+def test_a_forked_worker_does_not_keep_its_dead_parents_probes_going():
+    with Simulator() as sim:
+        command = [sys.executable, "-c", FORKING, sim.url]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as parent:
+            try:
+                parent.stdout.readline()
+                sim.wait_for(2)
+                (proxy,) = running_proxies()
+                parent.kill()
+                parent.wait()
+                while "stopping" not in str(proxy.ask("status")):
+                    time.sleep(0.05)
+                time.sleep(0.3)  # One may have been under way.
+                sent = len(sim.calls)
+                time.sleep(0.8)
+                assert len(sim.calls) == sent
+            finally:
+                os.killpg(parent.pid, signal.SIGKILL)
+
+
+async def test_probes_that_miss_together_pass_the_daily_cap_by_one_miss_at_most():
+    async with Simulator(lifetime=1) as sim, running(sim.url, dailycap="0.04") as proxy:
+        for number in range(30):
+            await proxy.post(chat(salt=str(number)))
+        before = sim.provider.bill
+        sim.fail(*[Fault("ok", delay=0.1)] * 30)
+        await proxy.idle(310, sim)
+    assert from_usd("0.02") < from_usd(sim.provider.bill - before) <= from_usd("0.053")
+
+
+async def test_a_new_process_is_credited_with_what_an_earlier_ones_probe_saved():
+    async with Simulator() as sim:
+        async with running(sim.url) as first:
+            await first.post(chat())
+            await first.idle(290, sim)
+        async with running(sim.url) as second:
+            second.time.skipped = 400
+            sim.advance(110)
+            await second.post(chat(2))
+    assert ledger_rows("role = 'main'")[1]["saved"] == 3840 * from_usd("0.0000027")
+
+
+async def test_a_probe_makes_way_where_the_provider_allows_one_call_at_a_time():
+    async with Simulator(concurrency=1) as sim, running(sim.url) as proxy:
+        await proxy.post(chat())
+        sim.fail(Fault("ok", delay=20))
+        (session,) = proxy.proxy.control.driver.engine.sessions()
+        probing = asyncio.create_task(proxy.proxy.control.order("now", session))
+        await until(lambda: len(sim.calls) == 2)
+        assert (await proxy.post(chat(2)))[0] == 200
+        await probing
+
+
+async def test_a_socks_proxy_is_refused_and_not_bypassed(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:9")
+    async with Simulator() as sim, running(sim.url.replace("http:", "https:")) as proxy:
+        status, body = await proxy.post(chat())
+    assert status == 502 and b"SOCKS" in body
+
+
+async def test_an_internal_fault_is_counted_in_the_status(monkeypatch):
+    monkeypatch.setattr("keepwarm.server.inspect.read_reply", lambda *_: 1 / 0)
+    async with Simulator() as sim, running(sim.url) as proxy:
+        assert (await proxy.post(chat()))[0] == 200
+        assert any("1 internal fault" in warning for warning in (await proxy.status())["warnings"])
+
+
+async def test_a_client_that_has_closed_its_sending_half_gets_its_reply():
+    body = b'{"model": "kimi-k3", "messages": [{"role": "user", "content": "Hello."}]}'
+    head = b"POST /up/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n"
+    async with Simulator() as sim, running(sim.url) as proxy:
+        port = int(proxy.proxy.url.rpartition(":")[2])
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(head % len(body) + body)
+        writer.write_eof()
+        assert b" 200 " in await reader.readline()
+        writer.close()
