@@ -47,12 +47,12 @@ def assert_rescued():
     [(bedrock, "global.anthropic.claude-opus-5", SECRETS), (vertex, "claude-opus-5", None)],
 )
 async def test_a_model_in_the_path_is_kept_warm(client_for, model, secrets):
-    async with Simulator("anthropic", aws_secrets=secrets) as sim, running(sim.url) as proxy:
-        async with client_for(proxy.url) as client:
-            await ask(client, model)
-            await proxy.status()
-            await proxy.idle(400, sim)
-            await ask(client, model)
+    sim = Simulator("anthropic", aws_secrets=secrets)
+    async with sim, running(sim.url) as proxy, client_for(proxy.url) as client:
+        await ask(client, model)
+        await proxy.status()
+        await proxy.idle(400, sim)
+        await ask(client, model)
     assert_rescued()
     assert sum(row["cost"] for row in ledger_rows()) == sim.provider.bill * 10**12
 

@@ -24,7 +24,7 @@ SEARCH_PATH = os.pathsep.join(
     [str(TOOLS / "bin"), KEEPWARM_BIN, os.environ["PATH"], "/usr/sbin", "/sbin"]
 )
 
-PATIENCE_S = int(os.environ.get("P", 90))  # Only a failing test waits so long.
+PATIENCE_S = 90
 
 # No telemetry, updates or downloads. Codex takes these from a file: see `Sandbox.create`.
 QUIET = {

@@ -45,7 +45,7 @@ class Smoke(Experiment):
         if passed < len(checks):
             findings.append("Please attach this run's bundle to a bug report.")
         limits = [
-            "The bill is worked out from the reply's token counts. Only an invoice shows the rates.",
+            "The bill is worked out from token counts. Only an invoice shows the rates.",
             "It does not show that a probe renews an entry; `keepwarm lab renewal` does.",
         ]
         figures = {name: held for name, (_, held, _) in checks.items()}
