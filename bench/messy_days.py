@@ -17,7 +17,7 @@ def main(days: int) -> None:
         figures = [
             (v.error, v.true_net < 0 < v.reported_net, v.true_net, v.unprobed_bill)
             for day in scripts
-            for v in [judged(day.script, day.style, mode=mode, route__up__lifetime="5m")]
+            for v in [judged(day.script, mode=mode, route__up__lifetime="5m")]
         ]
         errors, wrong_sign, nets, bills = zip(*figures, strict=True)
         print(

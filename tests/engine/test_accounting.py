@@ -87,7 +87,8 @@ def test_a_return_that_showed_no_usage_is_settled_by_the_next_request(style, fat
     script[1].fate = fate
     verdict = judged(script)
     assert_true(verdict, +1)
-    if style == "kimi" or fate == "lost":  # Anthropic's first event has the counts.
+    # Anthropic's first event has the counts, and Kimi's blocks hide that a lost request arrived.
+    if (style, fate) in (("kimi", "esc"), ("anthropic", "lost")):
         assert verdict.day.requests[2].basis is Basis.ESTIMATED
 
 
@@ -199,9 +200,11 @@ def test_a_mode_that_clearly_loses_is_paused_with_its_figure_until_it_is_resumed
     script = [
         Sent(3000 * n, prompt("kimi", [text(f"ask{n}", 8000)]), headers=MINE) for n in range(30)
     ]
-    day = judged(script, after_s=100).day
+    verdict = judged(script, after_s=100)
+    day = verdict.day
     (shown,) = day.shown()
-    assert shown["reason"] == "losing" and "have lost $0.2" in shown["explanation"]
+    assert shown["reason"] == "losing"
+    assert f"have lost ${-verdict.true_net:.4f}" in shown["explanation"]
     assert len(day.probes) < 6 * 15
     day.engines["one"].handle(protocol.Resume("mine"), day.now)
     assert day.shown()[0]["state"] == "warm"
@@ -211,7 +214,7 @@ def test_a_mode_that_clearly_loses_is_paused_with_its_figure_until_it_is_resumed
 def test_on_a_messy_day_the_reported_net_is_the_true_one(number):
     day = MessyDay(number, turns=8)
     for mode in ("fixed", "auto"):
-        verdict = judged(day.script, day.style, mode=mode, route__up__lifetime="5m")
+        verdict = judged(day.script, mode=mode, route__up__lifetime="5m")
         assert verdict.error < 0.05
         assert not verdict.true_net < 0 < verdict.reported_net
 

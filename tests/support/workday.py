@@ -183,7 +183,8 @@ class Verdict:
         return abs(self.reported_net - self.true_net) / turnover if turnover else 0.0
 
 
-def judged(script, style="anthropic", *, switches=None, lessons=(), after_s=7200, **settings):
+def judged(script, *, switches=None, lessons=(), after_s=7200, **settings):
+    style = "kimi" if script[0].body["model"] == MODELS["kimi"] else "anthropic"
     typed = {"enabled": "true", "mode": "fixed", "cap": "0"}
     typed |= {key.replace("__", "."): str(value) for key, value in settings.items()}
     end = max(step.at for step in script) + after_s

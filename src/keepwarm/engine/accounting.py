@@ -154,23 +154,35 @@ class Accounting:
 
     def note_request(self, arrival: Arrival, profile: CacheProfile, tokens: int) -> list[Command]:
         view, at, matches = arrival
-        alive = [match for match in matches if self._expiry(match.entry, profile) >= at]
+        alive = self._alive(arrival, profile)
         real = [match for match in alive if not match.entry.probed_by]
-        added = self.shadow.use(_keeping_tiers(view, real), at, tokens, profile.stated_s)
+        used = _keeping_tiers(view, real)
+        added = self.shadow.use(used, at, tokens, profile.stated_s)
         dropped = self.shadow.drop_contained(matches, added[-1]) if added else []
         if view.lookback is not None:
-            # A read also renews the entry that it found, which may lie between the markers.
-            for probed in (False, True):
-                found = [match for match in alive if bool(match.entry.probed_by) == probed]
-                longest = max(found, key=lambda match: match.length, default=None)
-                if longest and longest.length not in view.ends:
-                    added += self.shadow.renew(longest.entry, at)
+            added += self._renew_found(used, alive, at)
         return [Share(added, dropped)] if added else []
 
     def note_probe(self, period: IdlePeriod, profile: CacheProfile, call: Call) -> list[Command]:
-        view, tokens = period.view, period.cacheable
-        added = self.shadow.use(view, call.started, tokens, profile.stated_s, call.session)
+        at = call.started
+        alive = self._alive(self.arrival(period.view, at), profile)
+        used = _keeping_tiers(period.view, alive)
+        added = self.shadow.use(used, at, period.cacheable, profile.stated_s, call.session)
         return [Share(added, [])] if added else []
+
+    def _alive(self, arrival: Arrival, profile: CacheProfile) -> list[Match]:
+        return [one for one in arrival.matches if self._expiry(one.entry, profile) >= arrival.at]
+
+    def _renew_found(self, used: CacheView, alive: list[Match], at: float) -> list[ShadowEntry]:
+        """A read renews what it found: between its markers, or at one but of another tier."""
+        renewed = []
+        for probed in (False, True):
+            found = [match for match in alive if bool(match.entry.probed_by) == probed]
+            longest = max((length for length, _ in found), default=0)
+            for length, entry in found:
+                if used.ends.get(length) != entry.tier and length in (longest, *used.ends):
+                    renewed += self.shadow.renew(entry, at)
+        return renewed
 
     def _share(
         self, probe: ShadowEntry, entries: list[ShadowEntry], at: float, profile: CacheProfile

@@ -1,5 +1,6 @@
 """`keepwarm lab`: controlled experiments, and the check of their bundles."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def smoke(**options: Any) -> None:
     """Check for a few cents that a probe is accepted, hits, and costs what keepwarm expects."""
     from keepwarm.cli.lab.flow import run_experiment
 
+    options["out"] = options["out"] or Path(f"keepwarm-smoke-{datetime.now():%Y%m%d-%H%M%S}.zip")
     run_experiment(Options(**options), lambda _: SmokeDesign())
 
 

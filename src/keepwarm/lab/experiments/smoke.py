@@ -41,7 +41,7 @@ class Smoke(Experiment):
             (claim, words[held], seen) for claim, held, seen in checks.values()
         ]
         passed = sum(held is True for _, held, _ in checks.values())
-        findings = [f"{claim}: {held} ({seen})." for claim, held, seen in rows]
+        findings = [f"{passed} of the {len(checks)} assumptions hold on this route."]
         if passed < len(checks):
             findings.append("Please attach this run's bundle to a bug report.")
         limits = [
