@@ -110,3 +110,17 @@ def test_a_network_setting_that_keepwarm_cannot_follow_is_named(user, name, valu
     user.env[name] = value
     assert name in found("network")["finding"]
     assert "hunter2" not in doctor().stdout
+
+
+def test_it_says_whether_an_agent_will_be_kept_warm_and_what_mends_it(user):
+    user.install("claude")
+    user.env["ANTHROPIC_API_KEY"] = "sk-made-up"
+    off = found("claude cache")
+    assert (off["kept_warm"], off["remedy"]) == (False, "keepwarm on")
+    CliRunner().invoke(main, ["on"])
+    assert "yes; claude-opus-5-5 on anthropic, with a key" in found("claude cache")["finding"]
+    user.env["ANTHROPIC_MODEL"] = "house-model"
+    assert "price.house-model.write=" in found("claude cache")["remedy"]
+    del user.env["ANTHROPIC_API_KEY"]
+    user.write(".claude.json", {"oauthAccount": {"emailAddress": "me@example.com"}})
+    assert "subscription is only observed" in found("claude cache")["finding"]

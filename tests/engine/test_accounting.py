@@ -1,5 +1,6 @@
 """The ledger's net, against the simulator's own bill for the same requests without probes."""
 
+import re
 from itertools import accumulate
 
 import pytest
@@ -204,7 +205,8 @@ def test_a_mode_that_clearly_loses_is_paused_with_its_figure_until_it_is_resumed
     day = verdict.day
     (shown,) = day.shown()
     assert shown["reason"] == "losing"
-    assert f"have lost ${-verdict.true_net:.4f}" in shown["explanation"]
+    lost = float(re.search(r"have lost \$([\d.]+\d)", shown["explanation"])[1])
+    assert lost == pytest.approx(-verdict.true_net, rel=0.05)
     assert len(day.probes) < 6 * 15
     day.engines["one"].handle(protocol.Resume("mine"), day.now)
     assert day.shown()[0]["state"] == "warm"

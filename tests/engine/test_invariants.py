@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 from keepwarm.engine import protocol
-from keepwarm.engine.calls import Outcome
+from keepwarm.engine.calls import Basis, Outcome
 from keepwarm.engine.protocol import RecordRequest, SendProbe, SettleProbe, Signal
 from keepwarm.wire.reply import Reply
 from tests.support.timeline import DOCUMENTED_5M, PRICE, UNDOCUMENTED, failure, timeline
@@ -149,7 +149,10 @@ class Witness:
         for earlier in self.entries.values():
             if earlier.request.id < entry.request.id and earlier.conversation == call.conversation:
                 earlier.is_over |= bool(call.conversation) and not entry.failed
-        if credit := call.saved + call.unverified:
+        if call.basis is Basis.ESTIMATED:  # It carries the credit of requests that showed no usage.
+            assert 0 < call.saved <= call.rescued_tokens * (PRICE.write - PRICE.read)
+            assert self.renewed[call.probed_by] > 0, "a rescue without a renewal"
+        elif credit := call.saved + call.unverified:
             assert 0 < credit <= call.usage.cached * (PRICE.write - PRICE.read)
             assert not (call.saved and call.unverified)
             self.renewed[call.probed_by] -= 1

@@ -22,9 +22,9 @@ PROBES = "role = 'probe'"
 
 
 @asynccontextmanager
-async def served(upstream, home, **settings):
+async def served(upstream, home, path="", **settings):
     settings = {"enabled": "true", "mode": "fixed", "interval": "0.05s", "cap": 0, **settings}
-    options = [f"--route=up={upstream.url}", *(f"--set={k}={v}" for k, v in settings.items())]
+    options = [f"--route=up={upstream.url}{path}", *(f"--set={k}={v}" for k, v in settings.items())]
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "keepwarm", "serve", "--port=0", "--json", *options,
         stdout=PIPE, stderr=PIPE,
@@ -82,7 +82,9 @@ async def test_eight_processes_share_the_daily_cap_while_four_are_killed(upstrea
     async with AsyncExitStack() as stack:
         dailycap = f"{(most_probes + 0.5) * PROBE_COST / 10**12:.6f}"
         for name in "abcdefgh":
-            alive[name] = await stack.enter_async_context(served(upstream, home, dailycap=dailycap))
+            # Each has its own upstream, or the breaker would stop them before the cap does.
+            process = served(upstream, home, f"/{name}", dailycap=dailycap)
+            alive[name] = await stack.enter_async_context(process)
         urls = {name: await url_of(process) for name, process in alive.items()}
         requests = [(name, {"user": name, **chat(salt=salt)}) for name in urls for salt in "xy"]
         await asyncio.gather(*(post(urls[name], request) for name, request in requests))

@@ -70,7 +70,7 @@ def test_a_bundle_verifies_and_holds_the_requests_as_sent(original, files):
     path, received = original
     assert verify(path).problems == []
     assert [files[f"calls/00{n}/request.json"] for n in range(1, 5)] == [c.body for c in received]
-    assert files["report.html"].count(b"<svg") == 2
+    assert files["report.html"].count(b'<div class="chart"') == 2
     assert b"<script" not in files["report.html"]
 
 

@@ -113,10 +113,10 @@ def test_a_lifetime_that_only_the_proxy_was_given_is_shown_as_stated():
         ({"saved": "0.27"}, "$0.2700 by 1 rescue, verified"),
         ({"saved": "0.27", "basis": "documented"}, "$0.2700 by 1 rescue, on a documented lifetime"),
         ({"saved": "0.27", "basis": "estimated"}, "$0.2700 by 1 rescue, estimated"),
-        ({"saved": "0.27", "notional": True}, "Saved* $0.2700 by 1 rescue, notional"),
+        ({"saved": "0.27", "notional": True}, "Saved*$0.2700 by 1 rescue, notional"),
         ({"unverified": "0.27"}, "$0.2700 by 1 rescue, unverified, not in net"),
         ({"unverified": "0.27", "notional": True}, "$0.2700 by 1 rescue, notional and unverified"),
-        ({"saved": "0.27", "price_assumed": True}, "Saved† $0.2700 by 1 rescue"),
+        ({"saved": "0.27", "price_assumed": True}, "Saved†$0.2700 by 1 rescue"),
     ],
 )
 def test_the_card_gives_a_credit_with_its_kind(credit, card):
@@ -158,3 +158,8 @@ def test_any_conversation_gives_a_readable_timeline(span_s, cost):
     assert [dot.get("fill") for dot in shapes(svg, "circle")] == ["var(--cold)", "var(--other)"]
     labels = [label.text for label in shapes(svg, "text")]
     assert 4 <= len(set(labels)) == len(labels) <= 13
+
+
+def test_a_command_in_a_message_is_shown_as_code():
+    record(call(saved="0.27", price_assumed=True))
+    assert "Try <code>keepwarm prices update</code>." in keepwarm("report", "--html", "-").stdout

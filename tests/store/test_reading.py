@@ -69,11 +69,19 @@ def test_any_period_equals_the_sum_of_its_calls(rows):
                 assert [s.sums.net for s in ledger.sessions_by_net(sign, 3)] == nets[::-1][:3]
 
 
+def totals(*view):
+    """Why a session lost is read from its calls, and so goes with them."""
+    report = reported(*view)
+    for session in report["lost"]["largest"]:
+        del session["why"]
+    return report
+
+
 def test_pruning_changes_no_total(rows, monkeypatch):
     monkeypatch.setattr("keepwarm.store.ledger._CALLS_AT_A_TIME", 10)
     views = [("--by", by) for by in ("day", "session", "agent", "model", "project")]
     views += [("--by", "session", "--since", day) for day in ("2026-03-07", "2026-03-10 15:00")]
-    before, old = [reported(*view) for view in views], [r for r in rows if r.day < "2026-03-09"]
+    before, old = [totals(*view) for view in views], [r for r in rows if r.day < "2026-03-09"]
 
     def prune(*flags):
         return json.loads(
@@ -83,9 +91,9 @@ def test_pruning_changes_no_total(rows, monkeypatch):
     dry, real, again = prune("--dry-run"), prune(), prune()
     assert (dry["calls"], real["calls"], again["calls"]) == (len(old), len(old), 0)
     assert real["bytes"] == ledger_file().stat().st_size < dry["bytes"]
-    assert [reported(*view) for view in views] == before
+    assert [totals(*view) for view in views] == before
     # The hours of a pruned day are gone, so the report starts at its midnight and says so.
-    assert reported("--by", "session", "--since", "2026-03-07 15:00") == before[4]
+    assert totals("--by", "session", "--since", "2026-03-07 15:00") == before[5]
 
 
 def test_pruning_beside_a_proxy_keeps_today_the_caps_and_the_lessons():

@@ -146,7 +146,7 @@ def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings | No
     except (KeepwarmError, OSError) as error:
         return [_warning(name, str(error))]
     routed = Check(name, "ok", f"{program}, routed by {agent.routed_by}", routes=routes)
-    return [routed, *warnings, _prospects(name, choice, settings)]
+    return [routed, *warnings, _prospects(f"{name} cache", choice, settings)]
 
 
 def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:

@@ -33,4 +33,4 @@ def _environment(package: str) -> Environment:
 
 def _prose(message: str) -> Markup:
     """A message that is also written to terminals, where backticks mark a command."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))

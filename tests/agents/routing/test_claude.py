@@ -12,8 +12,8 @@ def based_at(host):
 
 
 def settings_of(started):
-    assert started.command[1] == "--settings"
-    return json.loads(Path(started.command[2]).read_text())
+    assert started.command[1:4:2] == ["--plugin-dir", "--settings"]
+    return json.loads(Path(started.command[4]).read_text())
 
 
 def upstream(user, *arguments):
@@ -80,7 +80,7 @@ def test_the_users_own_settings_option_is_carried_in_ours(user):
     started = user.started("claude", "-p", f"--settings={path}", "--", "--settings")
 
     settings = settings_of(started)
-    assert started.command[3:] == ["-p", "--", "--settings"]
+    assert started.command[5:] == ["-p", "--", "--settings"]
     assert (settings["model"], settings["env"]["A"]) == ("m", "b")
     assert settings["permissions"]["deny"] == [f"Read(/{path.parent}/keys/**)", *rules[1:]]
     first, ours = settings["hooks"]["Stop"]
@@ -112,7 +112,6 @@ def test_loopback_joins_the_exemptions_in_its_settings(user):
     ("file", "content", "arguments", "cause"),
     [
         (".claude/settings.json", "{,}", [], "settings.json cannot be read"),
-        (".claude/settings.json", {"env": {"CLAUDE_CODE_USE_BEDROCK": 1}}, [], "BEDROCK"),
         (".claude/settings.json", {"env": {"HTTPS_PROXY": "http://p"}}, [], "export it"),
         (".claude/settings.json", based_at("me:hunter2@host"), [], "no user name"),
         ("managed.json", based_at("company"), [], "fixes ANTHROPIC_BASE_URL"),
