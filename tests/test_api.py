@@ -98,3 +98,13 @@ def test_the_example_runs():
         printed = subprocess.check_output([sys.executable, EXAMPLE, sim.url], env=environment)
     assert f"{sim.calls[-1].cached_tokens} of {sim.calls[-1].prompt_tokens}".encode() in printed
     assert len(sim.calls) > 2
+
+
+def test_a_hold_brings_probes_that_maxidle_would_not_allow():
+    settings = {"enabled": True, "mode": "fixed", "interval": 0.2, "maxidle": 0.1}
+    with Simulator() as sim, proxy(f"{sim.url}/v1", **settings) as warm:
+        openai.OpenAI(base_url=warm.url, api_key=KEY).chat.completions.create(**chat())
+        assert [answer["ok"] for answer in warm.hold("1h")] == [False]
+        assert len(sim.calls) == 1
+        assert [answer["ok"] for answer in warm.hold("1h", force=True)] == [True]
+        sim.wait_for(3)

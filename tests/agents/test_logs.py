@@ -306,3 +306,51 @@ def test_no_odd_value_stops_a_reader_or_gives_an_impossible_call(tmp_path, agent
         for call in conversation.calls:
             assert call.duration >= 0
             assert call.prompt_tokens >= call.cached_tokens + call.written_tokens >= 0
+
+
+def test_an_older_kimi_code_log_without_requests_gives_the_same_counts():
+    before = [call.prompt_tokens for call in read("kimi")[0].calls]
+    rewrite("kimi", lambda records: [r for r in records if r["type"] != "llm.request"])
+    assert [call.prompt_tokens for call in read("kimi")[0].calls] == before
+
+
+def test_an_older_pi_session_is_a_plain_list():
+    before = [call.prompt_tokens for call in read("pi")[0].calls]
+    links = ("id", "parentId")
+    rewrite("pi", lambda records: [{k: r[k] for k in r if k not in links} for r in records])
+    calls = read("pi")[0].calls
+    assert [call.prompt_tokens for call in calls] == before
+    assert "rewind" not in {call.change for call in calls}
+
+
+def test_kimi_cli_is_read_with_its_subagents_apart(user):
+    usage = {"input_other": 200, "output": 7, "input_cache_read": 4000}
+    step = [
+        {"type": "StepBegin", "payload": {"n": 1}},
+        {"type": "StatusUpdate", "payload": {"token_usage": usage}},
+    ]
+    inner = [{"type": "SubagentEvent", "payload": {"agent_id": "a", "event": e}} for e in step]
+    lines = [{"type": "metadata", "protocol_version": "1.3"}]
+    lines += [{"timestamp": 1000 + 5 * n, "message": e} for n, e in enumerate(step + inner)]
+    (folder := user / ".kimi/sessions/project/session").mkdir(parents=True)
+    (folder / "wire.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    main, subagent, *_ = read("kimi", reading := LogReading())
+    (call,) = main.calls
+    assert (call.start, call.duration) == (1000, 5)
+    assert (call.prompt_tokens, call.cached_tokens) == (4200, 4000)
+    assert (subagent.kind, reading.skipped) == ("subagent", 0)
+
+
+def test_opencodes_json_storage_gives_what_its_database_gives(user):
+    def counts():
+        return [(c.kind, [call.prompt_tokens for call in c.calls]) for c in read("opencode")]
+
+    folder, before = user / ".local/share/opencode", counts()
+    with closing(sqlite3.connect(folder / "opencode.db")) as database:
+        messages = database.execute("SELECT 'message/' || session_id, id, data FROM message")
+        sessions = "SELECT 'session/p', id, json_object('parentID', parent_id) FROM session"
+        for parent, name, data in [*messages, *database.execute(sessions)]:
+            (folder / "storage" / parent).mkdir(parents=True, exist_ok=True)
+            (folder / "storage" / parent / f"{name}.json").write_text(data)
+    (folder / "opencode.db").unlink()
+    assert counts() == before

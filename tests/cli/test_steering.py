@@ -113,3 +113,29 @@ def test_a_proxy_that_does_not_answer_is_not_taken_for_none():
         register("silent", Address(os.getpid(), *unheard.getsockname(), "token"))
         assert keepwarm("status", "--line").output == "keepwarm: not answering\n"
         assert "does not answer" in keepwarm("status").stderr
+
+
+async def test_a_hold_is_quoted_refused_where_it_loses_and_ended_by_done():
+    async with Simulator() as sim, running(sim.url, maxidle="1m") as proxy:
+        await proxy.post(chat())
+        refused = await beside("hold", "3h")
+        assert refused.exit_code == 1 and "--force" in refused.output
+        await proxy.idle(100, sim)
+        (answer,) = json.loads((await beside("hold", "20", "min", "--json")).stdout)["sessions"]
+        await proxy.idle(600, sim)
+        assert answer["ok"] and len(sim.calls) == 3
+        assert (await beside("done")).exit_code == 0
+        await proxy.idle(600, sim)
+    assert len(sim.calls) == 3
+
+
+async def test_one_session_is_switched_off_alone_and_a_hold_says_how_to_undo_that():
+    async with Simulator() as sim, running(sim.url) as proxy:
+        for name in ("alpha", "beta"):
+            await proxy.post(chat(salt=name), headers={"x-keepwarm-session": name})
+        await beside("off", "--session", "al")
+        refused = await beside("hold", "10m", "--session", "al")
+        await proxy.idle(290, sim)
+    assert refused.exit_code == 1 and "keepwarm on" in refused.output
+    assert [row["session"] for row in ledger_rows("role = 'probe'")] == ["beta"]
+    assert not settings_file().exists()

@@ -5,6 +5,7 @@ from keepwarm.learning.knowledge import MOST_UNTAUGHT
 from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.money import from_usd
 from keepwarm.wire.reply import Reply
+from keepwarm.wire.usage import Usage
 from tests.support.timeline import failure, timeline
 
 TITLE = {"history": "t", "tools": (), "system": "titles", "tokens": 600}
@@ -226,3 +227,11 @@ def test_made_up_models_do_not_pile_up_or_push_out_what_was_learned():
     caches = line.engine._schedule.knowledge.caches
     assert len(caches) == MOST_UNTAUGHT + 1
     assert len(caches["https://up", "m", "5m"].uses) == 1
+
+
+def test_a_request_that_the_provider_compacted_is_not_replayed():
+    passes = Usage(100_000, 0, 900, aside="compaction"), Usage(3000, 0, 50)
+    line = timeline()
+    line.request(reply=Reply(200, passes[1].summing(passes)))
+    line.until(1000)
+    assert line.probes == [] and "compacted" in line.shown()["explanation"]

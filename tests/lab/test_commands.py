@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from click.testing import CliRunner
@@ -129,3 +130,17 @@ def test_verify_exits_1_and_names_the_file(tmp_path):
     assert (broken.exit_code, absent.exit_code) == (1, 1)
     assert "b.zip: not readable as a ZIP" in broken.stderr
     assert "absent.zip" in absent.stderr
+
+
+def test_a_lower_bound_is_not_saved_as_the_lifetime(simulator):
+    simulator.change(lifetime=3600)
+    result = lab("lifetime", *simulator.flags, "--yes", "--save", "--max-age", "10m")
+    assert (result.exit_code, lessons()) == (1, [])
+    assert "raise --max-age" in result.stderr
+
+
+def test_a_simulator_that_is_reached_by_its_url_is_labelled_too(simulator, tmp_path):
+    result = lab("smoke", *simulator.flags, "--yes", "--out", tmp_path / "run.zip")
+    page = zipfile.ZipFile(tmp_path / "run.zip").read("report.html").decode()
+    assert "Simulated: these figures" in result.stdout and "Simulated: these figures" in page
+    assert "<code>keepwarm lab renewal</code>" in page and "`" not in page

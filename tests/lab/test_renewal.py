@@ -71,3 +71,9 @@ async def test_late_probes_never_count_against_the_cache():
     probes = []
     result, _ = await measure(clock=clock, on_call=stall_at_the_last_first_probe)
     assert (result.as_json()["verdict"], result.as_json()["pairs"]) == ("unknown", 0)
+
+
+@pytest.mark.parametrize("renews", [True, False])
+async def test_a_flaky_cache_gets_no_false_verdict(renews):
+    runs = [await measure(renews=renews, miss_rate=0.3, seed=seed) for seed in range(8)]
+    assert (not renews) not in {result.analysis.figures["renews"] for result, _ in runs}

@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import keepwarm
+from keepwarm.cli import main
 from keepwarm.cli.install import installable
 from keepwarm.launcher import wrappers
 from tests.support.shells import KEEPWARM, STAND_IN, ShellUser
@@ -196,3 +198,10 @@ def test_setup_is_offered_only_the_agents_that_are_there_and_not_covered(as_user
     assert installable() == ["claude"]
     wrappers.install("claude")
     assert installable() == []
+
+
+@pytest.mark.parametrize(("answer", "is_installed"), [("y", True), ("", False)])
+def test_setup_installs_only_when_told_to(as_user, answer, is_installed):
+    said = CliRunner().invoke(main, ["setup"], input="\n" * 6 + f"{answer}\n").output
+    assert "Send plain `claude` through keepwarm" in said
+    assert wrappers.wrapper_file("claude").exists() is is_installed

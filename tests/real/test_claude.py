@@ -1,11 +1,13 @@
 import json
+import subprocess
 
 import pytest
 
 from keepwarm.simulator import Simulator
 from tests.support.proxy import ledger_rows
 from tests.support.real_agents import log_in_to_claude, set_up_claude
-from tests.support.real_session import LIFETIME, RUN, session_of
+from tests.support.real_session import LIFETIME, RUN, Session, session_of
+from tests.support.real_terminal import terminal
 
 SUBAGENT = 'USE_TOOL Agent {"description": "look", "prompt": "Look around."}'
 
@@ -18,7 +20,7 @@ def provider():
 
 def claude(sandbox, provider):
     options = "--permission-mode", "default", "--allowedTools", "Bash"
-    return session_of(sandbox, provider, "claude", *options, ready="for shortcuts")
+    return session_of(sandbox, provider, "claude", *options, ready="waiting for a request")
 
 
 def touching(name):
@@ -106,3 +108,17 @@ def test_a_subcommand_is_left_alone(sandbox):
     plain = sandbox.run("claude", "mcp", "list")
     through = sandbox.run(*RUN, "--", "claude", "mcp", "list")
     assert (through.stdout, through.stderr) == (plain.stdout, plain.stderr)
+
+
+def test_under_serve_a_cleared_or_closed_session_is_probed_no_more(sandbox, provider):
+    serve = ["keepwarm", "serve", "--port=0", "--json", f"--route=up={provider.url}", *RUN[2:]]
+    with sandbox.start(*serve, stdout=subprocess.PIPE) as proxy:
+        set_up_claude(sandbox, json.loads(proxy.stdout.readline())["url"] + "/up")
+        with terminal(sandbox, "claude") as screen:
+            screen.expect("Claude Code")
+            session = Session(sandbox, provider, screen)
+            for command in ("/clear", "/exit"):
+                session.say(f"Hello, before {command[1:]}.")
+                session.next_probe()
+                screen.submit(command)
+                session.wait(lambda: not session.conversations(), f"the end after {command}")

@@ -9,7 +9,9 @@ import pytest
 from keepwarm.simulator import Simulator
 from tests.support.browser import browser
 from tests.support.ledger import HOSTILE, call, miss, record
-from tests.support.proxy import chat, running
+from tests.support.proxy import chat, ledger_rows, running
+from tests.support.real_agents import set_up_claude
+from tests.support.real_session import RUN, session_of
 
 LOOKS = [(1200, "light"), (1200, "dark"), (360, "light")]
 # Whatever reaches past the window, or has to be scrolled to be read.
@@ -54,7 +56,7 @@ async def test_the_demo_fills_every_part_and_leaves_the_users_ledger_alone(sandb
         await assert_reads_well(tab, url := json.loads(demo.stdout.readline())["url"])
         assert "Simulated data" in await tab.value(text_of("header"))
         for part in ("net", "timeline", "survival"):
-            assert await tab.value(f"document.querySelector('#{part} svg').clientHeight") > 50
+            assert await tab.value(f"document.querySelector('#{part} .chart').clientHeight") > 50
         legend = await tab.value("document.querySelector('#timeline .chart').textContent")
         assert all(kind in legend for kind in ("hit", "rescue", "miss", "probe"))
         assert "expired" in await tab.value(text_of("#causes"))
@@ -102,3 +104,45 @@ async def test_the_saved_page_needs_no_server_and_keeps_names_as_text(sandbox, t
     await assert_reads_well(tab, (sandbox.project / "report.html").as_uri())
     assert "<script>alert(1)</script>" in await tab.value(text_of("#by-model"))
     assert await tab.value("document.scripts.length") == 0
+
+
+async def test_a_resumed_and_compacted_session_shows_every_call(sandbox, tab):
+    with Simulator(style="anthropic", lifetime=3) as provider:
+        set_up_claude(sandbox, provider.url)
+        sandbox.run("keepwarm", "set", "route.anthropic.lifetime=3s", "mode=fixed", "enabled=true")
+        with session_of(sandbox, provider, "claude", ready="waiting for a request") as session:
+            session.say("Hello there.")
+            while len(session.probes()) < 4:
+                session.next_probe()
+            session.screen.submit("/compact")
+            session.wait_for_release()
+            session.leave()
+        sandbox.run(*RUN, "--", "claude", "--continue", "-p", "And after that?")
+    (name,) = {row["session"] for row in ledger_rows("role = 'main'")}
+    rows = ledger_rows(f"session = '{name}'")
+    assert len({row["process"] for row in rows}) == 2
+
+    with sandbox.start("keepwarm", "dashboard", "--json", stdout=subprocess.PIPE) as dashboard:
+        await tab.open(f"{json.loads(dashboard.stdout.readline())['url']}?session={name}")
+        calls = await tab.value("[...document.querySelectorAll('tr.call')].map(e => e.innerText)")
+        assert len(calls) == len(rows)
+        assert sum("rescue" in call for call in calls) == 1
+        probes = sum(row["role"] == "probe" for row in rows)
+        assert f"{probes} probes" in await tab.value(text_of("tr.subtotal"))
+
+
+async def test_selection_stays_through_a_refresh_and_a_suspended_server_is_noticed(sandbox, tab):
+    record(call(saved="1"))
+    with sandbox.start("keepwarm", "dashboard", "--json", stdout=subprocess.PIPE) as dashboard:
+        await tab.open(json.loads(dashboard.stdout.readline())["url"], width=375)
+        await tab.value("getSelection().selectAllChildren(document.querySelector('.saved dt'))")
+        await tab.value("document.querySelector('summary').focus()")
+        record(call(saved="1"))
+        await tab.until(f"{text_of('#totals')}.includes('for 2 requests')")
+        assert await tab.value("getSelection().toString().toLowerCase()") == "saved"
+        assert await tab.value("document.activeElement.tagName") == "SUMMARY"
+
+        await tab.value("scrollTo(0, document.body.scrollHeight)")
+        dashboard.send_signal(signal.SIGSTOP)
+        box = "document.getElementById('offline').getBoundingClientRect()"
+        await tab.until(f"{box}.height > 0 && {box}.top >= 0 && {box}.bottom <= innerHeight")

@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from keepwarm.agents.logs import Reading, find_logs
+from keepwarm.agents.logs import LogReading, find_logs
 from keepwarm.cli import main
 from keepwarm.money import to_usd
 from keepwarm.providers.catalog import identify
@@ -45,13 +45,13 @@ def test_the_log_gives_the_providers_own_counts_and_times(agent, sandbox, monkey
     answered = [call for call in provider.calls if call.prompt_tokens]
 
     monkeypatch.setattr("os.environ", sandbox.env)
-    reading = Reading()
+    reading = LogReading()
     [conversation] = [each for log in find_logs() for each in reading.conversations(log)]
 
     assert reading.skipped == 0
     assert (conversation.agent, conversation.kind) == (agent, "main")
     assert [call.ended_with for call in conversation.calls] == ["tool_use", "end_turn", "end_turn"]
-    assert [call.new_prefix for call in conversation.calls] == [True, False, False]
+    assert [call.change for call in conversation.calls] == ["start", None, None]
     for logged, seen in zip(conversation.calls, answered, strict=True):
         assert logged.model == seen.json["model"]
         for count in ("prompt_tokens", "cached_tokens", "output_tokens"):

@@ -75,7 +75,7 @@ def test_in_the_default_mode_the_return_is_warm_and_the_ledger_has_its_worth(san
         set_up(sandbox, provider.url)
         with pi_session(sandbox, *RUN, model="kimi-coding/k3.1-pro-highspeed") as pi:
             pi.say(f"{DOCUMENT} USE_TOOL")
-            pi.expect_footer("probe in")
+            pi.expect_footer("next probe")
             time.sleep(lifetime + 1)
             assert share_cached_on_return(pi) > 0.95
             pi.leave()
@@ -135,7 +135,7 @@ def test_a_compaction_is_never_probed_and_ends_the_probes_of_the_old_history(san
         pi.say(DOCUMENT)
         pi.say("A second turn, which is long enough to be kept when the first is summarised.")
         pi.call("compact")
-        pi.expect_footer("released")
+        pi.expect_footer("the history was compacted")
         assert "compacted" in pi.keepalive()
         pi.say("Go on.")
         probe = next_probe(pi, provider)

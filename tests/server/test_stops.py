@@ -3,17 +3,22 @@
 import asyncio
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
+import aiohttp
+from aiohttp import web
 from click.testing import CliRunner
 
 from keepwarm.cli import main
 from keepwarm.control.registry import running_proxies
 from keepwarm.money import from_usd
+from keepwarm.server.connections import ClientConnection
 from keepwarm.simulator import Fault, Simulator
-from keepwarm.store.files import settings_file
+from keepwarm.store.files import ledger_file, settings_file
 from tests.support.proxy import chat, ledger_rows, running, until
 
 FORKING = """
@@ -114,6 +119,8 @@ async def test_an_internal_fault_is_counted_in_the_status(monkeypatch):
     async with Simulator() as sim, running(sim.url) as proxy:
         assert (await proxy.post(chat()))[0] == 200
         assert any("1 internal fault" in warning for warning in (await proxy.status())["warnings"])
+    for command in ("status", "doctor"):
+        assert "last week, 1 internal fault" in CliRunner().invoke(main, [command]).output
 
 
 async def test_a_client_that_has_closed_its_sending_half_gets_its_reply():
@@ -126,3 +133,21 @@ async def test_a_client_that_has_closed_its_sending_half_gets_its_reply():
         writer.write_eof()
         assert b" 200 " in await reader.readline()
         writer.close()
+
+
+async def test_rows_outlast_a_ledger_that_is_locked_at_exit():
+    async with Simulator() as sim:
+        with closing(sqlite3.connect(":memory:", isolation_level=None)) as other:
+            async with running(sim.url) as proxy:
+                other.execute("ATTACH ? AS ledger", (str(ledger_file()),))
+                other.execute("BEGIN IMMEDIATE")
+                await proxy.post(chat())
+            assert ledger_rows() == []
+    assert CliRunner().invoke(main, ["status"]).exit_code == 0
+    assert len(ledger_rows()) == 1
+
+
+async def test_the_private_attributes_of_aiohttp_are_where_they_are_expected():
+    async with aiohttp.TCPConnector() as connector:
+        assert connector._factory()._payload is None
+    assert len(ClientConnection(web.Server(lambda _: None))._messages) == 0

@@ -9,9 +9,11 @@ from urllib.parse import urlsplit
 
 import click
 
+from keepwarm.agents.claude.sessions import OpenSessions
 from keepwarm.cli.output import json_option, route_option, set_option
 from keepwarm.control.spec import LOOPBACK, ProxySpec, listen, parse_routes
 from keepwarm.control.words import settings_line
+from keepwarm.engine.protocol import Signal
 from keepwarm.errors import UsageError
 from keepwarm.server.logs import log, log_call, logging_to_stderr
 from keepwarm.server.metrics import monitor_routes
@@ -25,6 +27,7 @@ ACCESS_TOKEN = "KEEPWARM_ACCESS_TOKEN"
 METRICS_TOKEN = "KEEPWARM_METRICS_TOKEN"
 _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,256}")
 _DRAIN_S = 600
+_LOOK_EVERY_S = 1
 
 
 @click.command()
@@ -102,9 +105,21 @@ async def _serve(
             log.warning("%s", warning)
         if not is_loopback(host):
             log.warning("this is plain HTTP, and clients send their keys; put TLS in front of it")
+        watching = None if spec.gateway else asyncio.create_task(_end_closed_sessions(proxy))
         await stop.wait()
+        if watching:
+            watching.cancel()
         stop.clear()
         await _drain(proxy, stop)
+
+
+async def _end_closed_sessions(proxy: Proxy) -> None:
+    sessions = OpenSessions()
+    while True:
+        if closed := await asyncio.to_thread(sessions.newly_closed):
+            for name in closed.intersection(proxy.control.driver.engine.sessions()):
+                proxy.control.signal(name, Signal.EXITED)
+        await asyncio.sleep(_LOOK_EVERY_S)
 
 
 async def _drain(proxy: Proxy, stop_now: asyncio.Event) -> None:

@@ -70,7 +70,8 @@ def off(session: str | None, as_json: bool) -> None:
 def setup() -> None:
     """Choose the guardrails and the mode in five steps, then whether to enable probes.
 
-    An empty answer or Esc keeps the value in brackets.
+    An empty answer or Esc keeps the value in brackets. At the end it offers `keepwarm install` for
+    each agent that it finds.
     """
     current = describe(stored_values())
     chosen: dict[str, str] = {}
@@ -85,6 +86,18 @@ def setup() -> None:
         click.echo("\nNo more answers, so the rest is skipped; `keepwarm set` needs no terminal.")
     if chosen:
         _store(chosen, as_json=False, with_consent=False)
+    if "enabled" in chosen:
+        _offer_installs()
+
+
+def _offer_installs() -> None:
+    from keepwarm.cli.install import install_agent, installable  # `off` should not wait for it.
+
+    with suppress(EOFError):
+        for agent in installable():
+            question = f"Send plain `{agent}` through keepwarm from now on? [y/N]"
+            if read_answer(question).lower() in ("y", "yes"):
+                install_agent(agent)
 
 
 def _store(values: Mapping[str, str], as_json: bool, with_consent: bool = True) -> None:

@@ -2,9 +2,9 @@ import json
 
 import click
 
-from keepwarm.cli.output import json_option, print_json, session_option
+from keepwarm.cli.output import json_option, print_json, session_option, warn
 from keepwarm.control.hook import status_line
-from keepwarm.control.registry import running_proxies
+from keepwarm.control.registry import left_behind, running_proxies
 from keepwarm.control.survey import sessions_named, survey
 from keepwarm.control.words import one_line, proxy_lines, settings_line
 from keepwarm.errors import KeepwarmError
@@ -22,6 +22,8 @@ def status(session: str | None, line: bool, as_json: bool) -> None:
     if line and not session:
         _print_line(status_line(), as_json)
         return
+    for warning in () if line else left_behind():
+        warn(warning)
     statuses = survey()
     proxies = [proxy for _, proxy in statuses]
     if session:

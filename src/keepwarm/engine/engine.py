@@ -229,7 +229,7 @@ class Engine:
             self._schedule.note_success(call, now)
             if arrival:
                 self._note_succeeded(record, placement, arrival, profile, now)
-            if request.compacts and not reply.cut_short:
+            if (request.compacts and not reply.cut_short) or (usage and usage.compacted):
                 self._on_signal(session, Signal.COMPACTED, request.origin.subagent, now)
         if conversation and period:
             if session.held_until > now:

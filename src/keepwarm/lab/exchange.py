@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from keepwarm.lab.protocol import Step
-from keepwarm.lab.record import Event, Record, Response
+from keepwarm.lab.record import SIMULATED_BY, Event, Record, Response
 from keepwarm.lab.redact import redacted, remove_inline_reasoning, without_secrets
 from keepwarm.text import printable
 from keepwarm.wire.document import Unreadable, loads
@@ -11,7 +11,7 @@ from keepwarm.wire.stream import EventReader
 
 LARGEST_RESPONSE = 4 * 2**20
 # Other headers can name the account or carry a cookie.
-_KEPT_HEADERS = ("content-type", "date", "retry-after")
+_KEPT_HEADERS = ("content-type", "date", "retry-after", SIMULATED_BY)
 _KEPT_OF_ERROR_PAGE = 500
 
 

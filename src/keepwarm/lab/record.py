@@ -5,6 +5,8 @@ from typing import Any
 
 from keepwarm.lab.protocol import Frozen, Protocol, Step
 
+SIMULATED_BY = "x-simulated-by"
+
 
 class Event(Frozen, frozen=True, omit_defaults=True):
     """One event of a stream, or a whole unstreamed body."""
@@ -45,3 +47,9 @@ class Run:
     records: list[Record] = field(default_factory=list)
     stopped: str | None = None
     """Why the run is incomplete."""
+
+    @property
+    def simulated(self) -> bool:
+        """The simulator also says so in each reply, since it can be reached by its URL."""
+        said = any(SIMULATED_BY in record.response.headers for record in self.records)
+        return self.protocol.simulated or said

@@ -37,7 +37,7 @@ class Result:
     @property
     def notices(self) -> list[str]:
         """What a reader must know before any figure."""
-        notices = [SIMULATED] if self.run.protocol.simulated else []
+        notices = [SIMULATED] if self.run.simulated else []
         return [*notices, f"Incomplete: {self.run.stopped}."] if self.run.stopped else notices
 
     @property
@@ -49,7 +49,7 @@ class Result:
         return {
             "format": protocol.format,
             "experiment": protocol.experiment,
-            "simulated": protocol.simulated,
+            "simulated": self.run.simulated,
             "complete": self.run.stopped is None,
             "stopped": self.run.stopped,
             "protocol_sha256": protocol.sha256,

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from keepwarm.agents.base import Agent, Invocation, ModelChoice, known_agents
-from keepwarm.control.registry import Unreachable, running_proxies
+from keepwarm.control.registry import Unreachable, left_behind, running_proxies
 from keepwarm.control.spec import Route, check_route, listen
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
@@ -120,6 +120,8 @@ def _network(environment: Mapping[str, str]) -> Iterator[Check]:
 
 
 def _proxies() -> Iterator[Check]:
+    for warning in left_behind():
+        yield _warning("proxy", warning)
     for address in running_proxies():
         process = f"process {address.pid}, on port {address.port}"
         try:

@@ -188,6 +188,7 @@ class Simulator:
         self._on_call(call)
 
         response = web.StreamResponse(status=reply.status or 500, headers=reply.headers)
+        response.headers["X-Simulated-By"] = "keepwarm"
         try:
             await asyncio.sleep(fault.delay)
             if fault.kind == "hang":
