@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise, zip_longest
+from itertools import pairwise, starmap, zip_longest
 from pathlib import Path
 from runpy import run_path
 from unittest.mock import patch
@@ -88,19 +88,22 @@ def table(header: list[str], rows: Iterable[list[str]]) -> None:
 
 def policies(trace: list[Recording]) -> None:
     columns = {
-        "`auto`": partial(engine, NO_LIMITS),
+        "`auto`": partial(engine, Settings()),
+        "`auto`, no limits": partial(engine, NO_LIMITS),
         "`fixed`": partial(engine, Settings(mode="fixed")),
         "aider": partial(peer, aider),
         "Pi": partial(peer, pi_warmer),
         "context-guru": partial(peer, context_guru),
     }
 
-    def row(minutes: float) -> list[str]:
-        work = history(trace, minutes)
+    def row(model: str, minutes: float) -> list[str]:
+        work = history(trace, minutes, model)
         cells = (both(policy, work) for policy in columns.values())
-        return [f"{minutes} min", *cells, f"{100 * oracle(work).net_share:.1f}"]
+        return [f"`{model}`, {minutes} min", *cells, f"{100 * oracle(work).net_share:.1f}"]
 
-    table(["True lifetime", *columns, "Oracle"], map(row, (3, 5, 10, 20, 30, 60, 120)))
+    cases = [("claude-opus-5-5", minutes) for minutes in (5, 60)]
+    cases += [("kimi-k3", minutes) for minutes in (5, 10, 20, 30, 60, 120)]
+    table(["Prices, true lifetime", *columns, "Oracle"], starmap(row, cases))
 
 
 def sweep(trace: list[Recording]) -> None:
@@ -115,8 +118,6 @@ def conditions(trace: list[Recording]) -> None:
     half, usual = len(trace) // 2, history(trace, 5)
     cases = {
         "kimi-k2.6": (history(trace, 5, "kimi-k2.6"), NO_LIMITS),
-        "claude-opus-5": (history(trace, 5, "claude-opus-5"), NO_LIMITS),
-        "default limits": (usual, Settings()),
         "one stray miss in ten": (history(trace, 5, stray_share=0.1), NO_LIMITS),
         "lifetime halves midway": (usual[:half] + history(trace[half:], 2.5), NO_LIMITS),
         "lifetime triples midway": (usual[:half] + history(trace[half:], 15), NO_LIMITS),

@@ -19,11 +19,12 @@ def write_logs(home: Path, agent: str, history: list[tuple[Recording, Cache]], *
         with (home / folder / f"{recording.session}.jsonl").open("w") as file:
             for number, row in enumerate(recording.rows):
                 for line in lines_of(recording, number, cache.model, entry.request(row), **options):
-                    file.write(json.dumps(line) + "\n")
+                    file.write(json.dumps(line, separators=(",", ":")) + "\n")
 
 
 def _stamp(t_s: float) -> str:
-    return datetime.fromtimestamp(EPOCH_S + t_s, UTC).isoformat(timespec="milliseconds")
+    moment = datetime.fromtimestamp(EPOCH_S + t_s, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _pi(recording, number, model, cached, provider="moonshotai", text=""):

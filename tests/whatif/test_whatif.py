@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import shlex
 import shutil
 from itertools import accumulate
@@ -236,6 +237,22 @@ def test_subagents_are_not_charged_for_the_main_agents_long_tier(user, figures):
 def test_one_late_hit_does_not_overrule_a_documented_lifetime(user, figures):
     log(user, [talk(2000)], lifetime_s=3600)
     assert figures()["caches"][0]["lifetime"]["assumed_s"] == 300
+
+
+def test_detail_adds_rows_and_changes_no_advice(user, whatif):
+    log(user, habit())
+    brief, whole = whatif().stdout, whatif("--detail").stdout
+    assert brief.split("\nRead ")[0] == whole.split("\nRead ")[0]
+    assert "smart" in whole and "smart" not in brief
+
+
+def test_a_long_history_is_sampled_by_day_and_says_so(user, whatif, figures, monkeypatch):
+    log(user, habit(days=24))
+    monkeypatch.setattr("keepwarm.whatif.study.QUICK_ROWS", 80)
+    screen = " ".join(whatif().stdout.split())
+    net = float(re.search(r"netted \$([\d.]+),", screen)[1])
+    assert "scaled up from one day in 3" in screen
+    assert net == pytest.approx(figures()["actions"][0]["saving_usd"], rel=0.1)
 
 
 def test_the_answer_comes_first_and_is_ranked(user, figures, whatif):

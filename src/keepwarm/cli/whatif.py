@@ -26,7 +26,7 @@ from keepwarm.text import counted
 from keepwarm.whatif import words
 from keepwarm.whatif.data import as_data
 from keepwarm.whatif.history import sort_by_cache
-from keepwarm.whatif.study import MOST_TRIALS, study
+from keepwarm.whatif.study import study
 
 _WHERE_ELSE = """\
 keepwarm looked in the usual folders, and where CLAUDE_CONFIG_DIR, CODEX_HOME,
@@ -44,10 +44,15 @@ then shows what expiry costs. `keepwarm demo` needs no agent at all."""
     help="Only this agent's logs. Repeats.",
 )
 @click.option("--since", type=Moment(), help="A duration (30d) or a date (2026-12-01).")
+@click.option("--detail", is_flag=True, help="Try every mode, with and without exits. Slower.")
 @set_option
 @json_option
 def command(
-    agents: tuple[str, ...], since: float | None, assignments: tuple[str, ...], as_json: bool
+    agents: tuple[str, ...],
+    since: float | None,
+    detail: bool,
+    assignments: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Work out from your agents' logs what expiry costs, and what would save the most.
 
@@ -67,10 +72,10 @@ def command(
             when = " in that period" if since else ""
             fault = f"found {counted(len(logs), 'log')}, but no answered request{when}."
             raise KeepwarmError("\n".join([fault, *words.left_out(reading)]))
-        replaying = bar.add_task("Replaying", total=MOST_TRIALS)
+        bar.add_task("Replaying", total=None)
         probes, knowledge = _from_the_ledger()
         histories = sort_by_cache(conversations, probes)
-        figures = study(histories, settings, knowledge, lambda: bar.advance(replaying))
+        figures = study(histories, settings, knowledge, detail=detail or as_json)
 
     results = conversations, reading, figures
     if as_json:
@@ -103,5 +108,5 @@ def _from_the_ledger() -> tuple[dict[str, list[float]], Knowledge]:
     try:
         return probe_times(files.ledger_file()), Knowledge(stored_lessons())
     except LedgerError as error:
-        warn(f"pauses that keepwarm kept warm will pass for a long lifetime, since {error}")
+        warn(f"idle periods that keepwarm kept warm will pass for a long lifetime, since {error}")
         return {}, Knowledge()

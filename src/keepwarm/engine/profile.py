@@ -51,7 +51,7 @@ class CacheProfile:
         if self.lifetime is None or self.lifetime.origin != "documented":
             return False
         promised_s = self.lifetime.seconds
-        return not any(promised_s < use.age_s <= gap_s and not use.hit for use in self.known.uses)
+        return not any(promised_s < age_s <= gap_s for age_s in self.known.missed_at_s)
 
     def premium(self, prompt_tokens: int, tier: str | None = None) -> Money:
         """What one token costs to write again, above reading it."""

@@ -32,6 +32,7 @@ LESSONS_KEPT = 2000
 MOST_UNTAUGHT = 200
 """Caches with no lesson yet. A client can name any number of models."""
 _MOST_OPENINGS, _READS_OF_AN_OPENING = 64, 3
+_MISSES_KEPT = 100
 _BALANCE_MEMORY = 0.999
 """So that the gains of long ago do not excuse a mode that now loses."""
 
@@ -53,6 +54,8 @@ class Balance:
 @dataclass(slots=True)
 class CacheKnowledge:
     uses: deque[EntryUse] = field(default_factory=lambda: deque(maxlen=LESSONS_KEPT))
+    missed_at_s: deque[float] = field(default_factory=lambda: deque(maxlen=_MISSES_KEPT))
+    """The ages of the latest uses that missed."""
     beliefs: dict[tuple[float | None, float | None], LifetimeBelief] = field(default_factory=dict)
     """One for each starting point, since two routes to a cache may state different lifetimes."""
     idle_lessons: deque[IdleSpan | ConversationEnded] = field(
@@ -120,6 +123,7 @@ class Knowledge:
         match lesson:
             case EntryUse(cache, age_s, hit):
                 self.caches[cache].uses.append(lesson)
+                self.caches[cache].missed_at_s.extend([age_s] * (not hit))
                 for belief in self.caches[cache].beliefs.values():
                     belief.observe(age_s, hit)
             case IdleSpan(cache) | ConversationEnded(cache):

@@ -108,6 +108,7 @@ class LifetimeBelief:
         self._slopes_at = [self._slopes(edge_s) for edge_s in self._edges_s]
         self._survival: list[float] = []
         self._likely: list[tuple[float, float]] = []
+        self._median_s = 0.0
         self._sum_up()
 
     def informative(self, age_s: float, hit: bool) -> bool:
@@ -179,7 +180,8 @@ class LifetimeBelief:
 
     @property
     def median_s(self) -> float:
-        return self._outlasted(0.5)[0]
+        self._median_s = self._median_s or self._outlasted(0.5)[0]
+        return self._median_s
 
     def rescued_share(self, gap_s: float, age_s: float) -> float:
         """The chance that a hit was due to probes alone. Ask before observing that hit.
@@ -252,7 +254,7 @@ class LifetimeBelief:
         self._slope_weights = self._weights[count:]
         # Both run from the longest edge to the shortest, so that they rise.
         self._cliffs_from = list(accumulate(reversed(self._weights[:count])))
-        self._survival, self._likely = [], []
+        self._survival, self._likely, self._median_s = [], [], 0.0
 
     def _outlasted(self, *chances: float) -> list[float]:
         """For each chance, the latest edge that an entry is that likely to reach."""

@@ -1,7 +1,8 @@
 """Every figure that `whatif` shows."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ from keepwarm.whatif.trial import Trial, TrialResult, Trials
 from keepwarm.whatif.workers import side_by_side
 
 MODES = ("auto", "smart", "fixed")
-MOST_TRIALS = 2 * len(MODES) + 3 + 2  # The modes twice, the lifted limits, and a doubt's ends.
+
+QUICK_ROWS = 1500
+"""About 12,000 requests, once their bursts are folded."""
 
 WORTH_A_CHANGE = 0.01
 """A set-up must beat a simpler one by this share of the bill. Less may be luck."""
@@ -24,10 +27,6 @@ class SetUp(NamedTuple):
     mode: str
     lifted: tuple[str, ...] = ()
     """The limits that are set to zero."""
-
-    @property
-    def with_cap(self) -> "SetUp":
-        return SetUp(self.mode, tuple(limit for limit in self.lifted if limit != "cap"))
 
     def applied_to(self, settings: Settings) -> Settings:
         return replace(
@@ -64,7 +63,9 @@ class Study:
     short_tier_moves: dict[TierUser, ShortTierMove]
     """For those who do."""
     left_open: dict[str, TrialResult]
-    """Each mode, if no agent were ever closed."""
+    """Each mode, if no agent were ever closed. Only a detailed study has these."""
+    one_day_in: int = 1
+    """Above 1, the trials saw only a sample of the days."""
 
     @property
     def bill(self) -> Money:
@@ -78,56 +79,53 @@ class Study:
 
 
 def study(
-    histories: Sequence[History],
-    settings: Settings,
-    knowledge: Knowledge,
-    on_trial: Callable[[], None],
+    histories: Sequence[History], settings: Settings, knowledge: Knowledge, *, detail: bool
 ) -> Study:
+    """The advice rests on `auto` alone, since another mode can only win by hindsight.
+
+    Trials take most of the time, so without `detail` only those run that the advice needs.
+    """
     caches = [LoggedCache.of(history, settings, knowledge) for history in histories]
     caches.sort(key=lambda cache: (-cache.bill, cache.key))
-    probed = [cache for cache in caches if not cache.obstacle]
+    probed, auto = [cache for cache in caches if not cache.obstacle], SetUp("auto")
     if not probed:
-        return Study(settings, caches, {}, SetUp("auto"), None, {}, {}, {})
-    trials, margin = Trials(probed, settings), WORTH_A_CHANGE * sum(cache.bill for cache in probed)
+        return Study(settings, caches, {}, auto, None, {}, {}, {})
+    margin = WORTH_A_CHANGE * sum(cache.bill for cache in probed)
 
-    known: dict[SetUp, TrialResult] = {}
-    with side_by_side(trials, on_trial) as run:
+    trials = Trials(probed, settings, math.inf if detail else QUICK_ROWS)
+    with side_by_side(trials) as run:
 
-        def outcomes_of(set_ups: list[SetUp]) -> dict[SetUp, TrialResult]:
-            """A cap that no session reached changes nothing, so it needs no second replay."""
-            capped = {set_up: set_up.with_cap for set_up in set_ups}
-            for wave in (list(dict.fromkeys(capped.values())), set_ups):
-                for set_up in set_ups:
-                    if (one := known.get(capped[set_up])) and one.largest_session < settings.cap:
-                        known[set_up] = one
-                new = [set_up for set_up in wave if set_up not in known]
-                found = run([Trial(set_up.applied_to(settings)) for set_up in new])
-                known.update(zip(new, found, strict=True))
-            return {set_up: known[set_up] for set_up in set_ups}
+        def outcomes_of(set_ups: list[SetUp], exits: bool = True) -> dict[SetUp, TrialResult]:
+            chosen = [Trial(set_up.applied_to(settings), exits=exits) for set_up in set_ups]
+            return dict(zip(set_ups, run(chosen), strict=True))
 
-        outcomes = outcomes_of([SetUp(mode) for mode in MODES])
-        plain = _simplest_good(outcomes, margin)
-        lifted = outcomes_of(_lifted(plain.mode, settings))
-        best = _simplest_good({plain: outcomes[plain], **lifted}, margin)
-        outcomes |= lifted
+        lifted = _lifted(settings)
+        outcomes = outcomes_of([auto, *lifted[-1:]])
+        limits_matter = _simplest_good(outcomes, margin) != auto
+        if detail or limits_matter:
+            outcomes |= outcomes_of(lifted[:-1])
+        outcomes = {set_up: outcomes[set_up] for set_up in (auto, *lifted) if set_up in outcomes}
+        best = _simplest_good(outcomes, margin) if limits_matter else auto
 
-        unclosed = run([Trial(SetUp(mode).applied_to(settings), exits=False) for mode in MODES])
-        net_range = None
+        net_range, left_open = None, {}
         if any(cache.lifetime.basis == "guess" for cache in probed):
             chosen = best.applied_to(settings)
             ends = run([Trial(chosen, "low"), Trial(chosen, "high")])
             nets = [outcome.net for outcome in (outcomes[best], *ends)]
             net_range = min(nets), max(nets)
+        if detail:
+            modes = [SetUp(mode) for mode in MODES]
+            outcomes |= outcomes_of(modes[1:])
+            left_open = {one.mode: each for one, each in outcomes_of(modes, exits=False).items()}
     tiers = _long_tier_nets(probed), _short_tier_moves(probed, settings)
-    return Study(
-        settings, caches, outcomes, best, net_range, *tiers, dict(zip(MODES, unclosed, strict=True))
-    )
+    return Study(settings, caches, outcomes, best, net_range, *tiers, left_open, trials.one_day_in)
 
 
-def _lifted(mode: str, settings: Settings) -> list[SetUp]:
+def _lifted(settings: Settings) -> list[SetUp]:
+    """The last lifts every limit that is set."""
     limits = {"cap": settings.cap, "maxidle": settings.maxidle_s}
     choices = ("cap",), ("maxidle",), ("cap", "maxidle")
-    return [SetUp(mode, names) for names in choices if all(limits[name] for name in names)]
+    return [SetUp("auto", names) for names in choices if all(limits[name] for name in names)]
 
 
 def _simplest_good(outcomes: dict[SetUp, TrialResult], margin: float) -> SetUp:

@@ -7,10 +7,11 @@ the logs, so no trial can save what was never lost.
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Literal, NamedTuple
 
 from keepwarm.engine.settings import Settings
+from keepwarm.learning.idle_times import SHORTEST_S
 from keepwarm.money import Money
 from keepwarm.replay import Cache, Recording, Row, replay
 from keepwarm.replay.provider import Entry
@@ -19,6 +20,8 @@ from keepwarm.whatif.history import LoggedRequest, Stretch
 
 # The engine neither probes in so short a gap nor learns from it, unless `interval` is shorter.
 _BURST_GAP_S = 45.0
+_FEWEST_DAYS = 3
+_BURST_SHARE = 0.4  # Of a stated lifetime. A hit so far inside it is no news either.
 
 
 Guess = Literal["low", "middle", "high"]
@@ -39,7 +42,6 @@ class TrialResult:
     saved: Money = 0
     spent_at_ends: Money = 0
     """After a conversation's last response."""
-    largest_session: Money = 0
     plan_probe_tokens: int = 0
     plan_saved_tokens: int = 0
     plan_net: Money = 0
@@ -66,18 +68,42 @@ class _Script(NamedTuple):
     recording: Recording
     stakes: list[_Stake]
 
+    @property
+    def day(self) -> float:
+        return self.recording.rows[0].t_start_s // 86_400
+
+    @property
+    def at_stake(self) -> Money:
+        late = (one for one in self.stakes if one.gap_s > self.caches["middle"].lifetime_s)
+        return sum(stake.tokens * stake.premium for stake in late)
+
 
 class Trials:
-    def __init__(self, caches: Sequence[LoggedCache], settings: Settings) -> None:
-        burst_gap_s = min(_BURST_GAP_S, settings.interval_s or _BURST_GAP_S)
+    """Past `most_rows`, only one day in a few is replayed, and the result is scaled up."""
+
+    def __init__(
+        self, caches: Sequence[LoggedCache], settings: Settings, most_rows: float = math.inf
+    ) -> None:
         self._scripts: list[_Script] = []
         for cache in caches:
             simulated = _simulated(cache)
+            burst_gap_s = min(_burst_gap_s(cache), settings.interval_s or math.inf)
             for stretch in cache.history.stretches:
                 rows, returns = _folded(stretch, burst_gap_s)
                 recording = Recording(str(len(self._scripts)), rows, "user", "", stretch.subagent)
                 stakes = [_Stake(r.gap_s, cache.rescuable(r), cache.premium(r)) for r in returns]
                 self._scripts.append(_Script(simulated, cache.notional, recording, stakes))
+        self.one_day_in, self._scale = 1, 1.0
+        if self.rows > most_rows:
+            self._thin_out(math.ceil(self.rows / most_rows))
+
+    def _thin_out(self, one_day_in: int) -> None:
+        """Whole days are kept, so that the daily cap binds as it would have."""
+        days = set(sorted({script.day for script in self._scripts})[::one_day_in])
+        kept = [script for script in self._scripts if script.day in days]
+        if len(days) >= _FEWEST_DAYS and (at_stake := sum(script.at_stake for script in kept)):
+            self._scale = sum(script.at_stake for script in self._scripts) / at_stake
+            self._scripts, self.one_day_in = kept, one_day_in
 
     @property
     def rows(self) -> int:
@@ -90,7 +116,13 @@ class Trials:
         outcome = TrialResult()
         for script, entry in zip(self._scripts, result.entries, strict=True):
             _add(outcome, script, entry)
-        return outcome
+        return TrialResult(*(round(figure * self._scale) for figure in astuple(outcome)))
+
+
+def _burst_gap_s(cache: LoggedCache) -> float:
+    if cache.lifetime.basis != "stated":
+        return _BURST_GAP_S
+    return min(_BURST_SHARE * cache.lifetime.assumed_s, SHORTEST_S)
 
 
 def _simulated(cache: LoggedCache) -> dict[Guess, Cache]:
@@ -137,7 +169,6 @@ def _add(outcome: TrialResult, script: _Script, entry: Entry) -> None:
     ended_s = rows[-1].t_start_s + rows[-1].duration_s
     outcome.probes += len(times_s)
     outcome.spent += entry.spent
-    outcome.largest_session = max(outcome.largest_session, entry.spent + entry.probe_price(False))
     outcome.saved += saved
     outcome.spent_at_ends += (len(times_s) - bisect_left(times_s, ended_s)) * entry.probe_price()
     if script.notional:

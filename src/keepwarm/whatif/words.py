@@ -42,7 +42,7 @@ def lines(
         yield "\nWhat probes would have netted (simulated)"
         yield from _table(study)
         yield ""
-        yield from map(_wrapped, _remarks(study))
+        yield from map(_wrapped, [*_remarks(study), *_caveats(study)])
 
 
 def _answer(study: Study) -> Iterator[str]:
@@ -165,7 +165,7 @@ def _table(study: Study) -> Iterator[str]:
 
 
 def _remarks(study: Study) -> Iterator[str]:
-    settings, best = study.settings, study.outcomes[study.best]
+    settings = study.settings
     limits = {"cap": format_usd(settings.cap), "maxidle": format_duration(settings.maxidle_s)}
     for limit, value in limits.items():
         if (cost := study.cost_of(limit)) is not None:
@@ -180,11 +180,18 @@ def _remarks(study: Study) -> Iterator[str]:
         yield f"The 5-minute tier would have {_cost_or_saved(-move.saving)} on {_who(user)}."
     if not (study.long_tier_nets or study.short_tier_moves):
         yield "None of these models has a 1-hour tier to move to."
-    if (left_open := study.left_open[study.best.mode]).spent_at_ends:
-        yield (
-            "Logs do not show exits, so each agent counts as closed after its last reply. With all"
-            f" left open, {study.best.mode} would net {format_usd(left_open.net, signed=True)}."
-        )
+
+
+def _caveats(study: Study) -> Iterator[str]:
+    best = study.outcomes[study.best]
+    if study.one_day_in > 1:
+        yield f"These are scaled up from one day in {study.one_day_in}. --detail replays every day."
+    exits = "Logs do not show exits, so each agent counts as closed after its last reply."
+    if not study.left_open:
+        yield f"{exits} Sessions that you leave open net less, and --detail says how much."
+    elif (left_open := study.left_open["auto"]).spent_at_ends:
+        net = format_usd(left_open.net, signed=True)
+        yield f"{exits} With all left open, auto would net {net}."
     if study.net_range and study.net_range[0] != study.net_range[1]:
         least, most = (format_usd(net, signed=True) for net in study.net_range)
         yield f"With a lifetime in doubt, the best net could be anything from {least} to {most}."
@@ -194,7 +201,9 @@ def _remarks(study: Study) -> Iterator[str]:
             f"A keepalive already ran in {counted(warmed, 'pause')}. The table is what keepwarm"
             " would have netted in its place."
         )
-    if any(cache.notional for cache in probed):
+    if any(cache.notional and not cache.key.provider.subscription for cache in probed):
+        yield "A Claude or ChatGPT login is only observed, so probes need an API key."
+    if any(cache.key.provider.subscription for cache in probed):
         yield (
             f"On Kimi Code's plan, dollars are notional ({format_usd(best.plan_net, signed=True)}"
             f" of the best net): probes would have read {counted(best.plan_probe_tokens, 'token')}"
