@@ -15,7 +15,7 @@ from keepwarm.lab.clock import VirtualClock
 from keepwarm.lab.conduct import conduct
 from keepwarm.lab.plan import Choices, freeze
 from keepwarm.lab.protocol import LifetimeDesign
-from keepwarm.lab.result import Result
+from keepwarm.lab.result import LabResult
 from keepwarm.lab.runner import Progress
 from keepwarm.lab.target import resolve
 from keepwarm.simulator import Simulator
@@ -42,7 +42,11 @@ async def measure(lifetime_s, miss_rate, seed):
         target = resolve(Settings(), url=simulator.url, model="kimi-k3")
         run = freeze(target, LifetimeDesign(), Choices())
         await conduct(run, target, SlowCalls(clock), clock)
-    return {**Result.of(run).analysis.figures, "calls": len(run.records), "waited": clock.skipped}
+    return {
+        **LabResult.of(run).analysis.figures,
+        "calls": len(run.records),
+        "waited": clock.skipped,
+    }
 
 
 def row(minutes, runs):

@@ -26,7 +26,7 @@ from keepwarm.learning import idle_times
 from keepwarm.money import from_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import Price, list_price
-from keepwarm.replay import Cache, Recording, Result, Row, oracle, read_trace, replay
+from keepwarm.replay import Cache, Recording, Result, TraceRow, oracle, read_trace, replay
 from keepwarm.replay.provider import Entry
 
 History = list[tuple[Recording, Cache]]
@@ -39,23 +39,25 @@ def history(trace: list[Recording], minutes: float, model: str = "kimi-k3", **tr
 
 
 # The peers, modelled from their documentation and source: each gives its cadence and most probes.
-def aider(row: Row, price: Price) -> tuple[float, int]:
+def aider(row: TraceRow, price: Price) -> tuple[float, int]:
     return 295, 6
 
 
-def pi_warmer(row: Row, price: Price) -> tuple[float, int]:
+def pi_warmer(row: TraceRow, price: Price) -> tuple[float, int]:
     """Told that the lifetime is 5 minutes. It assumes a return for sure in a run, else 15%."""
     chance, horizon_s = (0.15, 1800) if row.ended_with == "end_turn" else (1, 3600)
     worth = row.prompt_tokens * (chance * (price.write - price.read) - price.read) - price.output
     return 270, horizon_s // 270 if worth >= from_usd("0.05") else 0
 
 
-def context_guru(row: Row, price: Price) -> tuple[float, int]:
+def context_guru(row: TraceRow, price: Price) -> tuple[float, int]:
     probes, floor = (3, 80_000) if row.ended_with == "end_turn" else (8, 20_000)
     return 240, probes if row.prompt_tokens >= floor else 0
 
 
-def peer(policy: Callable[[Row, Price], tuple[float, int]], work: History, exits: bool) -> Result:
+def peer(
+    policy: Callable[[TraceRow, Price], tuple[float, int]], work: History, exits: bool
+) -> Result:
     entries = [Entry(recording, cache) for recording, cache in work]
     for entry in entries:
         rows = entry.recording.rows

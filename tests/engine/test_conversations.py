@@ -1,6 +1,6 @@
 import pytest
 
-from keepwarm.engine.conversations import MOST_RELEASED
+from keepwarm.engine.tracker import MOST_RELEASED
 from keepwarm.learning.knowledge import MOST_UNTAUGHT
 from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.money import from_usd

@@ -22,7 +22,7 @@ def lab(*words, answer=None):
 def simulator(monkeypatch):
     """A server of the user's own, which shares a virtual clock with the lab."""
     clock = VirtualClock()
-    monkeypatch.setattr("keepwarm.lab.conduct.Clock", lambda: clock)
+    monkeypatch.setattr("keepwarm.lab.conduct.LabClock", lambda: clock)
     with Simulator(clock=clock.wall) as running:
         running.flags = ("--url", f"{running.url}/v1", "--model", "kimi-k3")
         yield running

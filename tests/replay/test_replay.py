@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from keepwarm.engine.settings import Settings
 from keepwarm.money import from_usd
-from keepwarm.replay import Cache, Recording, Row, no_probes, oracle, replay
+from keepwarm.replay import Cache, Recording, TraceRow, no_probes, oracle, replay
 from tests.support.timeline import PRICE
 
 CACHE = Cache("m", PRICE, lifetime_s=300)
@@ -20,7 +20,8 @@ EVERY_4M = replace(NO_LIMITS, mode="fixed", interval_s=240, maxidle_s=800)
 def talk(*starts_s, session="s", ended_with="end_turn", **labels):
     """One probe costs $0.03, and one rescue is worth $0.27."""
     rows = [
-        Row(t_s, 1, 100_000, 100_000 * bool(n), 9, ended_with) for n, t_s in enumerate(starts_s)
+        TraceRow(t_s, 1, 100_000, 100_000 * bool(n), 9, ended_with)
+        for n, t_s in enumerate(starts_s)
     ]
     return Recording(session, rows, **labels)
 

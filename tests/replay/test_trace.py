@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.errors import KeepwarmError
-from keepwarm.replay import Recording, Row, read_trace
+from keepwarm.replay import Recording, TraceRow, read_trace
 
 HEADER = (
     "source,user,session,t_start_s,duration_s,prompt_tokens,reusable_tokens,output_tokens,"
@@ -20,10 +20,13 @@ CLEAN = (
 EXPECTED = [
     Recording(
         "a",
-        [Row(0, 7.5, 71175, 0, 169, "tool_use"), Row(1200.5, 9, 72762, 71168, 296, "end_turn")],
+        [
+            TraceRow(0, 7.5, 71175, 0, 169, "tool_use"),
+            TraceRow(1200.5, 9, 72762, 71168, 296, "end_turn"),
+        ],
         source="x",
     ),
-    Recording("b", [Row(3, 1, 9000, 0, 10, "unknown")], "zoë", "x", subagent=True),
+    Recording("b", [TraceRow(3, 1, 9000, 0, 10, "unknown")], "zoë", "x", subagent=True),
 ]
 
 

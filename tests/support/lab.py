@@ -10,7 +10,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.lab.clock import VirtualClock
 from keepwarm.lab.conduct import conduct
 from keepwarm.lab.plan import Choices, freeze
-from keepwarm.lab.result import Result
+from keepwarm.lab.result import LabResult
 from keepwarm.lab.runner import Progress
 from keepwarm.lab.target import resolve
 from keepwarm.simulator import Simulator
@@ -22,7 +22,7 @@ async def run_at(url, design, choices=CONTROL, clock=None, progress=None, **wher
     target = resolve(Settings(), url=url, **{"model": "kimi-k3", **where})
     run = freeze(target, design, choices)
     await conduct(run, target, progress or Progress(), clock or VirtualClock())
-    return Result.of(run)
+    return LabResult.of(run)
 
 
 async def run_simulated(design, choices=CONTROL, *, faults=(), where=None, clock=None, **switches):

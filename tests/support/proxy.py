@@ -11,7 +11,7 @@ import aiohttp
 
 from keepwarm.control.spec import ProxySpec, Route, listen
 from keepwarm.server.clock import Clock
-from keepwarm.server.serving import Proxy, serving
+from keepwarm.server.serving import RunningProxy, serving
 from keepwarm.store import files
 
 KEY = "sk-made-up-key"
@@ -60,7 +60,7 @@ class SkippingTime:
 
 @dataclass
 class Running:
-    proxy: Proxy
+    proxy: RunningProxy
     spec: ProxySpec
     client: aiohttp.ClientSession
     time: SkippingTime

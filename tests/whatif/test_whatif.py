@@ -14,7 +14,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.money import to_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import list_price
-from keepwarm.replay import Cache, Recording, Row, replay
+from keepwarm.replay import Cache, Recording, TraceRow, replay
 from keepwarm.whatif import workers
 from tests.support.logged import EPOCH_S, write_logs
 
@@ -25,7 +25,9 @@ EVERY_4M = ("--set", "interval=4m")
 
 def talk(*gaps_s, day=0, ended_with="end_turn", subagent=False):
     starts_s = accumulate(gaps_s, initial=day * 86400.0)
-    rows = [Row(t_s, 1, TOKENS, TOKENS * (n > 0), 9, ended_with) for n, t_s in enumerate(starts_s)]
+    rows = [
+        TraceRow(t_s, 1, TOKENS, TOKENS * (n > 0), 9, ended_with) for n, t_s in enumerate(starts_s)
+    ]
     return Recording(f"day-{day}", rows, user="one", subagent=subagent)
 
 

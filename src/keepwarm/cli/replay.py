@@ -84,8 +84,8 @@ def command(
     for mode, result in results.items():
         if result.cut_off:
             warn(
-                f"{mode} never stops in {counted(result.cut_off, 'pause')}, so it would cost more"
-                f" than shown. Without maxidle or cap, probes are counted for"
+                f"{mode} never stops in {counted(result.cut_off, 'idle period')}, so it would"
+                f" cost more than shown. Without maxidle or cap, probes are counted for"
                 f" {format_duration(LONGEST_ENDLESS_S)} after a conversation's last request."
             )
 

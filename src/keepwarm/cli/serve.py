@@ -18,7 +18,7 @@ from keepwarm.errors import UsageError
 from keepwarm.server.logs import log, log_call, logging_to_stderr
 from keepwarm.server.metrics import monitor_routes
 from keepwarm.server.process import run_process, stop_on_signals
-from keepwarm.server.serving import Proxy, serving
+from keepwarm.server.serving import RunningProxy, serving
 from keepwarm.store.keys import parse_assignments
 from keepwarm.text import counted
 from keepwarm.urls import is_loopback
@@ -113,7 +113,7 @@ async def _serve(
         await _drain(proxy, stop)
 
 
-async def _end_closed_sessions(proxy: Proxy) -> None:
+async def _end_closed_sessions(proxy: RunningProxy) -> None:
     sessions = OpenSessions()
     while True:
         if closed := await asyncio.to_thread(sessions.newly_closed):
@@ -122,7 +122,7 @@ async def _end_closed_sessions(proxy: Proxy) -> None:
         await asyncio.sleep(_LOOK_EVERY_S)
 
 
-async def _drain(proxy: Proxy, stop_now: asyncio.Event) -> None:
+async def _drain(proxy: RunningProxy, stop_now: asyncio.Event) -> None:
     if waiting := proxy.forwarder.in_flight:
         log.warning("waiting for %s to end; signal again to stop now", counted(waiting, "request"))
     ends = [asyncio.create_task(proxy.drain()), asyncio.create_task(stop_now.wait())]

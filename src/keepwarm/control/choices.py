@@ -31,16 +31,18 @@ def choose(values: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     return stored, warnings
 
 
-class Step(NamedTuple):
+class SetupStep(NamedTuple):
     key: str
     question: str
 
 
 STEPS = (
-    Step("maxidle", "Stop probing after how much idle time? 0 for no cutoff"),
-    Step("miss", "Pause after how many missed probes in a row?"),
-    Step("errors", "Pause after how many failed probes in a row?"),
-    Step("cap", "Spend at most how many dollars on probes in one session? 0 for no cap"),
-    Step("mode", "Which mode? auto probes when that pays, fixed keeps a cadence, smart tunes one"),
+    SetupStep("maxidle", "Stop probing after how much idle time? 0 for no cutoff"),
+    SetupStep("miss", "Pause after how many missed probes in a row?"),
+    SetupStep("errors", "Pause after how many failed probes in a row?"),
+    SetupStep("cap", "Spend at most how many dollars on probes in one session? 0 for no cap"),
+    SetupStep(
+        "mode", "Which mode? auto probes when that pays, fixed keeps a cadence, smart tunes one"
+    ),
 )
 LAST_QUESTION = "Enable keepwarm?"

@@ -15,7 +15,7 @@ from keepwarm.control.spec import ProxySpec, Route, listen, new_secret
 from keepwarm.engine.protocol import Signal
 from keepwarm.errors import KeepwarmError
 from keepwarm.server.clock import Clock
-from keepwarm.server.serving import Proxy, serving
+from keepwarm.server.serving import RunningProxy, serving
 from keepwarm.simulator import ReceivedCall, Simulator
 from keepwarm.wire.document import Json
 from keepwarm.wire.request import BYTES_PER_TOKEN
@@ -121,7 +121,7 @@ class _Time:
 
 
 class Stage:
-    def __init__(self, proxy: Proxy, client: aiohttp.ClientSession, times: _Time) -> None:
+    def __init__(self, proxy: RunningProxy, client: aiohttp.ClientSession, times: _Time) -> None:
         self._proxy, self._client, self._time = proxy, client, times
 
     async def play(self, cues: Iterable[Cue]) -> None:

@@ -1,10 +1,7 @@
 """The one place where events change the state."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from keepwarm.engine import outcomes, protocol
 from keepwarm.engine.calls import Call, Outcome, Role
@@ -14,51 +11,37 @@ from keepwarm.engine.conversations import (
     Placement,
     Session,
     Tally,
-    Tracker,
     Unsettled,
 )
-from keepwarm.engine.policy import breaker, guardrails
+from keepwarm.engine.policy import breaker
 from keepwarm.engine.policy.hold import HoldQuote
-from keepwarm.engine.policy.mode import PlanningContext, ProbeVerdict
+from keepwarm.engine.probes import Probes
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.protocol import (
     Command,
     Decline,
     Event,
     RecordRequest,
-    Remember,
     RequestFinished,
     RequestStarted,
-    SendProbe,
-    SettleProbe,
     Signal,
 )
-from keepwarm.engine.reasons import Plan, Reason, Why
+from keepwarm.engine.reasons import Reason, Why
 from keepwarm.engine.schedule import Schedule
 from keepwarm.engine.settings import Settings
 from keepwarm.engine.shadow import Arrival, CacheView
 from keepwarm.engine.status import session_status
+from keepwarm.engine.tracker import Tracker
 from keepwarm.engine.watch import IdleWatch
 from keepwarm.learning.idle_times import IdleKind
-from keepwarm.learning.lessons import FallbackWorks, Lesson
+from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
-from keepwarm.wire.failure import Trouble
 
 _ENDINGS = {
     Signal.COMPACTED: "the history was compacted",
     Signal.CLEARED: "the conversation was cleared",
     Signal.MODEL_CHANGED: "the model was changed",
 }
-_WAIT_FOR_OTHERS_S = 0.25
-
-
-class _Probe(NamedTuple):
-    conversation: Conversation
-    period: IdlePeriod
-    call: Call
-    plan: Plan | None
-    """None for a probe that the user asked for."""
-    plain: bool
 
 
 class Engine:
@@ -70,9 +53,8 @@ class Engine:
         self._accounting = self._schedule.accounting
         self._watch = IdleWatch(self._tracker.conversations, self._schedule.profile)
         self._requests: dict[int, tuple[RequestStarted, Placement, Arrival | None]] = {}
-        self._probes: dict[int, _Probe] = {}
-        self._probe_ids = count(1)
         self._commands: list[Command] = []
+        self._probes = Probes(self._schedule, self._tracker, self._commands)
 
     @property
     def settings(self) -> Settings:
@@ -123,13 +105,10 @@ class Engine:
 
     def still_wants(self, probe_id: int, now: float) -> bool:
         """The last check before a probe leaves, since reserving its price takes a moment."""
-        conversation, period, _, plan, _ = self._probes[probe_id]
-        allowed = self._schedule.context(conversation, now).enabled and not self._schedule.stopping
-        is_current = conversation.period is period and period.released is None
-        return allowed and is_current and (plan is None or now < plan.deadline)
+        return self._probes.still_wanted(probe_id, now)
 
     def handle(self, event: Event, now: float) -> list[Command]:  # noqa: C901
-        self._commands = []
+        self._commands.clear()
         match event:
             case protocol.RequestStarted():
                 self._start_request(event, now)
@@ -138,11 +117,11 @@ class Engine:
             case protocol.Wakeup():
                 self._learn(list(self._watch.due(now)), now)
                 for conversation, plan in self._schedule.due(now):
-                    self._send_probe(conversation, plan, now)
-            case protocol.ProbeFinished(id_):
-                self._finish_probe(self._probes.pop(id_), event, now)
+                    self._probes.send(conversation, plan, now)
+            case protocol.ProbeFinished():
+                self._probes.finish(event, now)
             case protocol.ProbeWithheld(id_, reason):
-                self._withhold_probe(self._probes.pop(id_), reason, now)
+                self._probes.withhold(id_, reason, now)
             case protocol.Signalled(session, signal, subagent):
                 self._on_signal(self._tracker.session(session), signal, subagent, now)
             case protocol.ProbeNow(session):
@@ -173,7 +152,7 @@ class Engine:
                 self._schedule.change_ledger(fault, now)
             case protocol.MemoryShort(excess):
                 self._schedule.shed(excess, now)
-        return self._commands
+        return self._commands.copy()
 
     def _start_request(self, request: RequestStarted, now: float) -> None:
         target, view, arrival = request.target, None, None
@@ -317,103 +296,8 @@ class Engine:
                 conversation.session.last_guess = period.outline
             self._schedule.forget(conversation)
 
-    def _send_probe(self, conversation: Conversation, plan: Plan | None, now: float) -> None:
-        period, id_ = conversation.period, next(self._probe_ids)
-        assert period.capture is not None  # The guardrails have seen to that.
-        profile = self._schedule.profile(period.target, period.billed)
-        call = Call(
-            Role.PROBE, now, conversation.session.name, conversation.id, period.origin,
-            period.target,
-            cost=guardrails.reservation(profile, period), estimated=True,
-            price_assumed=bool(profile.price and profile.price.assumed),
-            extra=guardrails.miss_surcharge(profile, period),
-            stated_s=self.settings.route(period.target.route).lifetime_s,
-            gap_s=now - period.started, age_s=now - period.last_use, reusable=period.cacheable,
-        )  # fmt: skip
-        conversation.probing = True
-        plain = period.tries_fallback or profile.known.needs_fallback
-        plain = plain and period.capture.has_fallback
-        self._probes[id_] = _Probe(conversation, period, call, plan, plain)
-        self._commands.append(SendProbe(id_, period.capture, call, plain))
-
-    def _withhold_probe(self, probe: _Probe, reason: Reason | None, now: float) -> None:
-        probe.conversation.probing = False
-        if reason and reason.why is Why.PROBING:
-            probe.period.not_before = now + _WAIT_FOR_OTHERS_S
-        elif reason:
-            probe.period.tripped = reason
-        self._schedule.review(probe.conversation, now)
-
-    def _finish_probe(self, probe: _Probe, event: protocol.ProbeFinished, now: float) -> None:
-        conversation, period, reserved, plan, plain = probe
-        conversation.probing = False
-        context = self._schedule.context(conversation, now, period)
-        failure = event.reply.failure
-        call = replace(
-            reserved, duration_s=now - reserved.started, status=event.reply.status, extra=0
-        )
-        self._settle_probe(call, event, period, context)
-        self._commands.append(SettleProbe(event.id, call))
-        conversation.tally.add(call)
-        conversation.session.tally.add(call)
-
-        refused = failure and failure.trouble is Trouble.BAD_REQUEST
-        if refused and not plain and period.capture and period.capture.has_fallback:
-            period.tries_fallback, period.failed_at = True, None
-            period.errors -= 1
-        elif plain and not failure and not context.profile.known.needs_fallback:
-            self._learn([FallbackWorks(period.target.cache)], now)
-        verdict = ProbeVerdict()
-        if plan and call.outcome in (Outcome.HIT, Outcome.MISS):
-            hit = call.outcome is Outcome.HIT
-            verdict = self._schedule.judge_of(plan).judge(context, period, plan, hit=hit)
-        self._learn(verdict.lessons, now)
-        period.misses += verdict.counts_as_miss
-        if event.reply.failure:
-            self._schedule.obey(event.reply.failure, call, now)
-        if reason := guardrails.pause_after(period, event.reply.failure, self.settings):
-            period.tripped = reason
-        self._schedule.review(conversation, now)
-
-    def _settle_probe(
-        self,
-        call: Call,
-        event: protocol.ProbeFinished,
-        period: IdlePeriod,
-        context: PlanningContext,
-    ) -> None:
-        profile, last_use, was_sure = context.profile, period.last_use, period.age_is_sure
-        arrival = self._accounting.arrival(period.view, call.started)
-        stop = breaker.REPEATED if outcomes.is_repeat(event.reply, period) else None
-        prize, lessons = context.prize, []
-        if usage := outcomes.judge_probe(call, event, period, profile):
-            self._commands += self._accounting.note_probe(period, profile, call)
-            lessons += outcomes.cost_lesson(call, period, profile)
-            if was_sure:
-                anyway = self._accounting.read_anyway(arrival, last_use, profile, usage.prompt)
-                age_s, read = call.started - last_use, usage.cached or 0
-                lessons += outcomes.lifetime_lesson(profile, age_s, read, period.cacheable, anyway)
-        if call.usage and call.usage.did_paid_work:
-            stop = breaker.PAID_WORK
-        self._learn(lessons, context.now)
-        if self.settings.breaker:
-            self._learn(breaker.net_changed(call, -(call.cost or 0), prize), context.now)
-            prizes = self._open_prizes(call, context.now)
-            if stop := stop or self._schedule.breaker.losing(call, prizes):
-                self._learn([breaker.paused(call.target.cache, context.payer, stop)], context.now)
-
-    def _open_prizes(self, call: Call, now: float) -> Iterator[Money]:
-        for conversation in self._tracker.conversations.values():
-            period = conversation.period
-            if period.renewals and not period.released and period.target.cache == call.target.cache:
-                context = self._schedule.context(conversation, now)
-                if now <= period.last_use + context.profile.lifetime_s:
-                    yield context.prize
-
     def _learn(self, lessons: list[Lesson], now: float) -> None:
-        if lessons:
-            self._schedule.learn(lessons, now)
-            self._commands += map(Remember, lessons)
+        self._commands += self._schedule.learn_and_store(lessons, now)
 
     def _on_signal(self, session: Session, signal: Signal, subagent: str, now: float) -> None:
         conversations = list(session.conversations.values())
@@ -465,7 +349,7 @@ class Engine:
         elif reason := self._schedule.objection(newest, now):
             self._commands.append(Decline(reason))
         else:
-            self._send_probe(newest, None, now)
+            self._probes.send(newest, None, now)
 
     def _resume(self, session: Session, now: float) -> None:
         for conversation in list(session.conversations.values()):

@@ -19,7 +19,7 @@ from keepwarm.wire.outline import Change, Outline
 from keepwarm.wire.reply import Reply
 
 
-class Capture(Protocol):
+class Replayable(Protocol):
     """A request in memory. The engine hands it back with each probe, and never looks inside."""
 
     @property
@@ -70,7 +70,7 @@ class RequestStarted:
     outline: Outline | None
     """None for a request that could not be read, or that only counts tokens."""
     estimated_tokens: int = 0
-    capture: Capture | None = None
+    capture: Replayable | None = None
     no_probe: str = ""
     """Why this request has no safe probe, or could not be read."""
     compacts: bool = False
@@ -232,7 +232,7 @@ class SendProbe:
     """Reserve `call.cost` against the caps, then send. Answer with its finish or withholding."""
 
     id: int
-    capture: Capture
+    capture: Replayable
     call: Call
     """Until it is settled, its `extra` is what a miss would add."""
     plain: bool = False
@@ -252,8 +252,8 @@ class RecordRequest:
     call: Call
     change: Change | None = None
     """Where a missed request left its predecessor, whose capture can show the exact offset."""
-    predecessor: Capture | None = None
-    capture: Capture | None = None
+    predecessor: Replayable | None = None
+    capture: Replayable | None = None
 
 
 @dataclass(slots=True)

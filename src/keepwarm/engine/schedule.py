@@ -6,7 +6,7 @@ from typing import NamedTuple
 from keepwarm.durations import format_duration
 from keepwarm.engine.accounting import Accounting
 from keepwarm.engine.calls import Call, Role
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Session, Tracker
+from keepwarm.engine.conversations import Conversation, IdlePeriod, Session
 from keepwarm.engine.policy import guardrails
 from keepwarm.engine.policy.auto import Auto
 from keepwarm.engine.policy.breaker import Breaker
@@ -14,10 +14,11 @@ from keepwarm.engine.policy.cadences import Fixed, Smart
 from keepwarm.engine.policy.hold import Held, HoldQuote, quote
 from keepwarm.engine.policy.mode import Mode, PlanningContext
 from keepwarm.engine.profile import CacheProfile, profile_of
-from keepwarm.engine.protocol import Target
+from keepwarm.engine.protocol import Command, Remember, Target
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.settings import Settings
 from keepwarm.engine.timers import Departures, Timers
+from keepwarm.engine.tracker import Tracker
 from keepwarm.learning.knowledge import Knowledge
 from keepwarm.learning.lessons import (
     ConversationEnded,
@@ -187,9 +188,13 @@ class Schedule:
     def learn(self, lessons: list[Lesson], now: float) -> None:
         for lesson in lessons:
             self.knowledge.learn(lesson)
-        # One more hit, miss or pause changes little, and every plan is checked when it is due.
+        # One more such lesson changes little, and every plan is checked when it is due.
         if not all(isinstance(lesson, _ROUTINE) for lesson in lessons):
             self._review_all(now)
+
+    def learn_and_store(self, lessons: list[Lesson], now: float) -> list[Command]:
+        self.learn(lessons, now)
+        return list(map(Remember, lessons))
 
     def change_settings(self, settings: Settings, now: float) -> None:
         if settings.enabled != self.settings.enabled:  # The latest word wins.

@@ -1,8 +1,7 @@
-"""Turns the pauses of held conversations into lessons.
+"""Turns the idle periods of conversations into lessons.
 
-A pause is reported band by band as it goes on, not once at its end. Otherwise only the pauses that
-end in a return would ever be learned from, and not those of a user who left or a process that was
-killed.
+An idle period is reported band by band as it goes on, not once at its end. Otherwise only those
+that end in a return would be learned from, and not those of a user who left or a killed process.
 """
 
 import math
@@ -58,7 +57,7 @@ class IdleWatch:
     def end(
         self, conversation: Conversation, period: IdlePeriod, at: float, reused: float = 0.0
     ) -> list[Lesson]:
-        """The pause is over: a request came, the agent exited, or the history was compacted."""
+        """It is over: a request came, the agent exited, or the history was compacted."""
         start_s, period.watched_s = period.watched_s, None
         if period.finished is None or start_s is None:
             return []

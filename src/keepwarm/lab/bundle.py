@@ -14,7 +14,7 @@ from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.lab.protocol import FORMAT, Frozen, pretty, sha256
 from keepwarm.lab.redact import holds_secret
 from keepwarm.lab.report import page
-from keepwarm.lab.result import Result
+from keepwarm.lab.result import LabResult
 from keepwarm.money import exact_usd
 from keepwarm.providers.pricing import TokenCosts
 
@@ -45,7 +45,7 @@ def call_folder(number: int) -> str:
     return f"calls/{number:03}"
 
 
-def contents(result: Result, *, charts: bool = True) -> dict[str, bytes]:
+def contents(result: LabResult, *, charts: bool = True) -> dict[str, bytes]:
     """Every file but the manifest."""
     run, protocol, summary = result.run, result.run.protocol, result.as_json()
     calls = summary.pop("calls")
@@ -80,7 +80,7 @@ def check_destination(path: Path) -> None:
         raise UsageError(f"cannot write in {path.parent}: {error.strerror}") from error
 
 
-def write(result: Result, path: Path, key: str) -> str:
+def write(result: LabResult, path: Path, key: str) -> str:
     """Returns the bundle's SHA-256."""
     bundle = contents(result)
     for name, data in bundle.items():
@@ -104,7 +104,7 @@ def write(result: Result, path: Path, key: str) -> str:
     return sha256(packed.getvalue())
 
 
-def _ledger(result: Result) -> bytes:
+def _ledger(result: LabResult) -> bytes:
     """Numbers only, so that a spreadsheet finds nothing to run. An unknown cost is left empty."""
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")

@@ -5,7 +5,7 @@ import math
 import time
 
 
-class Clock:
+class LabClock:
     tick_s = 1.0
     """The longest that it sleeps before looking whether the machine has."""
 
@@ -20,7 +20,7 @@ class Clock:
         await asyncio.sleep(seconds)
 
 
-class VirtualClock(Clock):
+class VirtualClock(LabClock):
     """Skips every wait, for a simulator that reads the same clock. Calls take their real time."""
 
     tick_s = math.inf

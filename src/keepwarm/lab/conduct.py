@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 
 from multidict import CIMultiDict
 
-from keepwarm.lab.clock import Clock, VirtualClock
-from keepwarm.lab.exchange import Exchange
+from keepwarm.lab.clock import LabClock, VirtualClock
+from keepwarm.lab.exchange import Transcript
 from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.protocol import RenewalDesign
 from keepwarm.lab.record import Run
 from keepwarm.lab.runner import Progress, Runner, Stop
-from keepwarm.lab.target import Target
+from keepwarm.lab.target import LabTarget
 from keepwarm.server.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.simulator import STYLES, Simulator
 from keepwarm.wire.document import Unreadable
@@ -23,9 +23,11 @@ from keepwarm.wire.document import Unreadable
 CALL_TIMEOUT_S = 300
 
 
-async def conduct(run: Run, target: Target, progress: Progress, clock: Clock | None = None) -> None:
+async def conduct(
+    run: Run, target: LabTarget, progress: Progress, clock: LabClock | None = None
+) -> None:
     """Adds to `run` as it goes. Cancelling it ends the run as incomplete, and raises nothing."""
-    clock = clock or (VirtualClock() if target.simulated else Clock())
+    clock = clock or (VirtualClock() if target.simulated else LabClock())
     run.started_at = datetime.now(UTC).isoformat(timespec="seconds")
     try:
         async with AsyncExitStack() as stack:
@@ -44,11 +46,11 @@ async def conduct(run: Run, target: Target, progress: Progress, clock: Clock | N
         run.stopped = "interrupted"
 
 
-def simulated_style(target: Target) -> str:
+def simulated_style(target: LabTarget) -> str:
     return target.provider.name if target.provider.name in STYLES else "kimi"
 
 
-def _simulator(run: Run, target: Target, clock: Clock) -> Simulator:
+def _simulator(run: Run, target: LabTarget, clock: LabClock) -> Simulator:
     switches: dict[str, Any] = {
         "minimum": target.rules.minimum,
         "zero_when_cold": not target.rules.absent_means_zero,
@@ -59,7 +61,7 @@ def _simulator(run: Run, target: Target, clock: Clock) -> Simulator:
 
 
 async def _send(
-    upstream: Upstream, url: str, headers: CIMultiDict[str], body: bytes, exchange: Exchange
+    upstream: Upstream, url: str, headers: CIMultiDict[str], body: bytes, exchange: Transcript
 ) -> None:
     try:
         async with (

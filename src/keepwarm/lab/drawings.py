@@ -5,7 +5,7 @@ from markupsafe import Markup
 from keepwarm.durations import format_duration
 from keepwarm.lab.experiments.base import by_sample, fresh_read, survived
 from keepwarm.lab.experiments.control import CASES
-from keepwarm.lab.result import Result
+from keepwarm.lab.result import LabResult
 from keepwarm.lab.score import Score
 from keepwarm.pages.charts import Axis, Chart, Point, round_axis
 
@@ -14,7 +14,7 @@ _ROUND_HOURS = (2, 4, 8, 12, 24)
 _TONES = {"write": "muted", "hit": "warm", "miss": "cold", "failed": "bad"}
 
 
-def drawn(result: Result, captions: tuple[str, ...]) -> list[Markup]:
+def drawn(result: LabResult, captions: tuple[str, ...]) -> list[Markup]:
     drawings = {"control": (_tokens, _times), "lifetime": (_survival,), "renewal": (_timeline,)}
     height = 220 if result.run.protocol.experiment == "control" else 330
     return [
@@ -23,7 +23,7 @@ def drawn(result: Result, captions: tuple[str, ...]) -> list[Markup]:
     ]
 
 
-def _tokens(result: Result) -> Chart:
+def _tokens(result: LabResult) -> Chart:
     cases, placed = _by_case(result.scores)
     most = max(call.prompt_tokens or 0 for call in result.scores)
     chart = Chart(cases, round_axis(0, most, "{:,}".format))
@@ -41,7 +41,7 @@ def _tokens(result: Result) -> Chart:
     return chart
 
 
-def _times(result: Result) -> Chart:
+def _times(result: LabResult) -> Chart:
     cases, placed = _by_case(result.scores)
     answered = [(x, call) for x, call in placed if call.outcome != "failed"]
     first = [(x, call.first_event_ms or 0) for x, call in answered]
@@ -62,7 +62,7 @@ def _by_case(scores: list[Score]) -> tuple[Axis, list[tuple[float, Score]]]:
     return axis, list(zip(places, scores, strict=True))
 
 
-def _survival(result: Result) -> Chart:
+def _survival(result: LabResult) -> Chart:
     figures = result.analysis.figures
     chance, low, high = (
         [(point["age_s"], point[name]) for point in figures["curve"]]
@@ -84,7 +84,7 @@ def _survival(result: Result) -> Chart:
     return chart
 
 
-def _timeline(result: Result) -> Chart:
+def _timeline(result: LabResult) -> Chart:
     """One row for each prefix, the probed ones on top."""
     fresh, lifetime = fresh_read(result.scores), result.analysis.figures["lifetime_s"]
     samples = [item for item in by_sample(result.scores).items() if "probed" in item[0]]

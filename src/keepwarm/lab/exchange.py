@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from keepwarm.lab.protocol import Step
-from keepwarm.lab.record import SIMULATED_BY, Event, Record, Response
+from keepwarm.lab.protocol import LabStep
+from keepwarm.lab.record import SIMULATED_BY, Record, RecordedEvent, Response
 from keepwarm.lab.redact import redacted, remove_inline_reasoning, without_secrets
 from keepwarm.text import printable
 from keepwarm.wire.document import Unreadable, loads
@@ -15,8 +15,8 @@ _KEPT_HEADERS = ("content-type", "date", "retry-after", SIMULATED_BY)
 _KEPT_OF_ERROR_PAGE = 500
 
 
-class Exchange:
-    def __init__(self, step: Step, now: Callable[[], float], key: str) -> None:
+class Transcript:
+    def __init__(self, step: LabStep, now: Callable[[], float], key: str) -> None:
         self.broken: str | None = "interrupted"
         """The sender clears this once the response is whole."""
         self.sent = True
@@ -51,7 +51,7 @@ class Exchange:
             Response(self._step, started, self.sent, status, headers, wall_ms, broken), events
         )
 
-    def _events(self) -> list[Event]:
+    def _events(self) -> list[RecordedEvent]:
         body = b"".join(chunk for _, chunk in self._chunks)
         if not body:
             return []
@@ -63,19 +63,19 @@ class Exchange:
         timed += [(last_ms, event) for event in reader.finish()]
         return [self._event(at_ms, *event) for at_ms, event in timed]
 
-    def _event(self, at_ms: float, raw_name: bytes, data: bytes) -> Event:
+    def _event(self, at_ms: float, raw_name: bytes, data: bytes) -> RecordedEvent:
         name = self._clean(raw_name.decode(errors="replace"))
         if data.strip() == b"[DONE]":
-            return Event(at_ms, name, text="[DONE]")
+            return RecordedEvent(at_ms, name, text="[DONE]")
         try:
             message = redacted(loads(data), self._key)
         except (Unreadable, RecursionError):
             message = None
         if isinstance(message, dict):
-            return Event(at_ms, name, data=message)
+            return RecordedEvent(at_ms, name, data=message)
         if self._refused:
-            return Event(at_ms, name, text=self._clean(data.decode(errors="replace")))
-        return Event(at_ms, name, unparsed_bytes=len(data))
+            return RecordedEvent(at_ms, name, text=self._clean(data.decode(errors="replace")))
+        return RecordedEvent(at_ms, name, unparsed_bytes=len(data))
 
     @property
     def _refused(self) -> bool:

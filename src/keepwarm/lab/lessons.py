@@ -5,8 +5,8 @@ from keepwarm.errors import UsageError
 from keepwarm.lab.conduct import simulated_style
 from keepwarm.lab.plan import tier_of
 from keepwarm.lab.protocol import LONGEST_AGE_S
-from keepwarm.lab.result import Result
-from keepwarm.lab.target import Target
+from keepwarm.lab.result import LabResult
+from keepwarm.lab.target import LabTarget
 from keepwarm.learning.knowledge import Knowledge
 from keepwarm.learning.lessons import CacheId, MeasuredLifetime, MeasuredRenewal
 from keepwarm.simulator import STYLES
@@ -14,7 +14,7 @@ from keepwarm.store.ledger import Ledger, stored_lessons
 from keepwarm.wire.endpoints import upstream_of
 
 
-def known_lifetime(target: Target) -> float:
+def known_lifetime(target: LabTarget) -> float:
     """As the keepalive ranks them: the user's, the lab's, the documented, the vendor's hint."""
     if target.simulated:
         return STYLES[simulated_style(target)].lifetime
@@ -28,7 +28,7 @@ def known_lifetime(target: Target) -> float:
     )
 
 
-def check_can_save(target: Target) -> None:
+def check_can_save(target: LabTarget) -> None:
     """Before a long run, rather than after it."""
     if target.simulated:
         raise UsageError("a simulated result says nothing of a real route, so it cannot be saved")
@@ -36,7 +36,7 @@ def check_can_save(target: Target) -> None:
         ledger.check_writable()
 
 
-def save(result: Result, target: Target) -> tuple[bool, str]:
+def save(result: LabResult, target: LabTarget) -> tuple[bool, str]:
     """Whether the result was saved, and what follows from that."""
     figures, cache = result.analysis.figures, _cache_of(target)
     route = f"{cache.model} at {cache.upstream}"
@@ -60,5 +60,5 @@ def save(result: Result, target: Target) -> tuple[bool, str]:
     return True, f"Saved: {said}."
 
 
-def _cache_of(target: Target) -> CacheId:
+def _cache_of(target: LabTarget) -> CacheId:
     return CacheId(upstream_of(target.url), target.model, tier_of(target))

@@ -28,7 +28,7 @@ from keepwarm.lab.protocol import (
 )
 from keepwarm.lab.record import Run
 from keepwarm.lab.redact import holds_secret
-from keepwarm.lab.target import Target
+from keepwarm.lab.target import LabTarget
 from keepwarm.money import Money, format_usd, from_usd
 from keepwarm.providers.catalog import probe_for
 from keepwarm.providers.pricing import how_to_price
@@ -53,7 +53,7 @@ class Choices:
     """The keepalive's setting, which shapes its probe."""
 
 
-def freeze(target: Target, design: Design, choices: Choices) -> Run:
+def freeze(target: LabTarget, design: Design, choices: Choices) -> Run:
     """A run that has made no call yet."""
     if choices.budget_usd is not None and target.price is None:
         raise UsageError(f"--budget cannot be counted: {how_to_price(target.model)}")
@@ -98,7 +98,7 @@ def freeze(target: Target, design: Design, choices: Choices) -> Run:
     return Run(msgspec.json.decode(pretty(protocol), type=Protocol), template)
 
 
-def tier_of(target: Target) -> str:
+def tier_of(target: LabTarget) -> str:
     """The cache tier that the lab's requests write to."""
     request = _as_read(target, Choices())
     return target.rules.tier(request.option_ttl, request.marker_ttl)
@@ -149,7 +149,7 @@ def _money(protocol: Protocol) -> dict[str, str]:
     return facts
 
 
-def _request(target: Target, choices: Choices) -> Json:
+def _request(target: LabTarget, choices: Choices) -> Json:
     """Streamed, and with no sampling or thinking fields: providers differ in what they refuse."""
     rules, question = target.rules, {"role": "user", "content": prefix.QUESTION}
     marked = [{"type": "text", "text": PREFIX_SLOT, "cache_control": {"type": "ephemeral"}}]
@@ -173,11 +173,11 @@ def _request(target: Target, choices: Choices) -> Json:
     }
 
 
-def _as_read(target: Target, choices: Choices) -> Request:
+def _as_read(target: LabTarget, choices: Choices) -> Request:
     return read_request(DIALECTS[target.dialect], json.dumps(_request(target, choices)).encode())
 
 
-def _probe(target: Target, choices: Choices) -> ProbeEdit:
+def _probe(target: LabTarget, choices: Choices) -> ProbeEdit:
     recipe = probe_for(_as_read(target, choices), target.rules, choices.maxoutput)
     if isinstance(recipe, NoProbe):
         raise UsageError(f"keepwarm sends no probe on this route: {recipe.why}")

@@ -52,7 +52,7 @@ class SmokeDesign(Frozen, frozen=True, tag_field="experiment", tag="smoke"):
 Design: TypeAlias = ControlDesign | LifetimeDesign | RenewalDesign | SmokeDesign
 
 
-class Step(Frozen, frozen=True):
+class LabStep(Frozen, frozen=True):
     """One call to make. Steps of the same sample have the same salt."""
 
     sample: str
@@ -132,11 +132,11 @@ class Protocol(Frozen, frozen=True):
     def sha256(self) -> str:
         return sha256(pretty(self))
 
-    def prefix_for(self, step: Step, template: str) -> str:
+    def prefix_for(self, step: LabStep, template: str) -> str:
         salt = sha256(f"{self.salt} {step.sample}".encode())[:16]
         return prefix.filled(template, salt, step.marker)
 
-    def body_for(self, step: Step, template: str) -> bytes:
+    def body_for(self, step: LabStep, template: str) -> bytes:
         text = json.dumps(self.prefix_for(step, template))
         # The prefix comes last among the fields that hold text of the user's choosing.
         before, _, after = json.dumps(self.request).rpartition(json.dumps(PREFIX_SLOT))

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from keepwarm.lab.protocol import Frozen, Protocol, Step
+from keepwarm.lab.protocol import Frozen, LabStep, Protocol
 
 SIMULATED_BY = "x-simulated-by"
 
 
-class Event(Frozen, frozen=True, omit_defaults=True):
+class RecordedEvent(Frozen, frozen=True, omit_defaults=True):
     """One event of a stream, or a whole unstreamed body."""
 
     at_ms: float
@@ -21,7 +21,7 @@ class Event(Frozen, frozen=True, omit_defaults=True):
 
 
 class Response(Frozen, frozen=True):
-    step: Step
+    step: LabStep
     started_s: float
     """Since the start of the run."""
     sent: bool
@@ -36,7 +36,7 @@ class Response(Frozen, frozen=True):
 @dataclass(frozen=True)
 class Record:
     response: Response
-    events: list[Event]
+    events: list[RecordedEvent]
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from keepwarm.lab.record import Event
+from keepwarm.lab.record import RecordedEvent
 from keepwarm.wire.document import Json, as_object, as_objects, as_text
 
 REASONING_CHARS = "reasoning_chars"
@@ -53,7 +53,7 @@ def redacted(value: Any, key: str, *, in_reasoning: bool = False) -> Any:
     return copy
 
 
-def remove_inline_reasoning(events: list[Event]) -> None:
+def remove_inline_reasoning(events: list[RecordedEvent]) -> None:
     """Some chat servers leave the reasoning in the answer, between `<think>` tags."""
     choices = (choice for e in events for choice in as_objects(as_object(e.data).get("choices")))
     said = [as_object(choice.get("delta") or choice.get("message")) for choice in choices]

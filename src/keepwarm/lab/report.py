@@ -3,7 +3,7 @@
 from keepwarm.lab import plan
 from keepwarm.lab.drawings import drawn
 from keepwarm.lab.experiments import experiment_for
-from keepwarm.lab.result import Result
+from keepwarm.lab.result import LabResult
 from keepwarm.money import format_usd
 from keepwarm.pages import render
 
@@ -20,7 +20,7 @@ _CAPTIONS = {
 }
 
 
-def page(result: Result, *, charts: bool) -> str:
+def page(result: LabResult, *, charts: bool) -> str:
     """Without `charts`, the page differs only by its SVG elements."""
     protocol = result.run.protocol
     captions = _CAPTIONS[protocol.experiment] if _has_data(result) else ()
@@ -44,7 +44,7 @@ def page(result: Result, *, charts: bool) -> str:
     )
 
 
-def _has_data(result: Result) -> bool:
+def _has_data(result: LabResult) -> bool:
     if result.run.protocol.experiment == "lifetime":
         return bool(result.analysis.figures["curve"])
     return any(c.outcome != "failed" and not c.sample.startswith("check-") for c in result.scores)

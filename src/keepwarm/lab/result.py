@@ -16,13 +16,13 @@ SIMULATED = "Simulated: these figures describe keepwarm's simulator, and no real
 
 
 @dataclass(frozen=True)
-class Result:
+class LabResult:
     run: Run
     scores: list[Score]
     analysis: Analysis
 
     @classmethod
-    def of(cls, run: Run) -> "Result":
+    def of(cls, run: Run) -> "LabResult":
         scores = scores_of(run)
         return cls(run, scores, experiment_for(run.protocol.design).analyse(run.protocol, scores))
 

@@ -3,15 +3,15 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from keepwarm.lab.clock import Clock
-from keepwarm.lab.exchange import Exchange
-from keepwarm.lab.protocol import Step
+from keepwarm.lab.clock import LabClock
+from keepwarm.lab.exchange import Transcript
+from keepwarm.lab.protocol import LabStep
 from keepwarm.lab.record import Run
 from keepwarm.lab.score import Score, score
 from keepwarm.money import format_usd, from_usd
 from keepwarm.wire.failure import Trouble
 
-Send: TypeAlias = Callable[[bytes, Exchange], Awaitable[None]]
+Send: TypeAlias = Callable[[bytes, Transcript], Awaitable[None]]
 
 _SLEPT = "the machine slept, or its clock jumped, so later ages would not be true"
 _CLOCKS_APART_S = 5.0
@@ -43,7 +43,7 @@ class Progress:
 
 
 class Runner:
-    def __init__(self, run: Run, send: Send, key: str, clock: Clock, progress: Progress) -> None:
+    def __init__(self, run: Run, send: Send, key: str, clock: LabClock, progress: Progress) -> None:
         self.run = run
         self.scores: list[Score] = []
         self._send, self._key, self._clock, self._progress = send, key, clock, progress
@@ -55,14 +55,14 @@ class Runner:
         """Seconds since the run began."""
         return self._clock.now() - self._origin
 
-    async def call(self, step: Step, at: float = 0.0) -> Score:
+    async def call(self, step: LabStep, at: float = 0.0) -> Score:
         """Send the step, no sooner than `at`."""
         self._check_failures()
         self._check_budget()
         body = self.run.protocol.body_for(step, self.run.template)
         await self._wait_until(max(at, self._free_at))
 
-        exchange = Exchange(step, self.now, self._key)
+        exchange = Transcript(step, self.now, self._key)
         try:
             await self._send(body, exchange)
         finally:

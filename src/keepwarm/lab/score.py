@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
 
 from keepwarm.lab.protocol import Protocol, sha256
-from keepwarm.lab.record import Event, Record, Run
+from keepwarm.lab.record import Record, RecordedEvent, Run
 from keepwarm.lab.redact import REASONING_CHARS
 from keepwarm.money import Money, to_usd
 from keepwarm.providers.pricing import TokenCosts
@@ -141,7 +141,7 @@ def _outcome(usage: Usage, protocol: Protocol) -> Outcome:
     return "partial" if usage.cached > _SHARED_OPENING * usage.prompt else "miss"
 
 
-def _ends_stream(event: Event) -> bool:
+def _ends_stream(event: RecordedEvent) -> bool:
     return event.text == "[DONE]" or as_object(event.data).get("type") in _LAST_EVENTS
 
 

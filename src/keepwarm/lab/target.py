@@ -25,7 +25,7 @@ _API_VERSION = re.compile(r"/v\d")
 
 
 @dataclass(frozen=True)
-class Target:
+class LabTarget:
     url: str
     dialect: DialectName
     model: str
@@ -75,7 +75,7 @@ def resolve(
     dialect: DialectName | None = None,
     provider_id: str | None = None,
     simulate: bool = False,
-) -> Target:
+) -> LabTarget:
     """`url` is a base URL, a whole endpoint, or the name of a route."""
     if simulate and url:
         raise UsageError("--simulate runs its own server, so it takes no --url")
@@ -94,7 +94,7 @@ def resolve(
     variables = () if simulate else (KEY_VARIABLE, *owner.key_variables)
     key = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), "")
     price = price_for(provider, model, settings.prices, time.time())
-    return Target(endpoint, dialect, model, provider, price, route, simulate, variables, key)
+    return LabTarget(endpoint, dialect, model, provider, price, route, simulate, variables, key)
 
 
 def _route(typed: str, settings: Settings) -> tuple[str, RouteSettings]:

@@ -17,9 +17,9 @@ from keepwarm.errors import KeepwarmError
 from keepwarm.lab.bundle import MANIFEST, Ending, Manifest, call_folder, contents
 from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.protocol import FORMAT, MOST_CALLS, Protocol, sha256
-from keepwarm.lab.record import Event, Record, Response, Run
+from keepwarm.lab.record import Record, RecordedEvent, Response, Run
 from keepwarm.lab.redact import holds_secret
-from keepwarm.lab.result import Result
+from keepwarm.lab.result import LabResult
 from keepwarm.text import printable
 
 LARGEST_ARCHIVE = 32 * 2**20
@@ -48,7 +48,7 @@ class Flaw(KeepwarmError):
 class Verification:
     problems: list[str]
     files: int = 0
-    result: Result | None = None
+    result: LabResult | None = None
     """Recomputed from the records."""
     wording_checked: bool = False
 
@@ -61,7 +61,7 @@ def verify(path: Path) -> Verification:
         run = _load(bundle)
         same_version = (run.protocol.keepwarm, run.protocol.format) == (version("keepwarm"), FORMAT)
         try:
-            result = Result.of(run)
+            result = LabResult.of(run)
             expected = contents(result, charts=False)
         except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise Flaw("protocol.json", f"its records cannot be scored ({error!r})") from error
@@ -147,7 +147,9 @@ def _load(bundle: dict[str, bytes]) -> Run:
         response = _decode(bundle, f"{folder}/response.json", Response)
         name = f"{folder}/events.jsonl"
         lines = _file(bundle, name).splitlines()
-        run.records.append(Record(response, [_decode({name: line}, name, Event) for line in lines]))
+        run.records.append(
+            Record(response, [_decode({name: line}, name, RecordedEvent) for line in lines])
+        )
     steps = [record.response.step for record in run.records]
     if not experiment.allows(steps, complete=run.stopped is None):
         raise Flaw("run.json", "its calls are not those that the protocol prescribes")

@@ -1,9 +1,9 @@
-"""When users come back from a pause.
+"""When users come back from an idle period.
 
-For each kind of pause, a smooth prior gives the rate of return at each moment. The user's own
-pauses then scale that rate up or down: at each moment, by the returns seen around it over those
-that the prior expected. Working with rates lets every pause count, however it ended: one cut short
-by an exit or a rewind, or one that never ends, adds its waiting time and no return.
+For each kind of idle period, a smooth prior gives the rate of return at each moment. The user's own
+idle periods then scale that rate up or down: at each moment, by the returns seen around it over
+those that the prior expected. Working with rates lets every one count, however it ended: one cut
+short by an exit or a rewind, or one that never ends, adds its waiting time and no return.
 """
 
 import math
@@ -25,7 +25,7 @@ class IdleKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ReturnRate:
-    """Returns per second, `t` into a pause: `pull / ((t + soon_s) * (1 + t / gone_s))`.
+    """Returns per second, `t` into an idle period: `pull / ((t + soon_s) * (1 + t / gone_s))`.
 
     The rate is level up to about `soon_s` and then falls as 1/t. Past `gone_s` it falls so fast
     that some users never return.
@@ -42,7 +42,7 @@ class ReturnRate:
 
     @property
     def never(self) -> float:
-        """The share of pauses that do not end."""
+        """The share of idle periods that do not end."""
         ratio = self.soon_s / self.gone_s
         return math.pow(ratio, self.pull / (1 - ratio))
 
@@ -54,9 +54,9 @@ PRIOR = {
     IdleKind.USER: ReturnRate(pull=0.6, soon_s=150, gone_s=1250),
     IdleKind.UNKNOWN: ReturnRate(pull=0.7, soon_s=10, gone_s=1000),
 }
-SHORTEST_S = 120.0  # Shorter pauses hardly ever need a probe, so nothing is learned from them.
+SHORTEST_S = 120.0  # Shorter idle periods hardly ever need a probe, so they teach nothing.
 
-# A pause is reported in bands, each twice as long as the last. The curve has a few steps to a band.
+# Idle time is reported in bands, each twice as long as the last. The curve has a few steps to each.
 _BANDS, _STEPS = 8, 3
 EDGES_S = tuple(SHORTEST_S * 2**band for band in range(_BANDS + 1))
 _EARLY_STEPS = 4 * _STEPS
@@ -68,7 +68,7 @@ _TIMES_S = (
 _PRIOR_RETURNS = 12.0  # At each step, the prior weighs as much as this many of the user's returns.
 _SPREAD = 0.65  # Evidence at one step counts this much at the next.
 _CONVERSATION_RETURNS = 10.0  # In one conversation, the user's curve weighs as much as this many.
-_MEMORY = 0.999  # Habits change: each pause fades those before it.
+_MEMORY = 0.999  # Habits change: each idle period fades those before it.
 _LEAVING_MEMORY = 0.98
 _LEFT_OPEN_AT_FIRST = 0.5
 _LEFT_OPEN_WEIGHT = 2.0  # In prompt exits, which come cheap: a script leaves one with every run.
@@ -77,7 +77,7 @@ _LARGEST_TOTAL = 30.0  # Keeps every chance above zero, since plans divide by th
 
 
 class IdleTimes:
-    """The chance that the user is still away, as a pause of one kind goes on."""
+    """The chance that the user is still away, as an idle period of one kind goes on."""
 
     def __init__(self, prior: ReturnRate, speed: float = 1.0) -> None:
         self._prior = prior
@@ -110,7 +110,7 @@ class IdleTimes:
         return self._band_ends_s[bisect_right(self._band_ends_s, t_s, hi=_BANDS)]
 
     def observe(self, start_s: float, end_s: float, tokens: int, reused: float) -> None:
-        """Learn from a stretch of a pause, timed from the end of a response.
+        """Learn from a stretch of an idle period, timed from the end of a response.
 
         `reused` is the share of the prompt that a request reused at `end_s`, or zero if none came.
         Large prompts weigh more, as they do in the bill.

@@ -28,7 +28,7 @@ class EntryUse(Struct, frozen=True, tag="survival"):
 
 
 class IdleSpan(Struct, frozen=True, tag="waited"):
-    """A stretch of one pause, timed from the end of a response."""
+    """A stretch of one idle period, timed from the end of a response."""
 
     cache: CacheId
     kind: IdleKind

@@ -68,7 +68,7 @@ def list_price(
     `at` is a Unix time, since some prices follow the clock; by default, noon on the table's date.
     """
     regional = provider.is_regional(model, url)
-    query = _Query(price_lists(), provider.name, model, _rounded(at), regional, assume)
+    query = _PriceQuery(price_lists(), provider.name, model, _rounded(at), regional, assume)
     listed = _listed(query)
     if agent_rates and (rates := _agents_rates(agent_rates)):
         # An agent knows nothing of long-lived writes.
@@ -117,7 +117,7 @@ def _rounded(at: float | None) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class _Query:
+class _PriceQuery:
     lists: tuple[PriceList, ...]
     """The one that counts first."""
     provider_name: str
@@ -167,7 +167,7 @@ def _is_same(served: str, asked: str) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _listed(query: _Query) -> Price | None:
+def _listed(query: _PriceQuery) -> Price | None:
     price = _exact(query) or (_assumed(query) if query.assume else None)
     if price is None:
         return None
@@ -176,7 +176,7 @@ def _listed(query: _Query) -> Price | None:
     return replace(price, reprice=query.under)
 
 
-def _exact(query: _Query) -> Price | None:
+def _exact(query: _PriceQuery) -> Price | None:
     provider = PROVIDERS[query.provider_name]
     for prices in query.lists:
         # A gateway's own rate for a model counts before its maker's.
@@ -188,7 +188,7 @@ def _exact(query: _Query) -> Price | None:
     return _from_table(query)
 
 
-def _from_table(query: _Query) -> Price | None:
+def _from_table(query: _PriceQuery) -> Price | None:
     entry = _TABLE.get(undated(vendor_id(query.model)))
     entry = _TABLE[undated(entry)] if isinstance(entry, str) else entry
     if not isinstance(entry, dict):
@@ -199,7 +199,7 @@ def _from_table(query: _Query) -> Price | None:
     return price
 
 
-def _from(model: ListedModel, prices: PriceList, query: _Query) -> Price | None:
+def _from(model: ListedModel, prices: PriceList, query: _PriceQuery) -> Price | None:
     if (standard := model.price(query.at, prices.source)) is None:
         return None
     price = standard
@@ -220,7 +220,7 @@ def _with_long_writes(price: Price, multiple: Decimal | None) -> Price:
     return replace(price, write_long=round(price.input * multiple), above=above)
 
 
-def _assumed(query: _Query) -> Price | None:
+def _assumed(query: _PriceQuery) -> Price | None:
     """For a new version of a known family: a price at which a probe looks no better than it is."""
     family, version = _family(query.model)
     names = [*_TABLE, *(n for prices in query.lists for n in _names_in(prices, query))]
@@ -235,7 +235,7 @@ def _assumed(query: _Query) -> Price | None:
     return replace(_most_cautious(kin), source=source, fees=kin[-1].fees, doubts=kin[-1].doubts)
 
 
-def _names_in(prices: PriceList, query: _Query) -> Iterator[str]:
+def _names_in(prices: PriceList, query: _PriceQuery) -> Iterator[str]:
     for seller in query.vendor.price_sources:
         yield from (model.id for model in prices.of(seller).models)
 

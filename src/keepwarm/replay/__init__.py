@@ -7,6 +7,15 @@ replay(history, Settings(mode="auto")).net, oracle(history).net
 from keepwarm.replay.baselines import no_probes, oracle
 from keepwarm.replay.driver import replay
 from keepwarm.replay.provider import Cache, Result
-from keepwarm.replay.trace import Recording, Row, read_trace
+from keepwarm.replay.trace import Recording, TraceRow, read_trace
 
-__all__ = ["Cache", "Recording", "Result", "Row", "no_probes", "oracle", "read_trace", "replay"]
+__all__ = [
+    "Cache",
+    "Recording",
+    "Result",
+    "TraceRow",
+    "no_probes",
+    "oracle",
+    "read_trace",
+    "replay",
+]

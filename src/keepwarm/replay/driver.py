@@ -15,7 +15,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.learning.lessons import CacheId
 from keepwarm.providers.catalog import Rules
 from keepwarm.replay.provider import Cache, Entry, Result
-from keepwarm.replay.trace import Recording, Row
+from keepwarm.replay.trace import Recording, TraceRow
 from keepwarm.wire.outline import Outline
 from keepwarm.wire.prefixes import Prefixes
 from keepwarm.wire.reply import Reply
@@ -23,8 +23,8 @@ from keepwarm.wire.usage import Usage
 
 ROUTE = "replay"
 _DAY_S = 86400.0
-LONGEST_PAUSE_S = 30 * _DAY_S
-"""Probes are counted this far into a pause."""
+LONGEST_IDLE_S = 30 * _DAY_S
+"""Probes are counted this far into an idle period."""
 LONGEST_ENDLESS_S = 6 * 3600.0
 """Or this far past the last request, for a cadence that no guardrail would ever stop."""
 _CUT_OFF = Reason(Why.MAXIDLE, "the replay stops counting here")
@@ -126,13 +126,13 @@ class _User:
             self._tell(protocol.Wakeup())
         self._now = until
 
-    def _start(self, id_: int, agent: _Agent, row: Row) -> None:
+    def _start(self, id_: int, agent: _Agent, row: TraceRow) -> None:
         tokens, rows = row.prompt_tokens, agent.entry.recording.rows
-        held = rows[agent.started - 1].prompt_tokens if agent.started else 0
-        if not held or not agent.target.rules.is_hit(row.reusable_tokens, held):
+        previous = rows[agent.started - 1].prompt_tokens if agent.started else 0
+        if not previous or not agent.target.rules.is_hit(row.reusable_tokens, previous):
             agent.history = next(self._histories)
         agent.started += 1
-        kept = min(1.0, row.reusable_tokens / max(held, 1))
+        kept = min(1.0, row.reusable_tokens / max(previous, 1))
         model, history = agent.entry.cache.model, (agent.history,)
         prompt = _Prompt(model, history, (max(tokens, 1),), prefixes=agent.prefixes, kept=kept)
         cached = agent.entry.request(row)
@@ -141,7 +141,7 @@ class _User:
         origin, target = agent.origin, agent.target
         self._tell(protocol.RequestStarted(id_, self._now, origin, target, prompt, tokens, agent))
 
-    def _finish(self, id_: int, agent: _Agent, row: Row) -> None:
+    def _finish(self, id_: int, agent: _Agent, row: TraceRow) -> None:
         ending_known = row.ended_with != "unknown"
         self._tell(protocol.RequestFinished(id_, self._replies.pop(id_), ending_known))
         agent.finished += 1
@@ -163,7 +163,7 @@ class _User:
         row = entry.recording.rows[agent.started - 1]
         stops = settings.mode == "auto" or settings.maxidle_s or settings.cap
         endless = not stops and agent.started == len(entry.recording.rows)
-        if t_s - row.t_start_s > (LONGEST_ENDLESS_S if endless else LONGEST_PAUSE_S):
+        if t_s - row.t_start_s > (LONGEST_ENDLESS_S if endless else LONGEST_IDLE_S):
             self.cut_off += 1
             return protocol.ProbeWithheld(probe.id, _CUT_OFF)
         # The engine counts the session's cap; the daily cap is the ledger's job.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from keepwarm.money import Money
 from keepwarm.providers.pricing import Price
-from keepwarm.replay.trace import Recording, Row
+from keepwarm.replay.trace import Recording, TraceRow
 
 PROBE_TRAVEL_S = 5.0
 """A probe must leave at least this long before its entry expires."""
@@ -40,7 +40,7 @@ class Entry:
         seeds = (f"{use} {recording.session}" for use in ("request", "probe"))
         self._draws = [random.Random(seed) for seed in seeds] if cache.stray_share else []
 
-    def request(self, row: Row) -> int:
+    def request(self, row: TraceRow) -> int:
         """Bill a real request. Returns the tokens that it read from the cache."""
         price, lucky = self.cache.price.at(row.prompt_tokens), self._lucky(0)
         hit = lucky and self.alive(row.t_start_s - self._used_s)
@@ -85,7 +85,7 @@ class Result:
     """What the engine credited itself. `saved` is the truth, which only a replay can know."""
     ledger_unverified: Money = 0
     cut_off: int = 0
-    """The pauses in which the mode was still probing when the replay stopped counting."""
+    """The idle periods in which the mode was still probing when the replay stopped counting."""
 
     @property
     def unprobed_bill(self) -> Money:

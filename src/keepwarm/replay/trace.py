@@ -31,7 +31,7 @@ _COUNT = re.compile(r"\+?(\d+)(?:[.,]0{1,2})?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+", re.ASCII)  # 1,234 could be either.
 
 
-class Row(NamedTuple):
+class TraceRow(NamedTuple):
     """One real request."""
 
     t_start_s: float
@@ -51,7 +51,7 @@ class Recording:
     """
 
     session: str
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TraceRow] = field(default_factory=list)
     user: str = ""
     source: str = ""
     subagent: bool = False
@@ -144,8 +144,10 @@ def _gather(table: Iterable[list[str]]) -> list[Recording]:
     return list(recordings.values())
 
 
-def _row(start: str, duration: str, prompt: str, reusable: str, output: str, ended: str) -> Row:
-    row = Row(
+def _row(
+    start: str, duration: str, prompt: str, reusable: str, output: str, ended: str
+) -> TraceRow:
+    row = TraceRow(
         _seconds("t_start_s", start),
         _seconds("duration_s", duration),
         _count("prompt_tokens", prompt),

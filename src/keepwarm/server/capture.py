@@ -1,4 +1,4 @@
-"""Requests held in memory, and the bound on that memory."""
+"""Requests kept in memory, and the bound on that memory."""
 
 import weakref
 from collections import OrderedDict
@@ -53,7 +53,7 @@ class Capture:
 
 
 class Captures:
-    """Counts the memory of captures, which live for just as long as the engine holds them.
+    """Counts the memory of captures, which live for just as long as the engine keeps them.
 
     The newest are likely to be replaced within seconds, so only the others are worth packing.
     """

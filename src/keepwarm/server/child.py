@@ -19,7 +19,7 @@ import msgspec
 from keepwarm.control.spec import ProxySpec, listen
 from keepwarm.errors import KeepwarmError
 from keepwarm.server.process import run_process, stop_on_signals
-from keepwarm.server.serving import Proxy, serving
+from keepwarm.server.serving import RunningProxy, serving
 
 _POLL_S = 0.25
 
@@ -34,7 +34,7 @@ async def _serve(spec: ProxySpec, listener: socket.socket, owner: int) -> None:
         watching.cancel()
 
 
-async def _until_nobody_is_left(proxy: Proxy, owner: int) -> None:
+async def _until_nobody_is_left(proxy: RunningProxy, owner: int) -> None:
     agent, is_open = 0, True
     while is_open or _is_running(agent):
         while is_open and select.select([0], [], [], 0)[0]:

@@ -34,7 +34,7 @@ _LOOPBACK_OF = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 @dataclass(frozen=True)
-class Proxy:
+class RunningProxy:
     url: str
     """With its secret, if it has one. A route's base URL is this, a slash and the route's name."""
     routes: Routes
@@ -57,7 +57,7 @@ async def serving(
     drain_s: float = 1.0,
     clock: Clock | None = None,
     monitor: Callable[[Driver, Forwarder], Iterable[web.RouteDef]] | None = None,
-) -> AsyncIterator[Proxy]:
+) -> AsyncIterator[RunningProxy]:
     """On leaving, streams get `drain_s` to finish, and then the ledger is flushed."""
     clock, gate = clock or Clock(), Gate(spec)
     settings = LiveSettings(spec.overrides, spec.given_over)
@@ -104,4 +104,4 @@ async def serving(
         except OSError as error:
             log.warning("`keepwarm status` will not find this proxy: %s", error)
         stack.callback(registry.unregister, spec.name)
-        yield Proxy(spec.url_on(port), routes, control, forwarder, server)
+        yield RunningProxy(spec.url_on(port), routes, control, forwarder, server)

@@ -76,7 +76,7 @@ def _probes(study: Study) -> Iterator[Action]:
     without = f", without {' or '.join(lifted)}" if lifted else ""
     text = f"Probe in {mode} mode{without}. That would have netted {_of_bill(net, study)}."
     if lifted and study.settings.dailycap:
-        text += f" dailycap still holds probes to {format_usd(study.settings.dailycap)} a day."
+        text += f" dailycap still limits probes to {format_usd(study.settings.dailycap)} a day."
     assignments = ["enabled=true", f"mode={mode}", *(f"{limit}=0" for limit in lifted)]
     yield Action("probes", text, [f"keepwarm set {' '.join(assignments)}"], net)
 

@@ -86,7 +86,7 @@ def _cache(cache: LoggedCache) -> dict[str, Any]:
 
 def _lifetime(lifetime: ImpliedLifetime) -> dict[str, Any]:
     return {
-        "pauses": lifetime.pauses,
+        "pauses": lifetime.idle_periods,
         "implied_s": round(lifetime.implied_s) if lifetime.firm else None,
         "low_s": None if lifetime.open_below else round(lifetime.low_s),
         "high_s": None if lifetime.open_above else round(lifetime.high_s),

@@ -126,12 +126,12 @@ def _requests(
     yield _after_change(moved_from, calls[0]) if moved_from else LoggedRequest(calls[0])
     smallest = rules.minimum or _SMALLEST_PREFIX
     for before, call in pairwise(calls):
-        gap_s, held = call.start - before.start, before.prompt_tokens
+        gap_s, previous = call.start - before.start, before.prompt_tokens
         # A prompt that shrank was rewritten, whether or not the log says so.
-        if call.change or held < smallest or call.prompt_tokens < HIT_SHARE * held:
+        if call.change or previous < smallest or call.prompt_tokens < HIT_SHARE * previous:
             yield _after_change(before, call)
             continue
-        reusable = min(held, call.prompt_tokens)
+        reusable = min(previous, call.prompt_tokens)
         probed = bisect_right(probes, before.start) < bisect_left(probes, call.start)
         hit = rules.is_hit(call.cached_tokens, reusable)
         yield LoggedRequest(call, gap_s, reusable, hit, call.kept_warm or probed)

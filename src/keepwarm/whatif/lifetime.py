@@ -8,7 +8,7 @@ from keepwarm.learning.lifetime_grid import LifetimeGrid
 from keepwarm.whatif.history import LoggedRequest
 
 SHORTEST_S, _LONGEST_S = 60.0, 86400.0
-_PAUSES_WEIGHED = 2000  # The latest. More would add only time.
+_RETURNS_WEIGHED = 2000  # The latest. More would add only time.
 _LATE_HIT = 0.02  # Another conversation, such as a fork, may have renewed the same prefix.
 _FIRM_WITHIN = 1.5
 _SURPRISES_TO_OVERRULE = 3
@@ -17,7 +17,7 @@ _DOUBTED_RETURNS = 20  # Added to every count of returns, so that one miss in tw
 
 @dataclass(frozen=True, slots=True)
 class ImpliedLifetime:
-    pauses: int
+    idle_periods: int
     """The returns after more than `SHORTEST_S`."""
     implied_s: float
     low_s: float
@@ -25,7 +25,7 @@ class ImpliedLifetime:
     """With `low_s`, the 90% interval."""
     open_below: bool
     open_above: bool
-    """No pause was short or long enough to bound that end, so it is only the end of the grid."""
+    """No return was soon or late enough to bound that end, so it is only the end of the grid."""
     fades: bool
     stated_s: float | None
     """Documented, or set by the user."""
@@ -55,20 +55,20 @@ class ImpliedLifetime:
 
 
 def implied_lifetime(returns: Iterable[LoggedRequest], stated_s: float | None) -> ImpliedLifetime:
-    pauses = sorted(
+    late = sorted(
         (each for each in returns if each.gap_s > SHORTEST_S), key=lambda each: each.call.start
     )
-    weighed, survival = pauses[-_PAUSES_WEIGHED:], LifetimeGrid(SHORTEST_S, _LONGEST_S, _LATE_HIT)
-    for pause in weighed:
-        survival.observe(pause.gap_s, pause.hit)
+    weighed, survival = late[-_RETURNS_WEIGHED:], LifetimeGrid(SHORTEST_S, _LONGEST_S, _LATE_HIT)
+    for each in weighed:
+        survival.observe(each.gap_s, each.hit)
     middle_s, low_s, high_s = survival.lifetime()
     return ImpliedLifetime(
-        pauses=len(pauses),
+        idle_periods=len(late),
         implied_s=middle_s,
         low_s=low_s,
         high_s=high_s,
-        open_below=not any(pause.hit and pause.gap_s < high_s for pause in weighed),
-        open_above=not any(pause.gap_s > high_s / 1.05 and not pause.hit for pause in weighed),
+        open_below=not any(each.hit and each.gap_s < high_s for each in weighed),
+        open_above=not any(each.gap_s > high_s / 1.05 and not each.hit for each in weighed),
         fades=survival.fades,
         stated_s=stated_s,
         surprises=sum(each.hit == (each.gap_s > (stated_s or 0)) for each in weighed),
@@ -90,7 +90,7 @@ class Strays:
 
 
 def strays_within(returns: Iterable[LoggedRequest], lifetime_s: float) -> Strays:
-    # Prompts change more often across a pause than within a burst, so only pauses count.
+    # Prompts change more often across idle periods than in bursts, so only those count.
     timely = [each for each in returns if SHORTEST_S < each.gap_s <= lifetime_s]
     if not timely:
         return Strays(0.0, 0.0)

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.idle_times import SHORTEST_S
 from keepwarm.money import Money
-from keepwarm.replay import Cache, Recording, Row, replay
+from keepwarm.replay import Cache, Recording, TraceRow, replay
 from keepwarm.replay.provider import Entry
 from keepwarm.whatif.cache import LoggedCache
 from keepwarm.whatif.history import LoggedRequest, Stretch
@@ -137,12 +137,12 @@ def _simulated(cache: LoggedCache) -> dict[Guess, Cache]:
     return {"low": low, "middle": middle, "high": high}
 
 
-def _folded(stretch: Stretch, burst_gap_s: float) -> tuple[list[Row], list[LoggedRequest]]:
+def _folded(stretch: Stretch, burst_gap_s: float) -> tuple[list[TraceRow], list[LoggedRequest]]:
     """One row for each burst of requests, which is far quicker to replay, and who began it.
 
-    Pauses keep their length, so a conversation's later rows come early by its bursts' length.
+    Idle periods keep their length, so a conversation's later rows come early by its bursts' length.
     """
-    rows: list[Row] = []
+    rows: list[TraceRow] = []
     returns: list[LoggedRequest] = []
     early_s = 0.0
     for request in stretch.requests:
@@ -154,9 +154,9 @@ def _folded(stretch: Stretch, burst_gap_s: float) -> tuple[list[Row], list[Logge
             start_s, reusable = call.start - early_s, request.reusable
             returns.append(request)
         tokens = call.prompt_tokens, reusable, call.output_tokens
-        rows.append(Row(start_s, call.duration, *tokens, call.ended_with))
+        rows.append(TraceRow(start_s, call.duration, *tokens, call.ended_with))
     if stretch.left_at is not None:  # An empty prompt releases the capture, as the move did.
-        rows.append(Row(stretch.left_at - early_s, 0.0, 0, 0, 0, "end_turn"))
+        rows.append(TraceRow(stretch.left_at - early_s, 0.0, 0, 0, 0, "end_turn"))
     return rows, returns
 
 

@@ -115,7 +115,7 @@ def _cache(cache: LoggedCache) -> Iterator[str]:
 
 def _expiry(cache: LoggedCache) -> str:
     tokens = counted(cache.expired_tokens, "token")
-    losses = f"{tokens} in {counted(len(cache.expired), 'pause')}"
+    losses = f"{tokens} in {counted(len(cache.expired), 'idle period')}"
     if not cache.bill:
         return f"Expiry cost {losses}." if cache.expired else "Nothing expired."
     bill = f"{'a notional' if cache.notional else 'an'} input bill of {format_usd(cache.bill)}"
@@ -126,17 +126,17 @@ def _expiry(cache: LoggedCache) -> str:
 
 def _lifetime(lifetime: ImpliedLifetime) -> str:
     low, high, assumed = map(_roughly, (lifetime.low_s, lifetime.high_s, lifetime.assumed_s))
-    pauses = f"{counted(lifetime.pauses, 'pause')} of over a minute"
-    if not lifetime.pauses:
-        found = "the logs hold no pause of over a minute"
+    seen = f"{counted(lifetime.idle_periods, 'idle period')} of over a minute"
+    if not lifetime.idle_periods:
+        found = "the logs hold no idle period of over a minute"
     elif lifetime.open_below and lifetime.open_above:
-        found = f"little follows from {pauses}"
+        found = f"little follows from {seen}"
     elif lifetime.open_above:
-        found = f"over {low}, from {pauses}"
+        found = f"over {low}, from {seen}"
     elif lifetime.open_below:
-        found = f"under {high}, from {pauses}"
+        found = f"under {high}, from {seen}"
     else:
-        found = f"{low} to {high} (90% sure), from {pauses}"
+        found = f"{low} to {high} (90% sure), from {seen}"
     if lifetime.fades:
         found += ". Entries fade one by one, so the figures below are rough"
     stated = format_duration(lifetime.stated_s) if lifetime.stated_s else ""
@@ -198,8 +198,8 @@ def _caveats(study: Study) -> Iterator[str]:
     probed = [cache for cache in study.caches if not cache.obstacle]
     if warmed := sum(each.kept_warm for cache in probed for each in cache.history.requests()):
         yield (
-            f"A keepalive already ran in {counted(warmed, 'pause')}. The table is what keepwarm"
-            " would have netted in its place."
+            f"A keepalive already ran in {counted(warmed, 'idle period')}. The table is what"
+            " keepwarm would have netted in its place."
         )
     if any(cache.notional and not cache.key.provider.subscription for cache in probed):
         yield "A Claude or ChatGPT login is only observed, so probes need an API key."

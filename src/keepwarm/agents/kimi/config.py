@@ -20,7 +20,7 @@ DEFAULT_URLS = {
 }
 
 
-class Upstream(NamedTuple):
+class KimiUpstream(NamedTuple):
     name: str
     url: str
     token_file: str = ""
@@ -33,7 +33,7 @@ class Config:
         self._home = agent_folder("KIMI_CODE_HOME", ".kimi-code", environment)
         self.tui_file = self._home / "tui.toml"
 
-    def default_model(self) -> tuple[str, Upstream]:
+    def default_model(self) -> tuple[str, KimiUpstream]:
         if model := text(self._shell, "KIMI_MODEL_NAME"):
             return model, next(self.upstreams())
         config = read_settings(self._home / "config.toml")
@@ -42,13 +42,13 @@ class Config:
         url = text(chosen, "base_url") or self._url_of(provider)
         return text(chosen, "model"), self._upstream(name, provider, url)
 
-    def upstreams(self) -> Iterator[Upstream]:
+    def upstreams(self) -> Iterator[KimiUpstream]:
         """Every base URL that may be called. Some come twice, and some are empty."""
         config = read_settings(self._home / "config.toml")
         if text(self._shell, "KIMI_MODEL_NAME"):
             kind = text(self._shell, "KIMI_MODEL_PROVIDER_TYPE") or "kimi"
             url = text(self._shell, "KIMI_MODEL_BASE_URL")
-            yield Upstream("kimi", url or self._url_of({"type": kind}))
+            yield KimiUpstream("kimi", url or self._url_of({"type": kind}))
         for name, provider in table(config, "providers").items():
             yield self._upstream(name, provider, self._url_of(provider))
         for alias, model in table(config, "models").items():
@@ -57,9 +57,9 @@ class Config:
             yield self._upstream(name or alias, provider, text(model, "base_url"))
         # These are what /login can add while Kimi Code runs.
         for host, url in (MAINLAND, GLOBAL):
-            yield Upstream("kimi-coding", url, self._token_file(host, url))
+            yield KimiUpstream("kimi-coding", url, self._token_file(host, url))
         for url in PLATFORM_URLS:
-            yield Upstream("kimi", url)
+            yield KimiUpstream("kimi", url)
 
     def lifetime_estimates(self) -> dict[str, float]:
         """The vendor's own figure for each model, in seconds, where Kimi Code has fetched it."""
@@ -82,15 +82,15 @@ class Config:
             or DEFAULT_URLS.get(kind, "")
         )
 
-    def _upstream(self, name: str, provider: Any, url: str) -> Upstream:
+    def _upstream(self, name: str, provider: Any, url: str) -> KimiUpstream:
         if not table(provider, "oauth"):
-            return Upstream(name, url)
+            return KimiUpstream(name, url)
         host = text(self._shell, "KIMI_CODE_OAUTH_HOST") or text(self._shell, "KIMI_OAUTH_HOST")
         audience = text(self._shell, "KIMI_CODE_BASE_URL")
         if not host and not audience:
             host = text(provider, "oauth", "oauth_host")
         file = self._token_file(host or MAINLAND[0], audience or self._url_of(provider))
-        return Upstream("kimi-coding", url, file)
+        return KimiUpstream("kimi-coding", url, file)
 
     def _token_file(self, host: str, url: str) -> str:
         """Kimi Code names the file for the pair of hosts that the token belongs to."""

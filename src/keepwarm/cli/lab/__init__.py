@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from keepwarm.cli.lab.options import Options, experiment_options
+from keepwarm.cli.lab.options import LabOptions, experiment_options
 from keepwarm.cli.output import Duration, json_option
 from keepwarm.durations import format_duration
 from keepwarm.errors import UsageError
@@ -40,7 +40,7 @@ def smoke(**options: Any) -> None:
     from keepwarm.cli.lab.flow import run_experiment
 
     options["out"] = options["out"] or Path(f"keepwarm-smoke-{datetime.now():%Y%m%d-%H%M%S}.zip")
-    run_experiment(Options(**options), lambda _: SmokeDesign())
+    run_experiment(LabOptions(**options), lambda _: SmokeDesign())
 
 
 @lab.command()
@@ -55,7 +55,7 @@ def control(repeat: int, **options: Any) -> None:
     """Send a prefix, the same, a mutation of it, and the first again."""
     from keepwarm.cli.lab.flow import run_experiment
 
-    run_experiment(Options(**options), lambda _: ControlDesign(repeat))
+    run_experiment(LabOptions(**options), lambda _: ControlDesign(repeat))
 
 
 @lab.command()
@@ -88,7 +88,7 @@ def lifetime(min_age: float | None, max_age: float, max_calls: int, **options: A
         min_age = max(SHORTEST_AGE_S, min(_LIFETIME.min_age_s, max_age / 20))
     if _age("--min-age", min_age) >= _age("--max-age", max_age):
         raise UsageError("--min-age must be below --max-age")
-    run_experiment(Options(**options), lambda _: LifetimeDesign(min_age, max_age, max_calls))
+    run_experiment(LabOptions(**options), lambda _: LifetimeDesign(min_age, max_age, max_calls))
 
 
 @lab.command()
@@ -114,7 +114,8 @@ def renewal(given: float | None, pairs: int, **options: Any) -> None:
 
     seconds = None if given is None else _age("--lifetime", given)
     run_experiment(
-        Options(**options), lambda target: RenewalDesign(seconds or known_lifetime(target), pairs)
+        LabOptions(**options),
+        lambda target: RenewalDesign(seconds or known_lifetime(target), pairs),
     )
 
 

@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from keepwarm.cli.lab import screen
-from keepwarm.cli.lab.options import Options
+from keepwarm.cli.lab.options import LabOptions
 from keepwarm.cli.output import print_json
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.lab import bundle, lessons, plan
@@ -18,15 +18,15 @@ from keepwarm.lab.conduct import conduct
 from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.protocol import Design
 from keepwarm.lab.record import Run
-from keepwarm.lab.result import Result
-from keepwarm.lab.target import Target, resolve
+from keepwarm.lab.result import LabResult
+from keepwarm.lab.target import LabTarget, resolve
 from keepwarm.money import parse_usd, to_usd
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.wire.document import Json
 
 
-def run_experiment(options: Options, design_for: Callable[[Target], Design]) -> None:
+def run_experiment(options: LabOptions, design_for: Callable[[LabTarget], Design]) -> None:
     target, run = _prepare(options, design_for)
     if options.dry_run and options.as_json:
         print_json(_plan_as_json(run))
@@ -50,7 +50,9 @@ def run_experiment(options: Options, design_for: Callable[[Target], Design]) -> 
         raise KeepwarmError("\n".join(faults))
 
 
-def _prepare(options: Options, design_for: Callable[[Target], Design]) -> tuple[Target, Run]:
+def _prepare(
+    options: LabOptions, design_for: Callable[[LabTarget], Design]
+) -> tuple[LabTarget, Run]:
     """Whatever can be found wrong is found here, before anything is spent."""
     settings = load_settings(parse_assignments(options.assignments))
     target = resolve(
@@ -105,8 +107,8 @@ def _ask() -> None:
 
 
 async def _run_and_keep(
-    run: Run, target: Target, options: Options
-) -> tuple[Result, Json, list[str], list[str]]:
+    run: Run, target: LabTarget, options: LabOptions
+) -> tuple[LabResult, Json, list[str], list[str]]:
     """The signal handlers stay until the bundle is written, so a second Ctrl-C cannot lose it."""
     with screen.LiveProgress(run.protocol) as progress:
         task = asyncio.create_task(conduct(run, target, progress))
@@ -114,7 +116,7 @@ async def _run_and_keep(
             if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         await task
-    result = Result.of(run)
+    result = LabResult.of(run)
     kept: Json = {"bundle": None, "bundle_sha256": None, "saved": False}
     notes, faults = [], []
     if options.out:

@@ -16,7 +16,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Options:
+class LabOptions:
     url: str | None
     model: str | None
     dialect: DialectName | None

@@ -18,7 +18,7 @@ from keepwarm.lab import plan
 from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.experiments.base import Table
 from keepwarm.lab.protocol import Protocol
-from keepwarm.lab.result import Result
+from keepwarm.lab.result import LabResult
 from keepwarm.lab.runner import Progress
 from keepwarm.lab.score import Score
 from keepwarm.lab.verify import Verification
@@ -83,7 +83,7 @@ def show_plan(protocol: Protocol, out: Path | None, *, stderr: bool) -> None:
     click.echo(err=stderr)
 
 
-def show_result(result: Result, notes: list[str]) -> None:
+def show_result(result: LabResult, notes: list[str]) -> None:
     screen = console()
     tables = result.analysis.tables
     if result.run.protocol.experiment == "control" and not tables:
@@ -121,7 +121,7 @@ def show_verification(verification: Verification, as_json: bool) -> None:
         _show_findings(result)
 
 
-def _show_findings(result: Result) -> None:
+def _show_findings(result: LabResult) -> None:
     click.echo()
     for notice in result.notices:
         click.secho(printable(notice, 1000), bold=True)

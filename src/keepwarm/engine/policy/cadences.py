@@ -75,7 +75,7 @@ class Smart(CadenceMode):
         if context.conversation.period.tokens > LARGEST_PROMPT_TO_RISK:
             return starting_cadence_s(profile), "smart, no growth above 200k tokens"
         if profile.stated_s:
-            return starting_cadence_s(profile), "smart, held under the known lifetime"
+            return starting_cadence_s(profile), "smart, kept under the known lifetime"
         trial = self._trial(context)
         return trial.cadence_s, f"smart, {trial.hits} of {HITS_TO_CONFIRM} hits"
 

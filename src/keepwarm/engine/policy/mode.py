@@ -65,7 +65,7 @@ class Mode(ABC):
         return None
 
     def quiet_s(self, profile: CacheProfile) -> float:
-        """No probe is due this soon after a use, so most pauses end before any planning."""
+        """No probe is due this soon after a use, so most idle periods need no plan."""
         return 0.0
 
 

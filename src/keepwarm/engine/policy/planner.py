@@ -1,4 +1,4 @@
-"""The run of probes with the best expected net for one pause.
+"""The run of probes with the best expected net for one idle period.
 
 A run is a cadence and a count. Each likely lifetime, less its margin, is a candidate cadence. A
 probe is worth the chance that the user returns in the extra time that it buys, times what a rescue
@@ -21,15 +21,15 @@ _MOST_PROBES = 100  # How far a run is followed; it is planned again before ever
 
 
 class IdleForecast(NamedTuple):
-    """One pause as it stands now."""
+    """One idle period as it stands now."""
 
     belief: LifetimeBelief
     away: Callable[[float], float]
-    """The chance that the user is still away at each moment of the pause."""
+    """The chance that the user is still away at each moment of the idle period."""
     age_s: float
     """Since the entry was last used."""
     idle_s: float
-    """Since the pause began. All times in a run are on this clock."""
+    """Since the idle period began. All times in a run are on this clock."""
     probe: Money
     """The price of a probe that hits."""
     rescue: Money
@@ -78,7 +78,7 @@ def _run(forecast: IdleForecast, limits: Limits, index: int, cadence_s: float) -
     lifetime_s, gain = longer[0][0], forecast.rescue * (1 - belief.stray)
 
     def outlasts(use_s: float) -> float:
-        """The chance that the pause outlasts an entry used then, and that this cadence hits."""
+        """The chance that the user outstays an entry used then, and that this cadence hits."""
         chance = 0.0
         for span_s, share in longer:  # Quicker than `sum`, and a replay spends most time here.
             chance += share * away(use_s + span_s)
@@ -93,11 +93,11 @@ def _run(forecast: IdleForecast, limits: Limits, index: int, cadence_s: float) -
     rescued = outlasts(used_s) - lost + rebuilt
     spent = waiting * (forecast.probe + (1 - first_hit) * forecast.rescue)
 
-    # A safe cadence hides a longer lifetime, so the risk of one miss may be repaid in later pauses.
+    # A safe cadence hides a longer lifetime, so the risk of one miss may be repaid later.
     spared = belief.close_calls() * (1 - shorter[0][0] / cadence_s) if shorter else 0
     insight = waiting * first_hit * max(0, spared) * forecast.probe
     excused = min(insight, waiting * (1 - belief.stray - first_hit) * forecast.rescue)
-    # A pause left alone tests the lifetime for free, so while it may be far longer, ask for more.
+    # Not probing tests the lifetime for free, so while it may be far longer, ask for more.
     doubt = sum([share for span_s, share in longer if span_s > _FAR_LONGER * lifetime_s])
     hurdle = _LEAST_RETURN + doubt / 2
 

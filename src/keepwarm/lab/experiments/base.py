@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from keepwarm.lab.protocol import Protocol, Step
+from keepwarm.lab.protocol import LabStep, Protocol
 from keepwarm.lab.runner import Runner, Stop
 from keepwarm.lab.score import Score
 from keepwarm.providers.catalog import HIT_SHARE
@@ -54,7 +54,7 @@ class Experiment(ABC):
     def analyse(self, protocol: Protocol, scores: list[Score]) -> Analysis:
         """Also for a run that stopped early."""
 
-    def allows(self, steps: list[Step], *, complete: bool) -> bool:
+    def allows(self, steps: list[LabStep], *, complete: bool) -> bool:
         """Whether a run could have made these calls. No sample is written or read twice."""
         roles = defaultdict(list)
         for step in steps:
@@ -65,7 +65,7 @@ class Experiment(ABC):
 async def check_caching(runner: Runner, shortest_age_s: float) -> None:
     """A miss says something about age only where a fresh entry hits, and misses can be seen."""
     for number in range(1, CHECKS + 1):
-        written = await runner.call(Step(f"check-{number}", "write"))
+        written = await runner.call(LabStep(f"check-{number}", "write"))
         if written.outcome == "unknown":
             raise Stop(
                 "the usage has no cache field, so a miss cannot be told from silence; "
@@ -73,7 +73,7 @@ async def check_caching(runner: Runner, shortest_age_s: float) -> None:
             )
         if written.outcome != "failed":
             at = written.started_s + min(_SETTLING_S, shortest_age_s / 2)
-            await runner.call(Step(written.sample, "read"), at)
+            await runner.call(LabStep(written.sample, "read"), at)
         if fresh_read(runner.scores):
             return
     if runner.scores[-1].outcome == "failed":

@@ -7,7 +7,7 @@ from statistics import mean
 from keepwarm.lab import intervals
 from keepwarm.lab.experiments.base import Analysis, Experiment, Table, by_sample
 from keepwarm.lab.prefix import FIXED, MUTATED
-from keepwarm.lab.protocol import ControlDesign, Protocol, Step
+from keepwarm.lab.protocol import ControlDesign, LabStep, Protocol
 from keepwarm.lab.runner import Runner
 from keepwarm.lab.score import Score
 from keepwarm.money import exact_usd
@@ -24,7 +24,7 @@ _TIMES = {
 }
 
 
-class Control(Experiment):
+class ControlExperiment(Experiment):
     question = "Does the cache reuse an identical prefix?"
 
     def __init__(self, design: ControlDesign) -> None:
@@ -39,12 +39,12 @@ class Control(Experiment):
         for step in self._steps():
             await runner.call(step)
 
-    def allows(self, steps: list[Step], *, complete: bool) -> bool:
+    def allows(self, steps: list[LabStep], *, complete: bool) -> bool:
         return steps == self._steps()[: None if complete else len(steps)]
 
-    def _steps(self) -> list[Step]:
+    def _steps(self) -> list[LabStep]:
         rounds = (f"round-{number + 1}" for number in range(self.repeat))
-        return [Step(name, role, marker) for name in rounds for role, marker in CASES.items()]
+        return [LabStep(name, role, marker) for name in rounds for role, marker in CASES.items()]
 
     def analyse(self, protocol: Protocol, scores: list[Score]) -> Analysis:
         rounds = list(by_sample(scores).values())

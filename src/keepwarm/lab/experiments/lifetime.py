@@ -21,7 +21,7 @@ from keepwarm.lab.experiments.base import (
     fresh_read,
     survived,
 )
-from keepwarm.lab.protocol import LifetimeDesign, Protocol, Step
+from keepwarm.lab.protocol import LabStep, LifetimeDesign, Protocol
 from keepwarm.lab.runner import Runner
 from keepwarm.lab.score import Score
 from keepwarm.learning.lifetime_grid import CONFIDENCE, LifetimeGrid
@@ -81,12 +81,12 @@ class Lifetime(Experiment):
             age = min(max(age, self.shortest), self.longest)
             # Where calls are slow beside the ages, a read that is due goes before the next write.
             if unwritten and not (waiting and waiting[0].started_s + age <= runner.now()):
-                written = await runner.call(Step(unwritten.popleft(), "write"))
+                written = await runner.call(LabStep(unwritten.popleft(), "write"))
                 if written.outcome != "failed":
                     waiting.append(written)
                 continue
             written = waiting.popleft()
-            read = await runner.call(Step(written.sample, "read"), written.started_s + age)
+            read = await runner.call(LabStep(written.sample, "read"), written.started_s + age)
             hit = survived(read, fresh_read(runner.scores))
             if hit is not None:
                 survival.observe(read.started_s - written.started_s, hit)

@@ -22,7 +22,7 @@ from keepwarm.lab.experiments.base import (
     survived,
 )
 from keepwarm.lab.intervals import CONFIDENCE, at_most_heads, fisher
-from keepwarm.lab.protocol import Protocol, RenewalDesign, Step
+from keepwarm.lab.protocol import LabStep, Protocol, RenewalDesign
 from keepwarm.lab.runner import Runner
 from keepwarm.lab.score import Score
 from keepwarm.text import counted
@@ -74,7 +74,7 @@ class Renewal(Experiment):
                 (sample, arm), at, index = unwritten.pop(), 0.0, 0
             else:
                 at, _, sample, arm, index = heapq.heappop(due)
-            call = await runner.call(Step(sample, _ARMS[arm][index][0]), at)
+            call = await runner.call(LabStep(sample, _ARMS[arm][index][0]), at)
             if call.outcome != "failed" and index + 1 < len(_ARMS[arm]):
                 at = call.started_s + _ARMS[arm][index + 1][1] * self.gap_s
                 heapq.heappush(due, (at, next(order), sample, arm, index + 1))

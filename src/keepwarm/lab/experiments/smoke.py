@@ -1,7 +1,7 @@
 """Does this route do what keepwarm assumes? A request, keepwarm's probe of it, and the request."""
 
 from keepwarm.lab.experiments.base import Analysis, Experiment, Table
-from keepwarm.lab.protocol import Protocol, Step
+from keepwarm.lab.protocol import LabStep, Protocol
 from keepwarm.lab.runner import Runner, Stop
 from keepwarm.lab.score import Score
 from keepwarm.money import exact_usd
@@ -22,7 +22,7 @@ class Smoke(Experiment):
     async def conduct(self, runner: Runner) -> None:
         at = 0.0
         for role in _ROLES:
-            call = await runner.call(Step("smoke", role), at)
+            call = await runner.call(LabStep("smoke", role), at)
             if role == "write" and call.outcome == "failed":
                 raise Stop(f"the first request failed ({call.error})")
             at = runner.now() + _SETTLING_S
