@@ -158,7 +158,7 @@ def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:
     seller = identify(provider_id=stated, url=route.url if route else "", model=model)
     price = price_for(seller, model, settings.prices, url=route.url if route else "")
     is_login = plan_login or seller.subscription
-    facts = [(model or "its default model") + (f" on {route.name}" if route else "")]
+    facts = [(model or "its default model") + (f" on {route.name}" if route and model else "")]
     facts.append("with a subscription" if is_login else "with a key")
     if price:
         usd = (f"${Decimal(rate) / 10**6:g}" for rate in (price.input, price.read))
