@@ -24,7 +24,8 @@ def sections(command: click.Command, name: str, parent: click.Context | None) ->
         return
     arguments = (piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]")
     paragraphs = [" ".join(text.split()) for text in command.help.split("\n\n")]
-    options = list(filter(None, (each.get_help_record(context) for each in command.params)))
+    flags = (each for each in command.params if isinstance(each, click.Option) and not each.hidden)
+    options = [flag.get_help_record(context) for flag in flags]
     new = [f"- `{o[0]}`: {' '.join(o[1].split())}" for o in options if o not in _explained]
     known = ", ".join(
         f"`{option[0].split()[0].rstrip(',')}`" for option in options if option in _explained

@@ -110,3 +110,8 @@ def test_an_update_is_used_and_a_bad_one_changes_nothing(tmp_path, bad):
 )
 def test_a_plan_is_known_by_its_address(url, is_plan):
     assert bool(identify(provider_id="zai", url=url).observe_only) is is_plan
+
+
+def test_openrouter_charges_its_long_writes_at_the_long_rate():
+    rates = rates_of("anthropic/claude-opus-5.5", "--provider=openrouter")["usd_per_million"]
+    assert (rates["write"], rates["write_long"]) == (5, 8)

@@ -174,7 +174,7 @@ async def test_turning_it_off_overrules_set_in_a_running_proxy(sim):
     assert len(sim.calls) == 1
 
 
-async def test_sleep_ends_the_hold_and_a_clock_set_back_does_not_extend_it(sim):
+async def test_sleep_ends_the_probes_and_a_clock_set_back_does_not_extend_them(sim):
     async with running(sim.url) as proxy:
         await proxy.post(chat())
         proxy.time.slept -= 3600

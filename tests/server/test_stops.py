@@ -1,15 +1,21 @@
 """Stops and caps, with real sockets and a real ledger."""
 
 import asyncio
+import json
 import os
+import resource
+import shlex
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 import aiohttp
+import pytest
 from aiohttp import web
 from click.testing import CliRunner
 
@@ -19,6 +25,7 @@ from keepwarm.money import from_usd
 from keepwarm.server.connections import ClientConnection
 from keepwarm.simulator import Fault, Simulator
 from keepwarm.store.files import ledger_file, settings_file
+from keepwarm.store.settings import LiveSettings, snapshot
 from tests.support.proxy import chat, ledger_rows, running, until
 
 FORKING = """
@@ -151,3 +158,26 @@ async def test_the_private_attributes_of_aiohttp_are_where_they_are_expected():
     async with aiohttp.TCPConnector() as connector:
         assert connector._factory()._payload is None
     assert len(ClientConnection(web.Server(lambda _: None))._messages) == 0
+
+
+def test_a_hand_edit_outranks_an_earlier_option_after_a_restart_with_the_clock_set_back():
+    CliRunner().invoke(main, ["on"])
+    at_launch = snapshot()
+    settings_file().write_text("enabled = false")
+    os.utime(settings_file(), (0, 0))
+    assert not LiveSettings({"enabled": "true"}, at_launch).current.enabled
+
+
+def test_serve_raises_its_limit_on_open_files_and_keeps_metrics_from_web_pages():
+    serve = f"ulimit -Sn 256; exec {shlex.quote(sys.executable)} -m keepwarm serve --port=0 --json"
+    with subprocess.Popen(serve, shell=True, stdout=subprocess.PIPE) as proxy:
+        try:
+            url = json.loads(proxy.stdout.readline())["url"] + "/metrics"
+            with urlopen(url) as response:
+                assert b"keepwarm_" in response.read()
+            with pytest.raises(HTTPError, match="403"):
+                urlopen(Request(url, headers={"Origin": "https://example.com"}))
+            if hasattr(resource, "prlimit"):
+                assert resource.prlimit(proxy.pid, resource.RLIMIT_NOFILE)[0] > 256
+        finally:
+            proxy.terminate()

@@ -1,4 +1,4 @@
-"""The evidence of a run, as a ZIP. `docs/lab.md` lists its files."""
+"""The evidence of a run, as a ZIP."""
 
 import csv
 import io

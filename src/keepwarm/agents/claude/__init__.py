@@ -18,7 +18,7 @@ from keepwarm.agents.configuration import find_flag, last_option, merged, table,
 from keepwarm.control.spec import Route
 from keepwarm.engine.protocol import Signal
 from keepwarm.errors import KeepwarmError
-from keepwarm.store.files import state_folder, write_private
+from keepwarm.store.files import make_private_folder, state_folder, write_private
 from keepwarm.store.settings import load_settings
 
 PLUGIN = Path(__file__).with_name("plugin")
@@ -83,7 +83,11 @@ class ClaudeCode(Agent):
         if probes and settings.setting(typed, "idleCompaction") is None:
             # It compacts once it takes the cache for expired, which wastes what probes kept warm.
             ours["idleCompaction"] = False
-        write_private(_settings_file(link), json.dumps(merged(theirs, ours)))
+        # The user's `env` may have a key in it, so the lasting name is only a link.
+        write_private(passing := link.scratch / "settings.json", json.dumps(merged(theirs, ours)))
+        make_private_folder(_settings_file(link).parent)
+        _settings_file(link).unlink(missing_ok=True)
+        _settings_file(link).symlink_to(passing)
         others = take_option(arguments, "--settings")[1]
         plugin = [] if str(PLUGIN) in others else ["--plugin-dir", str(PLUGIN)]
         command = [program, *plugin, "--settings", str(_settings_file(link)), *others]

@@ -1,0 +1,42 @@
+"""A host that serves a vendor's model need not follow the vendor's rules."""
+
+import pytest
+
+from keepwarm.simulator import Simulator
+from keepwarm.wire.failure import Trouble, read_failure
+from tests.support.proxy import running
+from tests.support.workday import prompt, text
+
+CLAUDE = prompt("anthropic", [text("ask", 4000)])
+GPT = {"model": "gpt-6.2-sol", "input": text("ask", 4000)}
+
+
+@pytest.mark.parametrize(
+    ("simulator", "path", "body"),
+    [
+        (lambda: Simulator("anthropic", smallest_cap=1), "/v1/messages", CLAUDE),
+        (lambda: Simulator("openai", prewarm="refused"), "/v1/responses", GPT),
+    ],
+    ids=["cap", "prewarm"],
+)
+async def test_a_refused_probe_is_made_plainer_and_the_next_process_knows(simulator, path, body):
+    async with simulator() as sim:
+        for _ in range(2):
+            async with running(sim.url, interval="4m") as proxy:
+                await proxy.post(body, path)
+                await proxy.idle(280, sim)
+    assert [call.status for call in sim.calls] == [200, 400, 200, 200, 200]
+
+
+@pytest.mark.parametrize(
+    ("message", "headers", "trouble", "wait_s"),
+    [
+        ("Slow down", {"retry-after-ms": "1500", "retry-after": "2"}, Trouble.TRANSIENT, 1.5),
+        ("Quota exceeded for requests per minute", {}, Trouble.TRANSIENT, None),
+        ("Too many tokens per day", {}, Trouble.QUOTA, None),
+        ("You exceeded your current quota", {}, Trouble.QUOTA, None),
+    ],
+)
+def test_a_429_for_a_used_up_quota_is_told_from_a_passing_one(message, headers, trouble, wait_s):
+    failure = read_failure(429, headers, {"message": message}, 0)
+    assert (failure.trouble, failure.retry_after_s) == (trouble, wait_s)
