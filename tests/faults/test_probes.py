@@ -93,10 +93,11 @@ async def test_a_probe_that_a_stopping_proxy_cuts_off_stays_charged(upstream):
 async def test_retry_after_holds_back_the_accounts_probes_but_no_real_request(proxy, upstream):
     for salt in "abc":
         await proxy.post(chat(salt=salt))
+        await proxy.idle(2)  # So that the refusal arrives before the next probe is due.
     upstream.will(whole(ERROR, "429 Slow Down", "Retry-After: 10"))
-    await proxy.idle(288)
-    assert await proxy.post(chat(salt="d")) == (200, HIT)
+    await proxy.idle(282)
     assert len(probes_among(upstream.received)) == 1
+    assert await proxy.post(chat(salt="d")) == (200, HIT)
     await proxy.idle(11)
     assert [row["outcome"] for row in ledger_rows(PROBES)] == ["error", "hit", "hit", "hit"]
 
