@@ -118,7 +118,7 @@ def test_it_says_whether_an_agent_will_be_kept_warm_and_what_mends_it(user):
     off = found("claude cache")
     assert (off["kept_warm"], off["remedy"]) == (False, "keepwarm on")
     CliRunner().invoke(main, ["on"])
-    assert "yes; claude-opus-5-5 on anthropic, with a key" in found("claude cache")["finding"]
+    assert "yes; claude-opus-5-6 on anthropic, with a key" in found("claude cache")["finding"]
     user.env["ANTHROPIC_MODEL"] = "house-model"
     assert "price.house-model.write=" in found("claude cache")["remedy"]
     del user.env["ANTHROPIC_API_KEY"]

@@ -42,7 +42,7 @@ HOOK_TIMEOUT_S = 2
 _PROMPT_TIMEOUT_S = 15
 """`/keepalive now` waits for its probe, and a hook that times out lets the prompt through."""
 _RESUMABLE_S = 90 * 86_400
-_ALIASES = {"opus": "claude-opus-5-5", "sonnet": "claude-sonnet-5", "haiku": "claude-haiku-4-5"}
+_ALIASES = {"opus": "claude-opus-5-6", "sonnet": "claude-sonnet-5-6", "haiku": "claude-haiku-5-5"}
 """For `doctor` alone. What an alias means moves with Claude Code's version."""
 
 
