@@ -232,7 +232,7 @@ def test_status_gives_the_lifetime_how_sure_it_is_and_why():
     for words in (
         "the turn is running",
         "at 4m40s",
-        "chance to save $0.27",
+        "% to save $0.27",
         "lifetime 5m (95% sure)",
     ):
         assert words in shown["explanation"]

@@ -99,7 +99,7 @@ def _why_not(context: PlanningContext, forecast: IdleForecast, run: ProbeRun | N
 
 def _odds(forecast: IdleForecast, run: ProbeRun) -> str:
     return (
-        f"about {format_usd(run.spent)} for a {run.rescue_chance:.0%} chance"
+        f"about {format_usd(run.spent)} for a chance of {run.rescue_chance:.0%}"
         f" to save {format_usd(forecast.rescue)}"
     )
 
