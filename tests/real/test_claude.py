@@ -124,9 +124,9 @@ def test_under_serve_a_cleared_or_closed_session_is_probed_no_more(sandbox, prov
                 session.wait(lambda: not session.conversations(), f"the end after {command}")
 
 
-@pytest.mark.parametrize("alias", ["default", "opus", "sonnet", "haiku"])
+@pytest.mark.parametrize("alias", [None, "opus", "sonnet", "haiku"])
 def test_doctor_names_the_model_that_it_really_asks_for(sandbox, provider, alias):
-    set_up_claude(sandbox, provider.url, model=alias)
+    set_up_claude(sandbox, provider.url, **({"model": alias} if alias else {}))
     del sandbox.env["ANTHROPIC_MODEL"]
     sandbox.run(*RUN, "--", "claude", "-p", "Hello there.")
     (request,) = ledger_rows("role = 'main'")

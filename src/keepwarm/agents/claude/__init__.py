@@ -64,7 +64,7 @@ class ClaudeCode(Agent):
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
         variables = variables_in_force(typed)
         named = text(variables, "ANTHROPIC_MODEL") or str(settings.setting(typed, "model") or "")
-        alias = named.removesuffix("[1m]") if named not in ("", "default") else "opus"
+        alias = named.removesuffix("[1m]") or "opus"
         pinned = text(variables, f"ANTHROPIC_DEFAULT_{alias.upper()}_MODEL")
         model = pinned or _ALIASES.get(alias, named)
         return ModelChoice(model, routes[0], plan_login=settings.uses_a_login(typed))
