@@ -84,6 +84,7 @@ class Proxy:
 
         Expiry, first requests, declared compactions and the provider's own misses are not among
         them, so a test can assert that there are none. It also works after the block has ended.
+        It raises `KeepwarmError` if no request has been judged, or if the proxy was restarted.
         """
         return [dict(miss) for miss in self._embedded.misses()]
 

@@ -114,7 +114,9 @@ def test_what_keeps_a_request_from_being_cached_or_probed(judged, body, expected
 def test_a_time_or_an_id_is_found_early_in_the_prompt_and_only_there(judged, value, kind):
     [finding] = judged(chat(system=f"Now:\n{value}\n{RULES}"))["findings"]
     assert finding["kind"] == kind
-    assert f"system block 1: {value}." in finding["message"]
+    could_be_a_secret = kind == "id" or value.isdigit()
+    shown = f"{len(value)} characters, after" if could_be_a_secret else f"{value}."
+    assert f"system block 1: {shown}" in finding["message"]
     assert kinds(judged(chat(f"Now: {value}"))) == []
     assert kinds(judged(chat("Hi", f"Now: {value}", RULES))) == []
 
@@ -181,9 +183,9 @@ def test_each_break_is_named_and_loses_the_whole_prompt(judged, change, cause, w
     assert prefix["lost_tokens"] == pytest.approx(len(RULES) / 4, abs=256)
 
 
-def test_a_break_is_shown_in_its_surroundings_with_what_it_costs(check, judged):
+def test_a_break_is_shown_in_its_surroundings_with_what_it_costs(check, judged, monkeypatch):
     first, following = (
-        chat(f"{RULES}Marker:\n{marker}\x1b[2J{RULES}", "Yes?", "Go on")
+        chat(f"{RULES}Marker:\n{marker} \x1b[2J {RULES}", "Yes?", "Go on")
         for marker in ("ALPHA", "BRAVO")
     )
     prefix = judged(first, following)["prefix"]
@@ -197,7 +199,11 @@ def test_a_break_is_shown_in_its_surroundings_with_what_it_costs(check, judged):
         "The cache misses: an earlier message changed.",
         "  message 2, line 2, after 24,041 tokens",
     ]
-    assert lines[2].startswith(r"  - ALPHA\x1b[2J")
+    assert lines[2].startswith("  - [1 changed word] [")
+
+    monkeypatch.setattr("keepwarm.cli.check.may_be_logged", lambda: False)
+    lines = check(first, following).stdout.splitlines()
+    assert lines[2].startswith(r"  - ALPHA \x1b[2J")
     assert lines[3].startswith("  + BRAVO")
     assert max(map(len, lines)) <= 80
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.why.differences import gaps
-from keepwarm.why.excerpts import excerpts, masked
+from keepwarm.why.excerpts import excerpts
+from keepwarm.why.shapes import shape_of
 
 SECRETS = [
     "sk-ant-api03-madeUp0123456789",
@@ -29,26 +30,50 @@ def test_no_part_of_a_key_shows_wherever_the_line_is_cut(secret, before, changed
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
-        ('"password": "hunter22"', '"password": "[masked]"'),
-        ("DB_TOKEN=abcdefgh", "DB_TOKEN=[masked]"),
-        ("Authorization: Bearer abcdefgh", "Authorization: Bearer [masked]"),
-        ("postgres://ann:hunter22@db/shop", "postgres://ann:[masked]@db/shop"),
-        (
-            "THE_STAGING_SERVERS_OWN_DATABASE_PASSWORD=abcdefgh",
-            "THE_STAGING_SERVERS_OWN_DATABASE_PASSWORD=[masked]",
-        ),
-        ("**API key**: `abcdefgh`", "**API key**: `[masked]`"),
-        ("deploy --api-token abcdefgh", "deploy --api-token [masked]"),
-        ("<secret>abcdefgh</secret>", "<secret>[masked]</secret>"),
+        ('"password": "two words"', '"password": [masked]'),
+        ("DB_PASSWORD=P@ssw0rd2026!", "DB_PASSWORD=[masked]"),
+        ("export DB_TOKEN=plum tart", "export DB_TOKEN=[masked]"),
+        ("Authorization: Bearer abcdefgh", "Authorization: [masked]"),
+        ("Cache at redis://:plum@db", "Cache at [masked]"),
+        ("mysql -pplum shop", "mysql -p[masked]"),
+        ("**API key**: `abcdefgh`", "**API key**: [masked]"),
+        ("Use swordfish as the password.", "[masked]"),
+        ("Sign in as ann with Summer-2026 today", "Sign in as ann with [masked] today"),
         ("Request 3f2b8c1e-aaaa-4bbb-8ccc-1234567890ab at 2026-12-29T10:00:00.123Z", None),
         ("src/components/UserProfileCard/useAvatarUrl.tsx", None),
         ("max_tokens: 100000", None),
-        ("/home/ann/projects/shop/source/components/AGENTS.md", None),
-        ("mcp__documentation__search_all_pages", None),
+        ("Working directory: /tmp/pytest-of-ann/pytest-12/shop", None),
+        ("The author passes each keyword to the README's parser!", None),
     ],
 )
-def test_what_is_named_as_a_secret_is_masked_and_paths_are_not(text, shown):
-    assert masked(text) == (shown or text)
+def test_the_user_sees_the_words_but_no_value_that_may_be_a_credential(text, shown):
+    assert excerpts([], [text]) == ([], [shown or text])
+
+
+def test_a_value_on_the_line_after_its_name_is_hidden():
+    assert excerpts(["  plum"], ["  fig"], above="password: |") == (["[masked]"], ["[masked]"])
+    assert excerpts([], ["name: DB_PASS", "value: fig"])[1] == ["name: DB_PASS", "[masked]"]
+
+
+@pytest.mark.parametrize(
+    ("line", "other", "shape"),
+    [
+        ("Today's date: Mon Dec 28 2026", "Today's date: Tue Dec 29 2026", None),
+        (
+            "Built at 2026-12-29T10:00:00+01:00 by ann",
+            "",
+            "[2 words] 2026-12-29T10:00:00+01:00 [2 words]",
+        ),
+        ("Read /home/ann/shop/AGENTS.md first", "", "[1 word] AGENTS.md [1 word]"),
+        ("Work in /tmp/a now", "Work in /tmp/b now", "[2 words] [1 changed path] [1 word]"),
+        ("Use tabs for this", "Use spaces for this", "[1 word] [1 changed word] [2 words]"),
+        ("3f2b8c1e-aaaa-4bbb-8ccc-1234567890ab 4711", "", "[1 id] [1 number]"),
+        ("https://example.com/plum/a.md plum-2026-12-29", "", "[1 URL] [1 id]"),
+        ("Monkey Marzipan 1 2026", "", "[2 words] [2 numbers]"),
+    ],
+)
+def test_a_log_gets_dates_and_file_names_and_the_shape_of_the_rest(line, other, shape):
+    assert shape_of(line, other) == (shape or line)
 
 
 @given(st.lists(st.text(), max_size=6), st.lists(st.text(), max_size=6))

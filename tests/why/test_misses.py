@@ -224,7 +224,8 @@ async def test_expiry_a_declared_compaction_and_a_stray_miss_are_nobodys_fault()
     assert not any(miss["own_fault"] for miss in misses)
 
 
-async def test_several_changes_are_listed_in_order_and_the_status_line_names_the_first():
+async def test_several_changes_are_listed_in_order_and_the_status_line_names_the_first(monkeypatch):
+    monkeypatch.setattr("keepwarm.cli.why.may_be_logged", lambda: False)
     chat, opencode = long_chat(turns=20), {"user-agent": "opencode/1.0.0", "x-session-id": "s"}
     async with Simulator("anthropic") as simulator, proxy_before(simulator) as proxy:
         await send(proxy, chat, opencode)

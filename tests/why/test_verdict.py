@@ -12,6 +12,7 @@ import anthropic
 import pytest
 
 import keepwarm
+from keepwarm.errors import KeepwarmError
 from keepwarm.simulator import Simulator
 
 KEEPWARM = str(Path(sys.executable).with_name("keepwarm"))
@@ -20,7 +21,7 @@ PROGRAM = """
 import json, os, sys, urllib.request
 fault, status = sys.argv[1:]
 history = [{"role": "user", "content": "Hello"}]
-for turn in range(3):
+for turn in range(0 if fault == 'silent' else 3):
     now = f"It is 10:0{turn * (fault == 'clock')}:00."
     system = {"role": "system", "content": now + "\\nFollow the house style." * 4000}
     body = {"model": "kimi-k3", "messages": [system, *history]}
@@ -67,6 +68,24 @@ def test_the_verdict_needs_no_cache_and_is_the_same_on_a_second_run(mock_url):
         assert done.returncode == status
         assert "2 requests broke the prefix" in done.stderr
         assert "  - It is 10:00:00.\n  + It is 10:01:00.\n" in done.stderr
+
+
+@pytest.mark.parametrize("status", [0, 7])
+def test_a_gate_that_saw_no_request_fails(mock_url, status):
+    done = run(mock_url, "silent", status)
+    assert done.returncode == (status or 1)
+    assert "no verdict on misses" in done.stderr
+
+
+def test_an_assertion_fails_where_no_request_succeeded():
+    with Simulator("anthropic") as simulator, keepwarm.proxy(simulator.url) as warm:
+        with pytest.raises(KeepwarmError, match="no verdict"):
+            warm.misses()
+        simulator.fail(400)
+        with pytest.raises(anthropic.APIStatusError):
+            converse(warm.url)
+    with pytest.raises(KeepwarmError, match="no verdict"):
+        warm.misses()
 
 
 def test_without_the_flag_the_summary_names_the_costliest_misses():

@@ -11,6 +11,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
 from keepwarm.providers.catalog import HIT_SHARE, probe_for
 from keepwarm.why.culprits import culprit_of
+from keepwarm.why.shapes import shape_of
 from keepwarm.why.volatile import VOLATILE
 from keepwarm.wire.dialect import NoProbe
 from keepwarm.wire.document import as_object, loads
@@ -85,9 +86,12 @@ def _volatile(saved: SavedRequest) -> Iterator[Finding]:
             if after > 0 and not is_tail and value not in seen:
                 seen.add(value)
                 kind, noun = ("id", "an id") if match["id"] else ("timestamp", "a timestamp")
+                # An id may well be a key, and a bare number a PIN.
+                shape = f"{len(value)} characters, after about {tokens_in(before):,} tokens"
+                shown = value if shape_of(value) == value else shape
                 yield Finding(
                     kind,
-                    f"There is {noun} in {saved.name_of(part)}: {value}. Whenever it changes, "
+                    f"There is {noun} in {saved.name_of(part)}: {shown}. Whenever it changes, "
                     f"about {after:,} tokens after it miss. Put it at the end of the newest "
                     "message.",
                 )

@@ -13,6 +13,7 @@ from keepwarm.money import Money
 from keepwarm.why.excerpts import around
 from keepwarm.why.explanation import explain
 from keepwarm.why.misses import Finding
+from keepwarm.why.shapes import shape_of, start_of_piece
 from keepwarm.wire.outline import Change, Section, difference
 
 _BEFORE, _AFTER = 28, 40
@@ -20,7 +21,7 @@ _BEFORE, _AFTER = 28, 40
 
 
 class Excerpt(NamedTuple):
-    """Both requests around their first difference."""
+    """Both requests around their first difference, fit for a log."""
 
     shared: str
     old: str
@@ -124,5 +125,6 @@ def _settings(saved: SavedRequest, change: Change) -> str:
 
 
 def _excerpt(offset: int, old: str, new: str) -> Excerpt:
+    offset = min(start_of_piece(old, offset), start_of_piece(new, offset))
     (shared, was), (_, now) = (around(text, offset, _BEFORE, _AFTER) for text in (old, new))
-    return Excerpt(shared, was, now)
+    return Excerpt(shape_of(shared), shape_of(was), shape_of(now))

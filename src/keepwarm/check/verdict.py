@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from keepwarm.check.advice import Finding, Probe, findings, probe
@@ -12,6 +12,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.money import Money, format_usd, to_usd
 from keepwarm.text import counted
 from keepwarm.why.misses import findings_lines
+from keepwarm.why.shapes import for_logs
 
 _WIDTH = 80
 
@@ -30,9 +31,13 @@ class Verdict:
         return self.comparison is not None and self.comparison.broken
 
 
-def judge(first: SavedRequest, following: SavedRequest | None, settings: Settings) -> Verdict:
+def judge(
+    first: SavedRequest, following: SavedRequest | None, settings: Settings, *, shows_words: bool
+) -> Verdict:
     last = following or first
     comparison = compare(first, following) if following else None
+    if comparison and not shows_words:
+        comparison = replace(comparison, findings=list(map(for_logs, comparison.findings)))
     return Verdict(last, findings(last), probe(last, settings), comparison)
 
 

@@ -7,7 +7,7 @@ import click
 from keepwarm.check import verdict
 from keepwarm.check.prompt import SavedRequest
 from keepwarm.check.saved import SOME_CLAUDE, cloud_of, read_saved_request
-from keepwarm.cli.output import json_option, print_json, set_option
+from keepwarm.cli.output import json_option, may_be_logged, print_json, set_option
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.providers.catalog import PROVIDERS, identify
@@ -46,7 +46,7 @@ def check(
     settings = load_settings(parse_assignments(assignments))
     first = _read(request, provider, model, settings)
     second = _read(following, provider, model, settings) if following else None
-    result = verdict.judge(first, second, settings)
+    result = verdict.judge(first, second, settings, shows_words=not (as_json or may_be_logged()))
     if as_json:
         print_json(verdict.as_json(result))
     else:

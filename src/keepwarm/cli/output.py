@@ -1,6 +1,8 @@
 """What the commands share: their common options, and the ways they print."""
 
 import json
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,6 +49,11 @@ class Duration(click.ParamType[float]):
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+def may_be_logged() -> bool:
+    """Whether more than the user may read standard output. CI often gives a job a terminal."""
+    return not sys.stdout.isatty() or bool(os.environ.get("CI"))
 
 
 def warn(message: str) -> None:

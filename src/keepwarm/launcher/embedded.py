@@ -17,7 +17,7 @@ from keepwarm.launcher.supervisor import Supervisor
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.urls import parse_base_url
-from keepwarm.why.misses import Miss
+from keepwarm.why.misses import Miss, Seen, faults_in
 
 _ROUTE = "python"
 _ROUTE_OPTIONS = ("provider", "lifetime", "allow_http")
@@ -32,7 +32,8 @@ class Embedded:
         self._spec = replace(spec, session=f"python-{spec.name}")
         self._running = ExitStack()
         self._address: Address | None = None
-        self._last_misses: list[Miss] | None = None
+        self._supervisor: Supervisor | None = None
+        self._seen: Seen | None = None
 
     def start(self) -> None:
         with ExitStack() as starting:
@@ -40,14 +41,15 @@ class Embedded:
             supervisor = starting.enter_context(Supervisor(self._spec, listener))
             if not supervisor.has_started():
                 raise KeepwarmError(supervisor.failure)
-            self._running = starting.pop_all()
+            self._running, self._supervisor = starting.pop_all(), supervisor
         port = listener.getsockname()[1]
         self._address = Address(os.getpid(), LOOPBACK, port, self._spec.control_token)
 
     def stop(self) -> None:
         try:
+            self._seen = None
             with suppress(KeepwarmError):
-                self._last_misses = self.misses()
+                self._seen = self.ask("why", {})
         finally:
             self._address = None
             self._running.close()
@@ -63,9 +65,9 @@ class Embedded:
         return status
 
     def misses(self) -> list[Miss]:
-        if self._address is None and self._last_misses is not None:
-            return self._last_misses
-        return [miss for miss in self.ask("why", {})["misses"] if miss["own_fault"]]
+        has_ended = self._supervisor and not self._address
+        seen = self._seen if has_ended else self.ask("why", {})
+        return faults_in(None if self._supervisor and self._supervisor.restarts else seen)
 
     def end(self, session: str | None) -> None:
         for name in self._sessions(session):

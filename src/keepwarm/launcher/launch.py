@@ -23,7 +23,7 @@ from keepwarm.launcher.wrapped import become
 from keepwarm.store.keys import conflicts
 from keepwarm.store.settings import LiveSettings
 from keepwarm.text import counted, printable
-from keepwarm.why.misses import Miss
+from keepwarm.why.misses import Seen
 
 
 def launch(
@@ -69,7 +69,7 @@ def launch(
             become(typed.command, typed.environment)
         threading.Thread(target=_load_summary, args=[supervisor], daemon=True).start()
         returncode = run_in_foreground(routed, supervisor.outlive_us_for)
-        misses = [] if supervisor.is_starting else _misses(link)
+        seen = Seen(misses=[], judged=0) if supervisor.is_starting else _seen(link)
 
     try:
         from keepwarm.launcher.summary import costliest, summary
@@ -77,7 +77,7 @@ def launch(
         for line in _news_of(supervisor):
             say(line)
         settings.refresh()
-        named = costliest([] if fail_on_miss else misses or [])
+        named = costliest(seen["misses"] if seen and not fail_on_miss else [])
         for line in chain(summary(spec, agent, chosen, settings.current, returncode), named):
             say(line)
     except Exception as error:  # keepwarm may have been replaced meanwhile. The status stands.
@@ -85,7 +85,7 @@ def launch(
     if fail_on_miss:
         from keepwarm.launcher.summary import verdict
 
-        if complaint := verdict(None if supervisor.restarts or supervisor.failure else misses):
+        if complaint := verdict(None if supervisor.restarts or supervisor.failure else seen):
             say(complaint)
             return returncode or 1
     return returncode
@@ -109,11 +109,12 @@ def _news_of(supervisor: Supervisor) -> Iterator[str]:
         yield "the hold has ended with the agent, so the cache is no longer kept warm"
 
 
-def _misses(link: Link) -> list[Miss] | None:
+def _seen(link: Link) -> Seen | None:
     """None if the proxy does not answer."""
     proxy = Address(os.getpid(), LOOPBACK, link.port, link.spec.control_token)
     with suppress(Unreachable):
-        return list(proxy.ask("why", {})["misses"])
+        seen: Seen = proxy.ask("why", {})
+        return seen
     return None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from keepwarm.agents.base import Agent
 from keepwarm.control.spec import ProxySpec, Route
 from keepwarm.engine.settings import Settings
+from keepwarm.errors import KeepwarmError
 from keepwarm.launcher import logins
 from keepwarm.money import format_usd, to_usd
 from keepwarm.providers.catalog import identify
@@ -15,7 +16,16 @@ from keepwarm.store.ledger import Ledger
 from keepwarm.store.rows import Row, added, sums_of
 from keepwarm.store.spool import whole_ledger
 from keepwarm.text import counted, printable
-from keepwarm.why.misses import COSTLY_USD, Miss, by_culprit, extra_of, is_avoidable, miss_lines
+from keepwarm.why.misses import (
+    COSTLY_USD,
+    Miss,
+    Seen,
+    by_culprit,
+    extra_of,
+    faults_in,
+    is_avoidable,
+    miss_lines,
+)
 
 _MOST_NAMED, _MOST_EXPLAINED = 3, 10
 
@@ -63,11 +73,13 @@ def costliest(misses: Sequence[Miss]) -> Iterator[str]:
             yield f"{cost}{notional}: {finding['summary']}. {finding['remedy']}"
 
 
-def verdict(misses: Sequence[Miss] | None) -> str:
+def verdict(seen: Seen | None) -> str:
     """Why `--fail-on-miss` fails; empty if it does not."""
-    if misses is None:
-        return "no verdict on misses, since the proxy did not see the whole run"
-    if not (faults := [miss for miss in misses if miss["own_fault"]]):
+    try:
+        faults = faults_in(seen)
+    except KeepwarmError as error:
+        return str(error)
+    if not faults:
         return ""
     lines = [f"{counted(len(faults), 'request')} broke the prefix or left out a marker"]
     for first, *alike in by_culprit(faults)[:_MOST_EXPLAINED]:

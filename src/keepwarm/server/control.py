@@ -28,7 +28,8 @@ from keepwarm.server.logs import log
 from keepwarm.server.status import session_status
 from keepwarm.store.keys import describe
 from keepwarm.text import counted, printable
-from keepwarm.why.misses import Miss
+from keepwarm.why.misses import Miss, Seen
+from keepwarm.why.shapes import for_logs
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text, loads
 from keepwarm.wire.sender import LONGEST_NAME
 
@@ -205,8 +206,12 @@ class Control:
         return web.json_response(await self.hold(session, duration_s, force=force))
 
     async def _on_why(self, request: web.Request) -> web.Response:
-        session = name_in(await read_object(request), "session")
-        return web.json_response({"misses": await self.misses(session)})
+        """The answer is fit for a log, unless the caller asks for the prompt's words."""
+        body = await read_object(request)
+        misses = await self.misses(name_in(body, "session"))
+        if body.get("words") is not True:
+            misses = [{**one, "findings": list(map(for_logs, one["findings"]))} for one in misses]
+        return web.json_response(Seen(misses=misses, judged=self.driver.explainer.judged))
 
     async def _on_follow(self, _: web.Request) -> web.Response:
         """After `on` or `off` for all, no session keeps a switch of its own."""

@@ -76,6 +76,7 @@ class Explainer:
         self._mcp_servers = mcp_servers
         self.size = 0
         """Of the bodies."""
+        self.judged = 0
         self._bodies: OrderedDict[int, Body] = OrderedDict()
         self._misses: deque[Miss] = deque(maxlen=MOST_MISSES)
         self._first_fault: Miss | None = None
@@ -83,6 +84,8 @@ class Explainer:
     def note(self, record: RecordRequest, memory: int, waiting: int) -> Case | None:
         """Only a turn that lost something is a case. The others cost two dictionary look-ups."""
         old, is_gateway = self._bodies.get(record.follows), bool(record.call.origin.payer)
+        if record.prompt:
+            self.judged += 1
         if record.replaces:
             self._drop(record.follows)
         if record.prompt and isinstance(record.body, Body) and not is_gateway:

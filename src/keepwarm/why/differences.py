@@ -122,8 +122,8 @@ def _edited_tool(name: str, size: int, old: Any, new: Any) -> Difference:
     was, now = _json_lines(old), _json_lines(new)
     gap = next(gaps(was, now), Gap(range(0), range(0)))
     removed, added = [was[n].strip() for n in gap.old], [now[n].strip() for n in gap.new]
-    fate = Fate.REORDERED if old == new else Fate.CHANGED
-    return Difference(Section.TOOLS, where, fate, name, size, removed, added)
+    fate, above = Fate.REORDERED if old == new else Fate.CHANGED, now[: gap.new.start]
+    return Difference(Section.TOOLS, where, fate, name, size, removed, added, above=above)
 
 
 def _system(old: Request | Sketch, new: Request) -> list[Difference]:

@@ -12,7 +12,7 @@ from keepwarm.engine.precedents import Loss
 from keepwarm.text import printable
 from keepwarm.why.culprits import culprit_of, kind_for, name_in, signs_in
 from keepwarm.why.differences import Difference, Fate, differences
-from keepwarm.why.excerpts import excerpts, masked
+from keepwarm.why.excerpts import excerpts
 from keepwarm.why.misses import Finding
 from keepwarm.why.volatile import VOLATILE, is_date
 from keepwarm.wire.lines import IMAGE, lines_of
@@ -22,6 +22,8 @@ from keepwarm.wire.request import Request
 MOST_FINDINGS = 5
 _LONGEST_SEARCHED, _MOST_SEARCHED = 400, 5000
 """Characters of one line, and lines of one difference, in which signs are looked for."""
+_PLAIN_NAME = re.compile(r"[\w .:-]+")
+"""Instructions may come from a URL, which may end in a login or a query."""
 _NOT_IN_THE_TEXT = (Cause.EXPIRED, Cause.MARKER_MISSING, Cause.MARKER_MISPLACED)
 _COME_WITH_A_MODEL = ("tools", "system_prompt", "history", "setting", "effort", "reasoning")
 """Agents fit their whole request to the model, so these are then no culprits of their own."""
@@ -108,6 +110,8 @@ def _findings(
         finding["removed"], finding["added"] = excerpts(
             [line for one in listed for line in one.removed],
             [line for one in listed for line in one.added],
+            next(filter(str.strip, reversed(first.above)), ""),
+            are_names=first.where == "tools",
         )
         finding["line"] = first.line
         finding["after_tokens"] = round(first.size_before * tokens_per_byte)
@@ -116,12 +120,12 @@ def _findings(
 
 def _finding(kind: str, agent: str, name: str = "", where: str = "") -> Finding:
     culprit = culprit_of(kind, agent)
-    name = printable(masked(name), 80)
+    name = printable(name, 80)
     return {
         "culprit": kind,
         "name": name.strip() or None,
         "summary": culprit.happened.format(name=name or culprit.unnamed),
-        "where": printable(masked(where)),
+        "where": printable(where),
         "line": None,
         "after_tokens": None,
         "removed": [],
@@ -188,6 +192,7 @@ def _by_sign(found: Difference, agent: str, headings: Sequence[str]) -> _Blame |
             match = _heading(sign.after, sign.until, changed[:3], headings)
         if match:
             name = PurePath(name_in(match)).name
+            name = name if _PLAIN_NAME.fullmatch(name) else ""
             return _Blame(sign.culprit, name, sign.has_side_effects)
     return None
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
+from keepwarm.errors import KeepwarmError
 from keepwarm.money import Money, format_usd, from_usd
 from keepwarm.why.culprits import culprit_of
 
@@ -44,6 +45,28 @@ class Miss(TypedDict):
     """The sender broke its own prefix or left out a marker."""
     findings: list[Finding]
     """In the order in which they break the prefix."""
+
+
+class Seen(TypedDict):
+    """What a proxy answers to `why`."""
+
+    misses: list[Miss]
+    judged: int
+    """How many requests it has judged, in all of its sessions."""
+
+
+def faults_in(seen: Seen | None) -> list[Miss]:
+    """The misses that fail a test. `None` stands for a proxy that was not there all along.
+
+    Raises `KeepwarmError` where an empty list would prove nothing.
+    """
+    if seen is None:
+        raise KeepwarmError("no verdict on misses, since the proxy did not see the whole run")
+    if not seen["judged"]:
+        raise KeepwarmError(
+            "no verdict on misses, since no request for a model's reply succeeded through the proxy"
+        )
+    return [miss for miss in seen["misses"] if miss["own_fault"]]
 
 
 def is_avoidable(miss: Miss) -> bool:
