@@ -69,6 +69,8 @@ def test_a_value_on_the_line_after_its_name_is_hidden():
         ("Use tabs for this", "Use spaces for this", "[1 word] [1 changed word] [2 words]"),
         ("3f2b8c1e-aaaa-4bbb-8ccc-1234567890ab 4711", "", "[1 id] [1 number]"),
         ("https://example.com/plum/a.md plum-2026-12-29", "", "[1 URL] [1 id]"),
+        ("<date>Dec 28, 2026</date> <user>ann</user>", "", "…Dec 28, 2026… [1 word]"),
+        ('{"now":"2026-12-28T10:00:00Z","user":"ann"}', "", "…2026-12-28T10:00:00Z…"),
         ("Monkey Marzipan 1 2026", "", "[2 words] [2 numbers]"),
     ],
 )

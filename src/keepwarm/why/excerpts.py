@@ -20,7 +20,7 @@ _CREDENTIAL = r"""(?:
       | (?i: auth(?:orization)? | bearer | cookie | log[\ -]?in | signature | webhook ) )
     (?![a-z]|(?<=[A-Z])[A-Z]) [\w-]{0,40} )"""
 _BEFORE_A_VALUE = re.compile(
-    rf"""{_CREDENTIAL} (?P<label> [\\"'*`\ \]]{{0,8}} [:=>] \ ? )?
+    rf"""{_CREDENTIAL} (?P<label> [\\"'*`\ \]]{{0,8}} [:=>] )? \ ?
       | :// (?=\S{{0,400}}@) | [?&][\w-]{{1,40}}=  # A URL's user, and its query.
       | (?<![\w-]) (?: -[pPuUaw]\ ? | --user\b[\ =]? | [A-Z][A-Z0-9_]{{1,80}}= )
       | (?i: identified\ by\  )""",

@@ -15,7 +15,9 @@ from keepwarm.why.volatile import TIME, VOLATILE
 _FILE_NAME = r"[A-Za-z_-]{1,40}\.(?:md|mdc|txt|json|toml|ya?ml|py|js|ts|tsx|go|rs|sh)"
 _PIECE = re.compile(
     rf"""(?P<time> (?i: (?:the|today's|today|current|date|time|it|is|now):?\ )* (?:{TIME}) [.,]? )
-        (?!\S) | \S+""",
+        (?!\S)
+      | \S{{0,80}}? [>"'(=] (?P<enclosed> {TIME} ) (?: [<"')]\S* | (?!\S) )
+      | \S+""",
     re.VERBOSE,
 )
 _FILE = re.compile(rf"(?:.*/|[`\"(]*)({_FILE_NAME})[`\").,:]*")
@@ -70,11 +72,13 @@ def _kind_of(piece: re.Match[str]) -> tuple[str, str]:
     word = piece[0]
     if piece["time"] or word in (MASK, "…"):
         return "", word
+    if piece["enclosed"]:
+        return "", f"…{piece['enclosed']}…"
     if "://" in word:
         return "URL", ""
     if file := _FILE.fullmatch(word):
         return "", file[1]
-    if "/" in word:
+    if re.search(r"(?<!<)[/\\]\w", word):
         return "path", ""
     if re.fullmatch(r"[\W\d]*\d\W*", word):
         return "number", ""
