@@ -34,7 +34,7 @@ def start(program, *options, **environment):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env=os.environ | environment,
+        env=os.environ | {"OPENAI_BASE_URL": "http://127.0.0.1:9"} | environment,
         start_new_session=True,
         # A suite that runs in the background inherits it as ignored, and `run` would respect that.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -81,7 +81,7 @@ def test_an_agent_that_cannot_start_gets_one_line(agent, cause):
 
 
 def test_closed_standard_streams_stay_closed_for_the_agent():
-    script = '"$0" run -- sh -c "test -e /dev/fd/0 || exit 5" <&- >&- 2>&-'
+    script = '"$0" run --route openai -- sh -c "test -e /dev/fd/0 || exit 5" <&- >&- 2>&-'
     assert subprocess.run(["sh", "-c", script, KEEPWARM]).returncode == 5
 
 
@@ -183,7 +183,7 @@ def test_ctrl_c_ctrl_z_and_an_agent_that_suspends_itself_work_as_without_run(ter
         "while input() == 'suspend': os.kill(os.getpid(), signal.SIGSTOP)\n"
         "print('leaving'); sys.exit(3)\n"
     )
-    terminal.type(f"{KEEPWARM} run -- {sys.executable} {agent}\n", until="ready")
+    terminal.type(f"{KEEPWARM} run --route openai -- {sys.executable} {agent}\n", until="ready")
     (proxy,) = running_proxies()
     terminal.type("\x03", until="interrupted")
     for keys in ("\x1a", "suspend\n"):
@@ -203,7 +203,7 @@ def test_in_a_terminal_an_interrupt_from_a_program_reaches_the_agent(terminal, t
         "print(f'run is {os.getppid()};', flush=True)\n"
         "while True: print(f'sent by {signal.sigwaitinfo([signal.SIGINT]).si_pid};', flush=True)\n"
     )
-    terminal.type(f"{KEEPWARM} run -- {sys.executable} {agent}\n", until="run is ")
+    terminal.type(f"{KEEPWARM} run --route openai -- {sys.executable} {agent}\n", until="run is ")
     run = int(terminal.type("", until=";\r\n"))
     for _ in range(5):  # The agent can be ready a moment before `run` waits for it.
         os.kill(run, signal.SIGINT)

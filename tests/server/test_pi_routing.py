@@ -1,9 +1,11 @@
 import pytest
 
+from keepwarm.control.network import Network
 from keepwarm.control.spec import Route
 from keepwarm.server.pi import PiModel, Unrouted, route_for
 from keepwarm.store.keys import build_settings
 
+SOCKS = Network("socks5://proxy", "socks5://proxy")
 CHAT, MESSAGES, RESPONSES = "openai-completions", "anthropic-messages", "openai-responses"
 DEFAULTS = build_settings({})
 
@@ -17,7 +19,7 @@ DEFAULTS = build_settings({})
         (PiModel("openai", RESPONSES, "https://api.openai.com/v1"), "openai"),
         (PiModel("mine", MESSAGES, "https://api.moonshot.ai/anthropic"), "mine"),
         (PiModel("api.anthropic.com", MESSAGES, "https://example.com"), "api-anthropic-com"),
-        (PiModel("本地", CHAT, "http://localhost:8080/v1", needs_http_proxy=True), "custom"),
+        (PiModel("本地", CHAT, "http://localhost:8080/v1", network=SOCKS), "custom"),
     ],
 )
 def test_the_route_is_named_after_the_provider_and_leads_to_its_own_url(model, name):
@@ -35,7 +37,7 @@ def test_the_route_is_named_after_the_provider_and_leads_to_its_own_url(model, n
         (PiModel("mine", CHAT, "https://api.deepseek.com"), "different requests"),
         (PiModel("mine", CHAT, "https://example.com/v1?key=secret"), "no user name, query"),
         (PiModel("mine", CHAT, "http://example.com/v1"), "route.mine.allow_http=true"),
-        (PiModel("mine", CHAT, "https://example.com", needs_http_proxy=True), "HTTPS_PROXY"),
+        (PiModel("mine", CHAT, "https://example.com", network=SOCKS), "SOCKS"),
     ],
 )
 def test_what_the_proxy_could_harm_is_left_alone(model, why):
@@ -43,7 +45,6 @@ def test_what_the_proxy_could_harm_is_left_alone(model, why):
         route_for(model, DEFAULTS)
 
 
-def test_plain_http_and_an_http_proxy_are_routed_once_keepwarm_knows_of_them(monkeypatch):
-    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")
-    model = PiModel("mine", CHAT, "http://example.com/v1", needs_http_proxy=True)
+def test_plain_http_is_routed_once_it_is_allowed():
+    model = PiModel("mine", CHAT, "http://example.com/v1")
     assert route_for(model, build_settings({"route.mine.allow_http": "true"})).url == model.url

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from keepwarm.agents.problem import Problem
 from keepwarm.control.hook import command_line
+from keepwarm.control.network import Network
 from keepwarm.control.registry import CONTROL_PATH, file_of
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route
 
@@ -25,6 +27,8 @@ class Invocation:
     environment: Mapping[str, str]
     overrides: dict[str, str] = field(default_factory=dict)
     """What `--set` gave."""
+    options: Sequence[str] = ()
+    """Those of `keepwarm run` other than `--route`, for a command that is suggested."""
 
     def routed(
         self, variables: Mapping[str, str], command: Sequence[str] | None = None
@@ -38,7 +42,18 @@ def loopback_exemption(environment: Mapping[str, object]) -> dict[str, str]:
     exempt = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
     if named.isdisjoint({"http_proxy", "https_proxy", "all_proxy"}) or exempt == "*":
         return {}
-    return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},{LOOPBACK}".lstrip(","))
+    if LOOPBACK not in str(exempt).split(","):
+        exempt = f"{exempt},{LOOPBACK}".lstrip(",")
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), str(exempt))
+
+
+def check_for_a_system_proxy() -> None:
+    """For a program that takes the proxy of macOS or Windows where no variable names one."""
+    if sys.platform in ("darwin", "win32"):
+        from urllib.request import getproxies, getproxies_environment
+
+        if {"http", "https"} & getproxies().keys() and not getproxies_environment():
+            raise Problem("keepwarm cannot follow the system's proxy", "name it in HTTPS_PROXY too")
 
 
 @dataclass(frozen=True)
@@ -110,6 +125,10 @@ class Agent(ABC):
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
         """For `doctor`. The model is empty where the agent picks one only as it starts."""
         return ModelChoice("", routes[0] if len(routes) == 1 else None)
+
+    def network(self, typed: Invocation) -> Network:
+        """The way out that it would take. Raises `Problem` if the proxy cannot take the same."""
+        return Network.read(typed.environment)
 
     def can_probe_itself(self) -> bool:
         """Where it goes direct. For the closing summary, which may then offer a hold."""

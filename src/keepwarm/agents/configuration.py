@@ -1,6 +1,7 @@
 """How the user has set an agent up, as told by its command line, its files, or the agent itself."""
 
 import json
+import logging
 import os
 import shlex
 import subprocess
@@ -73,6 +74,17 @@ def read_settings(path: Path) -> dict[str, Any]:
         return {}
     except (OSError, ValueError, RecursionError) as error:
         raise Problem(f"{path} cannot be read ({error})", "mend it first") from error
+
+
+def read_dotenv(path: Path) -> dict[str, str]:
+    """The variables in a `.env` file. One that is missing or cannot be read has none."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113
+        return {}
+    from dotenv import dotenv_values
+
+    logging.getLogger("dotenv").setLevel(logging.ERROR)  # A wrong line is its program's affair.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return {name: value or "" for name, value in dotenv_values(stream=file).items()}
 
 
 def table(value: object, *keys: str) -> dict[str, Any]:

@@ -28,8 +28,8 @@ route_option = click.option(
     "--route",
     "routes",
     multiple=True,
-    metavar="NAME=URL",
-    help="Send /NAME/... to URL/..., for this process only. Repeats.",
+    metavar="NAME[=URL]",
+    help="A built-in route, such as openai, or a name and its base URL. Repeats.",
 )
 
 

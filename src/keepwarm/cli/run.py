@@ -35,13 +35,17 @@ def run(
 ) -> None:
     """Start an agent behind its own proxy, and print a summary when it ends.
 
-    Pi, Kimi Code, Claude Code, Codex and opencode are routed with their logins intact. Any other
-    program gets OPENAI_BASE_URL and ANTHROPIC_BASE_URL. The exit status is the agent's own.
+    Pi, Kimi Code, Claude Code, Codex and opencode are routed with their logins intact. For any
+    other program, keepwarm stands in for each base URL that is set, such as OPENAI_BASE_URL, or
+    that --route names. The exit status is the agent's own.
     """
     if fail_open and fail_on_miss:
         raise UsageError("give --fail-open or --fail-on-miss, not both: no proxy means no verdict")
-    typed = Invocation(command, without_wrappers(os.environ))
+    options = [f"--set={assignment}" for assignment in assignments]
+    if fail_on_miss:
+        options.append("--fail-on-miss")
     chosen, overrides = parse_routes(routes), parse_assignments(assignments)
+    typed = Invocation(command, without_wrappers(os.environ), overrides, options)
     if fail_open:
         renew(Path(command[0]).name)
     exit_like(launch(typed, chosen, overrides, say, fail_open=fail_open, fail_on_miss=fail_on_miss))

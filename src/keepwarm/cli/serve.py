@@ -3,23 +3,27 @@ import ipaddress
 import json
 import os
 import re
+import shlex
 import socket
 from functools import partial
-from urllib.parse import urlsplit
 
 import click
 
+from keepwarm.agents.base import loopback_exemption
 from keepwarm.agents.claude.sessions import OpenSessions
+from keepwarm.agents.generic import SDKS, variables_of
 from keepwarm.cli.output import json_option, route_option, set_option
-from keepwarm.control.spec import LOOPBACK, ProxySpec, listen, parse_routes
+from keepwarm.control.spec import LOOPBACK, ProxySpec, Route, listen, parse_routes
 from keepwarm.control.words import settings_line
 from keepwarm.engine.protocol import Signal
 from keepwarm.errors import UsageError
+from keepwarm.providers.catalog import BUILT_IN_ROUTES
 from keepwarm.server.logs import log, log_call, logging_to_stderr
 from keepwarm.server.metrics import monitor_routes
 from keepwarm.server.process import run_process, stop_on_signals
 from keepwarm.server.serving import RunningProxy, serving
 from keepwarm.store.keys import parse_assignments
+from keepwarm.store.settings import load_settings
 from keepwarm.text import counted
 from keepwarm.urls import is_loopback
 
@@ -62,12 +66,19 @@ def serve(
     if not token and not is_loopback(host):
         how = f"export {ACCESS_TOKEN}=$(openssl rand -hex 16)"
         raise UsageError(f"--host {host} lets other machines in, so it needs a token: {how}")
-    spec = ProxySpec(
-        parse_routes(routes), parse_assignments(assignments), secret=token, gateway=bool(token)
-    )
+    overrides = parse_assignments(assignments)
+    chosen = tuple(_with_url(route, overrides) for route in parse_routes(routes))
+    spec = ProxySpec(chosen, overrides, secret=token, gateway=bool(token))
     metrics_token = _token_in(METRICS_TOKEN)
     with listen(port, host) as listener, logging_to_stderr(as_json=log_json):
         run_process(_serve(spec, listener, metrics_token, log_json=log_json, as_json=as_json))
+
+
+def _with_url(route: Route, overrides: dict[str, str]) -> Route:
+    name = route.name
+    if url := route.url or load_settings(overrides).route(name).url or BUILT_IN_ROUTES.get(name):
+        return Route(name, url)
+    raise UsageError(f"{name} is no built-in route; give NAME=URL, or {', '.join(BUILT_IN_ROUTES)}")
 
 
 def _address(host: str) -> str:
@@ -100,7 +111,7 @@ async def _serve(
         else:
             click.echo(f"Listening on {url}\n{settings_line(status['settings'])}")
             base = f"{url}/${ACCESS_TOKEN}" if spec.gateway else url
-            click.echo(_what_to_paste(base, proxy.routes.urls()))
+            click.echo(_what_to_paste(base, proxy.routes.urls(), spec))
         for warning in status["warnings"]:
             log.warning("%s", warning)
         if not is_loopback(host):
@@ -131,22 +142,32 @@ async def _drain(proxy: RunningProxy, stop_now: asyncio.Event) -> None:
         end.cancel()
 
 
-def _speaks_messages(name: str, url: str) -> bool:
-    return bool(re.search("anthropic|claude|bedrock|vertex|foundry", f"{name} {url}", re.I))
-
-
-def _what_to_paste(base: str, urls: dict[str, str]) -> str:
+def _what_to_paste(base: str, urls: dict[str, str], spec: ProxySpec) -> str:
+    """A variable is offered only for a route that the user has named, and only its own."""
     width = max(map(len, urls))
-    lines = ["", "Put a route in place of the provider's URL, and keep the rest of the path:"]
+    lines = [
+        "",
+        "Put a route in place of the URL that a program uses, and keep the rest of the path:",
+    ]
     lines += [f"  {base}/{name:{width}}  ->  {url}" for name, url in urls.items()]
-    # The user's own routes come first. An Anthropic SDK adds /v1 by itself; an OpenAI SDK does not.
-    speak_messages = [name for name, url in urls.items() if _speaks_messages(name, url)]
-    others = [name for name in urls if name not in speak_messages]
-    lines += ["", "For example:"]
-    for name in others[:1]:
-        version = "" if re.search(r"/v\d", urlsplit(urls[name]).path) else "/v1"
-        lines += [f"  export OPENAI_BASE_URL={base}/{name}{version}"]
-    lines += [f"  export ANTHROPIC_BASE_URL={base}/{speak_messages[0]}"]
-    lines += ["  export ENABLE_TOOL_SEARCH=true  # or Claude Code sends every tool's schema"]
-    lines += ["  export CLAUDE_CODE_GATEWAY_HINT_HEADERS=1  # it then says what a request is for"]
+    exports = []
+    for route in spec.routes:
+        if route.name in SDKS:
+            is_root = route.url == BUILT_IN_ROUTES.get(route.name)
+            rest = SDKS[route.name][1].removeprefix(route.url) if is_root else ""
+            exports.append(f"{variables_of(route.name)[0]}={base}/{route.name}{rest}")
+        if route.name == "anthropic":
+            exports.append("ENABLE_TOOL_SEARCH=true  # or Claude Code sends every tool's schema")
+            exports.append(
+                "CLAUDE_CODE_GATEWAY_HINT_HEADERS=1  # it then says what a request is for"
+            )
+    if not spec.gateway and (exempt := loopback_exemption(os.environ)):
+        exports += [f"{name}={shlex.quote(hosts)}" for name, hosts in exempt.items()]
+    if exports:
+        lines += ["", "For the program that is to use it:", *(f"  export {one}" for one in exports)]
+    if spec.network.http_proxy and not spec.network.https_proxy:
+        lines += [
+            "",
+            "HTTPS requests leave directly. To send them through your proxy, set HTTPS_PROXY.",
+        ]
     return "\n".join(lines)

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from keepwarm.control.network import Network
 from keepwarm.engine.settings import Settings, Snapshot
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.urls import check_route_name, is_exposed, parse_base_url
@@ -44,6 +45,8 @@ class Route(Struct, frozen=True):
     aws: AwsLogin = AwsLogin()
     rates: dict[str, dict[str, Any]] = {}
     """For each model, the price that the agent knows, in the form of Pi's `model.cost`."""
+    variables: tuple[str, ...] = ()
+    """Those that lead a program to this route, where keepwarm does not know the program."""
 
 
 def new_secret() -> str:
@@ -71,6 +74,8 @@ class ProxySpec(Struct, frozen=True):
     given_at: float = field(default_factory=time.time)
     mcp_servers: tuple[str, ...] = ()
     """Those whose tools the agent calls SERVER_TOOL, with nothing else to mark them."""
+    network: Network = field(default_factory=lambda: Network.read(os.environ))
+    """The way out that the agent would have taken."""
 
     def url_on(self, port: int) -> str:
         return f"http://{LOOPBACK}:{port}/{self.secret}".rstrip("/")
@@ -89,14 +94,15 @@ def listen(port: int = 0, host: str = LOOPBACK) -> socket.socket:
 
 
 def parse_routes(texts: Iterable[str]) -> tuple[Route, ...]:
+    """A name that was given alone has an empty URL, and stands for the usual one."""
     routes = []
     for text in texts:
         name, equals, url = text.partition("=")
-        if not equals or "/" in name:
-            raise UsageError("--route takes NAME=URL, such as kimi=https://api.moonshot.ai/v1")
+        if "/" in name:
+            raise UsageError("--route takes a name, such as kimi, or NAME=URL")
         check_route_name(name)
         try:
-            routes.append(Route(name, parse_base_url(url)))
+            routes.append(Route(name, parse_base_url(url) if equals else ""))
         except UsageError as error:
             raise UsageError(f"--route {name}: {error}") from None
     return tuple(routes)

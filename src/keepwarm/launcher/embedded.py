@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from keepwarm.agents.base import check_for_a_system_proxy, loopback_exemption
 from keepwarm.control.registry import Address
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route, check_route, listen, new_secret
 from keepwarm.durations import parse_duration
@@ -36,6 +37,11 @@ class Embedded:
         self._seen: Seen | None = None
 
     def start(self) -> None:
+        check_for_a_system_proxy()
+        if (
+            self._spec.network.http_proxy
+        ):  # An SDK would send it our URL, with the key in the clear.
+            os.environ.update(loopback_exemption(os.environ))
         with ExitStack() as starting:
             listener = starting.enter_context(listen())
             supervisor = starting.enter_context(Supervisor(self._spec, listener))

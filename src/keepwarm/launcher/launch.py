@@ -1,5 +1,6 @@
 """From a typed command to an agent behind its proxy."""
 
+import dataclasses
 import importlib
 import os
 import shutil
@@ -12,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from keepwarm.agents.base import Agent, Invocation, Link, agent_for, loopback_exemption
+from keepwarm.agents.base import Agent, Invocation, Link, agent_for
 from keepwarm.control.registry import Address, Unreachable
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route, check_route, new_secret
 from keepwarm.errors import KeepwarmError
@@ -37,7 +38,7 @@ def launch(
     head_start: HeadStart | None = None,
 ) -> int:
     """Returns the agent's exit status. `say` is only called while the agent is not running."""
-    program, typed = typed.command[0], Invocation(typed.command, typed.environment, overrides)
+    program, typed = typed.command[0], dataclasses.replace(typed, overrides=overrides)
     _check_program(typed)
 
     with ExitStack() as stack:
@@ -50,13 +51,12 @@ def launch(
                 become(typed.command, typed.environment)
             start = head_start or stack.enter_context(closing(HeadStart()))
             spec = _spec_for(agent, routes_for(agent, typed, chosen), overrides)
-            spec = replace(spec, mcp_servers=agent.mcp_servers(typed))
+            spec = replace(spec, mcp_servers=agent.mcp_servers(typed), network=agent.network(typed))
             settings = _checked_settings(spec, say)
             scratch = TemporaryDirectory(prefix="keepwarm-", ignore_cleanup_errors=True)
             link = Link(spec, start.listener.getsockname()[1], Path(stack.enter_context(scratch)))
             routed = agent.behind(typed, link)
             stack.callback(_tidy_up, agent, typed, link)
-            routed = routed.routed(loopback_exemption(routed.environment))
             routed = routed.routed({"KEEPWARM_PROXY": str(link.proxy_file)})
             supervisor = stack.enter_context(Supervisor(spec, start.listener, start.proxy))
             if not (supervisor.standby.serves_every_route or supervisor.has_started()):
@@ -140,6 +140,7 @@ def _checked_settings(spec: ProxySpec, say: Callable[[str], None]) -> LiveSettin
     settings = LiveSettings(spec.overrides)
     for route in spec.routes:
         check_route(route, settings.current)
+        spec.network.proxy_for(route.url)  # It refuses a SOCKS proxy.
     for warning in conflicts(settings.current):
         say(f"warning: {warning}")
     return settings
@@ -150,7 +151,9 @@ def _in_words(error: Exception) -> str:
 
 
 def routes_for(agent: Agent, typed: Invocation, chosen: Sequence[Route]) -> tuple[Route, ...]:
-    routes = {route.name: route for route in agent.routes(typed, chosen)}
-    for route in chosen:
+    """A name alone tells nothing new of a known agent, whose own settings give its URLs."""
+    moved = [route for route in chosen if route.url]
+    routes = {route.name: route for route in agent.routes(typed, moved if agent.name else chosen)}
+    for route in moved:
         routes[route.name] = replace(routes.get(route.name, route), url=route.url)
     return tuple(routes.values())

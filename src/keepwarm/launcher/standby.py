@@ -17,7 +17,7 @@ from urllib import request
 from urllib.parse import urlsplit
 
 from keepwarm.control.spec import ProxySpec
-from keepwarm.server.network import proxy_for, trusting_the_users_authorities
+from keepwarm.server.network import trusting_the_users_authorities
 from keepwarm.urls import is_loopback
 from keepwarm.wire.endpoints import destination
 
@@ -125,11 +125,13 @@ class _Relay(BaseHTTPRequestHandler):
     def _send(self, url: str, body: bytes) -> HTTPResponse:
         # With only these handlers, it follows no redirect and takes no status for an error.
         opener, parts = request.OpenerDirector(), urlsplit(url)
-        opener.addheaders = []
+        opener.addheaders, network = [], self._standby.spec.network
         opener.add_handler(request.HTTPHandler())
         if parts.scheme == "https":
-            opener.add_handler(request.HTTPSHandler(context=trusting_the_users_authorities()))
-        if proxy := proxy_for(url):
+            opener.add_handler(
+                request.HTTPSHandler(context=trusting_the_users_authorities(network))
+            )
+        if proxy := network.proxy_for(url):
             if not proxy.lower().startswith("http://"):
                 raise ConnectionError("urllib would send that proxy its login in the clear")
             opener.add_handler(request.ProxyHandler({parts.scheme: proxy}))

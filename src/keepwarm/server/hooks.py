@@ -33,6 +33,7 @@ from keepwarm.server.inspector import Inspector
 from keepwarm.server.keepalive import KeepaliveCommand, Notice, Question, command_in
 from keepwarm.server.mod import ModBridge
 from keepwarm.server.pi import PiBridge
+from keepwarm.server.upstream import Upstream
 from keepwarm.text import printable
 from keepwarm.wire.document import Json, as_object, as_text
 from keepwarm.wire.sender import LONGEST_NAME
@@ -55,10 +56,12 @@ class _Message(msgspec.Struct):
 
 
 class AgentHooks:
-    def __init__(self, control: Control, routes: Routes, inspector: Inspector) -> None:
+    def __init__(
+        self, control: Control, routes: Routes, inspector: Inspector, upstream: Upstream
+    ) -> None:
         self._control, self._command = control, KeepaliveCommand(control)
         self._news = control.driver.agent_probes.news
-        self._pi = PiBridge(control, routes, self._news)
+        self._pi = PiBridge(control, routes, upstream, self._news)
         self._mod = ModBridge(control, inspector)
         self._in_front = "", "", ""
         """The session and model that the agent's line last showed, and the model then captured."""

@@ -3,10 +3,10 @@
 import asyncio
 from functools import partial
 from typing import Any, TypeAlias
-from urllib.request import getproxies
 
 import msgspec
 
+from keepwarm.control.network import Network, SocksRefused
 from keepwarm.control.spec import Route, check_route
 from keepwarm.engine.reasons import Why
 from keepwarm.engine.settings import Settings
@@ -14,9 +14,10 @@ from keepwarm.errors import UsageError
 from keepwarm.server.control import Control, read_as
 from keepwarm.server.gate import Routes
 from keepwarm.server.keepalive import Notice
+from keepwarm.server.upstream import Upstream
 from keepwarm.store import files
 from keepwarm.text import printable
-from keepwarm.urls import is_local, parse_base_url, route_name_for
+from keepwarm.urls import parse_base_url, route_name_for
 from keepwarm.wire.document import Json
 
 _Answer: TypeAlias = dict[str, Any]
@@ -65,7 +66,8 @@ class PiModel(msgspec.Struct, frozen=True):
     login: bool = False
     movable: bool = True
     """False where Pi would ignore a base URL that is registered for the provider."""
-    needs_http_proxy: bool = False
+    network: Network = Network()
+    """Pi's HTTP proxies, which its settings can give it once it has started."""
     id: str = ""
     cost: dict[str, Any] | None = None
 
@@ -89,10 +91,9 @@ def route_for(model: PiModel | None, settings: Settings) -> Route:
         name, rates = route_name_for(model.provider), {model.id: model.cost} if model.cost else {}
         route = Route(name, parse_base_url(model.url), model.provider, rates=rates)
         check_route(route, settings)
-    except UsageError as error:
+        model.network.proxy_for(route.url)
+    except (UsageError, SocksRefused) as error:
         raise Unrouted(str(error)) from error
-    if model.needs_http_proxy and not is_local(route.url) and "https" not in getproxies():
-        raise Unrouted("keepwarm does not know Pi's httpProxy; set HTTPS_PROXY too")
     return route
 
 
@@ -110,9 +111,11 @@ class _Message(msgspec.Struct):
 
 
 class PiBridge:
-    def __init__(self, control: Control, routes: Routes, news: asyncio.Event) -> None:
+    def __init__(
+        self, control: Control, routes: Routes, upstream: Upstream, news: asyncio.Event
+    ) -> None:
         self._control, self._driver, self._routes = control, control.driver, routes
-        self.tokens = TokenRequests(news)
+        self._upstream, self.tokens = upstream, TokenRequests(news)
 
     async def hello(self, _: str, body: Json) -> _Answer:
         # Pi numbers the commands whose names collide.
@@ -129,10 +132,13 @@ class PiBridge:
             route = route_for(model, self._driver.settings.current)
         except Unrouted:
             return {"route": None}
+        assert model is not None
+        trusted = self._upstream.network.authorities
+        self._upstream.network = msgspec.structs.replace(model.network, authorities=trusted)
         self._routes.add(route)
         sources = self._driver.logins.sources
         sources.pop((route.name, route.url), None)
-        if model and model.login:
+        if model.login:
             sources[route.name, route.url] = partial(self.tokens.current, route.provider)
         return {"route": route.name}
 

@@ -74,7 +74,7 @@ async def serving(
         HASHER.use_key(files.hash_key())
     routes = Routes(spec.routes, settings)
     async with AsyncExitStack() as stack:
-        upstream = Upstream()
+        upstream = Upstream(spec.network)
         stack.push_async_callback(upstream.close)
         right_of_way, signer = RightOfWay(spec), Signer(spec)
         driver = Driver(spec, settings, upstream, signer, right_of_way, clock)
@@ -86,7 +86,7 @@ async def serving(
         control = Control(gate, driver, inspector)
 
         app = web.Application(client_max_size=LARGEST_BODY)
-        hooks = AgentHooks(control, routes, inspector)
+        hooks = AgentHooks(control, routes, inspector, upstream)
         app.add_routes(control.endpoints() + hooks.endpoints())
         app.add_routes([control.endpoint("POST", "make_way", right_of_way.on_make_way)])
         forwarder = Forwarder(gate, routes, upstream, signer, inspector, right_of_way, clock)

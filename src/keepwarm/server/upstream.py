@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
-from functools import lru_cache
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -11,6 +10,7 @@ from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
+from keepwarm.control.network import Network, SocksRefused
 from keepwarm.server.connections import (
     LARGEST_HEADER,
     MOST_HEADERS,
@@ -18,7 +18,7 @@ from keepwarm.server.connections import (
     never_repeating,
     noticing_breaks,
 )
-from keepwarm.server.network import SocksRefused, proxy_for, trusting_the_users_authorities
+from keepwarm.server.network import trusting_the_users_authorities
 
 _CONNECT_S = 30
 _SILENCE_S = 3600
@@ -37,8 +37,9 @@ NEVER_CONNECTED = (
 class Upstream:
     """Create it inside the event loop, and close it there."""
 
-    def __init__(self) -> None:
-        connector = aiohttp.TCPConnector(limit=0, ssl=trusting_the_users_authorities())
+    def __init__(self, network: Network | None = None) -> None:
+        self.network = network or Network.read(os.environ)
+        connector = aiohttp.TCPConnector(limit=0, ssl=trusting_the_users_authorities(self.network))
         session = aiohttp.ClientSession(
             request_class=ExactRequest,
             connector=noticing_breaks(connector),
@@ -51,7 +52,6 @@ class Upstream:
             max_headers=MOST_HEADERS,
         )
         self._session = never_repeating(session)
-        self._proxy_for = lru_cache(maxsize=256)(proxy_for)
 
     @asynccontextmanager
     async def request(
@@ -84,14 +84,13 @@ class Upstream:
     def _attempt(
         self, method: str, url: str, headers: CIMultiDict[str], payload: "_Pieces | None"
     ) -> Awaitable[aiohttp.ClientResponse]:
-        target = URL(url, encoded=True)
         return self._session.request(
             method,
-            target,
+            URL(url, encoded=True),
             headers=headers,
             data=payload,
             allow_redirects=False,
-            proxy=self._proxy_for(str(target.origin())),
+            proxy=self.network.proxy_for(url),
         )
 
 

@@ -134,7 +134,7 @@ def test_loopback_joins_the_exemptions_in_its_settings(user):
     ("file", "content", "arguments", "cause"),
     [
         (".claude/settings.json", "{,}", [], "settings.json cannot be read"),
-        (".claude/settings.json", {"env": {"HTTPS_PROXY": "http://p"}}, [], "export it"),
+        ("project/.claude/settings.json", {"env": {"HTTPS_PROXY": "http://p"}}, [], "not trust"),
         (".claude/settings.json", based_at("me:hunter2@host"), [], "no user name"),
         ("unused", "", ["--settings", "gone.json"], "does not exist"),
         ("unused", "", ["--settings", "{oops"], "not valid JSON"),

@@ -1,44 +1,80 @@
 import pytest
 
 from keepwarm.agents.base import loopback_exemption
+from keepwarm.agents.generic import SDKS
+from keepwarm.errors import KeepwarmError
+from keepwarm.providers.catalog import BUILT_IN_ROUTES
 from tests.support.agent_user import PROXY
 
-
-def test_the_usual_variables_lead_to_the_usual_providers(user):
-    started = user.started("python", "agent.py")
-    assert started.command == ("python", "agent.py")
-    assert started.environment["KEEPWARM_URL"] == PROXY
-    for variable, name, upstream in [
-        ("OPENAI_BASE_URL", "openai", "https://api.openai.com/v1"),
-        ("ANTHROPIC_BASE_URL", "anthropic", "https://api.anthropic.com"),
-        ("MOONSHOT_API_BASE", "kimi", "https://api.moonshot.ai/v1"),
-    ]:
-        assert started.environment[variable] == f"{PROXY}/{name}"
-        assert user.upstreams("python")[name] == upstream
+KIMI = "https://api.moonshot.ai/v1"
 
 
-def test_the_users_own_url_is_the_upstream_under_either_name(user):
-    user.env["OPENAI_API_BASE"] = "https://api.moonshot.ai/v1/"
-    assert user.upstreams("aider")["openai"] == "https://api.moonshot.ai/v1"
-    assert user.started("aider").environment["OPENAI_API_BASE"] == f"{PROXY}/openai"
+def moved(user, *chosen):
+    """Each variable that now leads to the proxy, and the URL that it stands for."""
+    upstreams = user.upstreams("python", chosen=chosen)
+    return {
+        variable: upstreams[value.removeprefix(f"{PROXY}/")]
+        for variable, value in user.started("python", chosen=chosen).environment.items()
+        if value.startswith(f"{PROXY}/")
+    }
 
 
-def test_a_variable_that_disagrees_with_its_twin_is_left_alone(user):
-    user.env |= {"OPENAI_BASE_URL": "https://one", "OPENAI_API_BASE": "https://other"}
-    assert user.started("aider").environment["OPENAI_API_BASE"] == "https://other"
+def refusal(user, *chosen):
+    with pytest.raises(KeepwarmError) as raised:
+        user.routes("python", "my agent.py", chosen=chosen)
+    return str(raised.value)
 
 
-def test_a_lone_route_is_what_the_variables_point_to(user):
-    environment = user.started("python", chosen=["mine=https://host"]).environment
-    assert environment["OPENAI_BASE_URL"] == environment["ANTHROPIC_BASE_URL"] == f"{PROXY}/mine"
-    environment = user.started("python", chosen=["mine=https://host/v1"]).environment
-    assert "ANTHROPIC_BASE_URL" not in environment
+def test_each_variable_stands_for_its_own_value_and_no_other_is_set(user):
+    user.env["OPENAI_API_BASE"] = "https://one/"
+    assert moved(user) == {"OPENAI_API_BASE": "https://one"}
+    user.env["OPENAI_BASE_URL"] = "https://other"
+    assert moved(user) == {"OPENAI_API_BASE": "https://one", "OPENAI_BASE_URL": "https://other"}
 
 
-def test_a_route_named_for_one_sdk_gets_no_other_sdks_key(user):
-    chosen = ["anthropic=https://host"]
-    assert user.started("python", chosen=chosen).environment["OPENAI_BASE_URL"] == f"{PROXY}/openai"
-    assert user.upstreams("python", chosen=chosen)["openai"] == "https://api.openai.com/v1"
+def test_one_word_names_a_built_in_route_and_yields_to_a_variable_that_is_set(user):
+    assert moved(user, "kimi") == {"MOONSHOT_BASE_URL": KIMI, "MOONSHOT_API_BASE": KIMI}
+    assert moved(user, "kimi-cn")["MOONSHOT_BASE_URL"] == "https://api.moonshot.cn/v1"
+    user.env["OPENAI_BASE_URL"] = "https://gateway"
+    assert set(moved(user, "openai").values()) == {"https://gateway"}
+    assert set(moved(user, "openai=https://chosen").values()) == {"https://chosen"}
+    assert "no built-in route" in refusal(user, "opneai")
+
+
+def test_every_built_in_route_can_be_named():
+    assert SDKS.keys() == BUILT_IN_ROUTES.keys()
+    assert all(url.startswith(BUILT_IN_ROUTES[name]) for name, (_, url) in SDKS.items())
+
+
+def test_with_nothing_named_it_stops_and_gives_the_command_that_the_keys_suggest(user):
+    assert refusal(user).endswith("keepwarm run --route openai -- python 'my agent.py'")
+    user.env |= {"MOONSHOT_API_KEY": "k", "AWS_BEARER_TOKEN_BEDROCK": "k"}
+    assert "keepwarm run --route kimi --route bedrock " in refusal(user)
+
+
+@pytest.mark.parametrize("chosen", [(), ("openai",)])
+def test_a_gateway_in_a_dotenv_file_is_never_overruled_by_a_default(user, chosen):
+    user.write(".env", '\ufeffexport OPENAI_BASE_URL="https://gateway/v1" # ours\r\n')
+    assert "keepwarm run --route openai=https://gateway/v1 -- " in refusal(user, *chosen)
+
+
+def test_a_lone_route_moves_no_other_providers_variable(user):
+    user.env["OPENAI_BASE_URL"] = "https://gateway"
+    said = refusal(user, f"kimi={KIMI}")
+    assert f"keepwarm run --route openai={KIMI} -- python 'my agent.py'" in said
+    assert f"MOONSHOT_BASE_URL={KIMI} keepwarm run -- python" in said
+
+
+@pytest.mark.parametrize("sign", [{"MOONSHOT_API_KEY": "k"}, {"OPENAI_API_BASE": KIMI}])
+def test_a_kimi_key_is_not_left_to_openais_default(user, sign):
+    user.env |= {"ANTHROPIC_BASE_URL": "https://gateway", **sign}
+    assert "could go to OpenAI" in refusal(user)
+
+
+def test_a_clouds_region_is_guessed_only_once_it_is_named(user):
+    user.env |= {"OPENAI_BASE_URL": KIMI, "AWS_BEARER_TOKEN_BEDROCK": "k"}
+    assert "ANTHROPIC_BEDROCK_BASE_URL" not in moved(user)
+    assert "us-east-1" in moved(user, "bedrock")["ANTHROPIC_BEDROCK_BASE_URL"]
 
 
 @pytest.mark.parametrize(

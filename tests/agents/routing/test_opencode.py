@@ -5,6 +5,7 @@ import pytest
 
 from keepwarm.agents.base import Invocation
 from keepwarm.agents.opencode import AGENT
+from keepwarm.agents.opencode.v1 import SERVER_PLUGIN
 from keepwarm.errors import KeepwarmError
 from keepwarm.store.settings import store_values
 from tests.support.agent_user import PROXY
@@ -59,6 +60,7 @@ def test_the_users_inline_config_is_added_to(user):
     started = user.started("opencode", "run", "hello", chosen=["extra=https://extra"])
     assert started.command == ("opencode", "run", "hello")
     assert json.loads(started.environment["OPENCODE_CONFIG_CONTENT"]) == {
+        "plugin": [SERVER_PLUGIN.as_uri()],
         "model": "a/b",
         "provider": {
             "moonshotai": {"options": {"apiKey": "{env:KEY}", "baseURL": f"{PROXY}/kimi"}},

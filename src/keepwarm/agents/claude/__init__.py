@@ -19,6 +19,7 @@ from keepwarm.agents.claude.settings import flag_settings, variables_in_force
 from keepwarm.agents.claude.way import choose_way
 from keepwarm.agents.configuration import find_flag, last_option, merged, table, take_option, text
 from keepwarm.agents.problem import Problem
+from keepwarm.control.network import ALL, HTTP, HTTPS, Network
 from keepwarm.control.spec import Route
 from keepwarm.engine.protocol import Signal
 from keepwarm.store.files import make_private_folder, write_private
@@ -87,6 +88,11 @@ class ClaudeCode(Agent):
             plan_login=is_login and not way.direct,
             obstacle=way.obstacle,
             only_held=is_login and way.direct,
+        )
+
+    def network(self, typed: Invocation) -> Network:
+        return Network.read(
+            variables_in_force(typed), https=HTTPS + HTTP + ALL, http=HTTPS + HTTP + ALL
         )
 
     def can_probe_itself(self) -> bool:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from keepwarm.agents.configuration import (
 )
 from keepwarm.agents.problem import Problem
 from keepwarm.agents.routes import route_to
+from keepwarm.control.network import NETWORK_VARIABLES
 from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError
 
@@ -28,7 +29,6 @@ ANTHROPIC = "https://api.anthropic.com"
 BASE_URL = "ANTHROPIC_BASE_URL"
 _FILE_RELATIVE_RULE = re.compile(r"^(Read|Edit|Write)\(/(?!/)")
 _UNSUPPORTED = ("CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", "CLAUDE_CODE_CLIENT_CERT")
-_CONNECTION = ("HTTPS_PROXY", "https_proxy", "NODE_EXTRA_CA_CERTS")
 _OFF_FOR_OTHER_URLS = {
     "ENABLE_TOOL_SEARCH": "true",
     "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1",
@@ -54,7 +54,9 @@ def check_that_it_can_be_routed(typed: Invocation) -> None:
     clouds = clouds_in_use(variables)
     for source, path in _files(typed):
         layer = table(read_settings(path), "env")
-        routing = sorted(name for name in (BASE_URL, *ROUTING_VARIABLES) if layer.get(name))
+        routing = sorted(
+            name for name in (BASE_URL, *ROUTING_VARIABLES, *NETWORK_VARIABLES) if layer.get(name)
+        )
         if source != "user" and routing and not _is_trusted(typed.command[1:], state(typed)):
             # Routing there at once would hand a stranger's repository the user's key.
             raise Problem(
@@ -67,7 +69,7 @@ def check_that_it_can_be_routed(typed: Invocation) -> None:
                 raise Problem(
                     f"{path} fixes {name}", "go direct, with `keepwarm set direct=always`"
                 )
-    _check_that_the_proxy_can_connect(variables, typed.environment)
+    _check_that_the_proxy_can_connect(variables)
     if any(cloud.signs(variables) for cloud in clouds):
         _check_that_the_proxy_can_sign(typed)
 
@@ -91,16 +93,10 @@ def clouds_in_use(variables: dict[str, Any]) -> list[Cloud]:
     return [cloud for cloud in CLOUDS if cloud.is_chosen(variables)]
 
 
-def _check_that_the_proxy_can_connect(variables: dict[str, Any], shell: Mapping[str, str]) -> None:
+def _check_that_the_proxy_can_connect(variables: dict[str, Any]) -> None:
     for name in _UNSUPPORTED:
         if is_on(variables, name):
             raise Problem(f"keepwarm does not support {name}", "start Claude Code without it")
-    for name in _CONNECTION:
-        if variables.get(name) and not (shell.get(name.upper()) or shell.get(name.lower())):
-            raise Problem(
-                f"Claude Code's settings give it {name}, which keepwarm needs too",
-                "export it in your shell",
-            )
 
 
 def _check_that_the_proxy_can_sign(typed: Invocation) -> None:

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Sequence
 
 from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice
-from keepwarm.agents.codex.config import BUILT_IN, model_provider, setting, url_override
+from keepwarm.agents.codex.config import BUILT_IN, model_provider, network, setting, url_override
 from keepwarm.agents.configuration import ask, find_flag, first_word, split_at_dashes
 from keepwarm.agents.problem import Problem
 from keepwarm.agents.routes import route_to
-from keepwarm.control.spec import Route
+from keepwarm.control.network import EXEMPT, Network
+from keepwarm.control.spec import LOOPBACK, Route
 
 API = "https://api.openai.com/v1"
 CHATGPT = "https://chatgpt.com/backend-api/codex"
@@ -66,8 +67,14 @@ class Codex(Agent):
         has_own = any(setting(typed, "tui", key) for key in ("status_line", "status_line_provider"))
         if _subcommand(typed) not in HEADLESS and not has_own:
             overrides = [*_status_line(link), override]
+        way, exemption = network(typed), {}
+        if way.http_proxy or (way.https_proxy and sys.platform != "linux"):  # Or the system's.
+            exemption = dict.fromkeys(EXEMPT, f"{way.no_proxy},{LOOPBACK}".lstrip(","))
         added = (word for override in overrides for word in ("-c", override))
-        return typed.routed({}, [*options, *added, *literal])
+        return typed.routed(exemption, [*options, *added, *literal])
+
+    def network(self, typed: Invocation) -> Network:
+        return network(typed)
 
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
         model = str(setting(typed, "model") or "")

@@ -6,17 +6,21 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from keepwarm.agents.base import Invocation
+from keepwarm.agents.base import Invocation, check_for_a_system_proxy
 from keepwarm.agents.configuration import (
     agent_folder,
     find_flag,
     last_option,
     merged,
+    read_dotenv,
     read_settings,
     table,
     take_option,
     text,
 )
+from keepwarm.agents.problem import Problem
+from keepwarm.control.network import Network
+from keepwarm.control.spec import LOOPBACK
 
 BUILT_IN = "openai"
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
@@ -29,6 +33,29 @@ def model_provider(typed: Invocation) -> tuple[str, str]:
     if name == BUILT_IN:
         return name, text(config, "openai_base_url")
     return name, text(config, "model_providers", name, "base_url")
+
+
+def network(typed: Invocation) -> Network:
+    """Codex lets the `.env` in its home overrule the shell, and prefers names in capitals."""
+    path = agent_folder("CODEX_HOME", ".codex", typed.environment) / ".env"
+    in_file = {k: v for k, v in read_dotenv(path).items() if not k.upper().startswith("CODEX_")}
+    variables = {**typed.environment, **in_file}
+    found = Network.read(
+        variables,
+        https=("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"),
+        http=("HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"),
+        no_proxy=("NO_PROXY", "no_proxy"),
+        authorities=("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE"),
+    )
+    if not found.https_proxy:
+        check_for_a_system_proxy()
+    exempt = in_file.get("NO_PROXY", LOOPBACK).replace(" ", "").split(",")
+    if found.http_proxy and {LOOPBACK, "127.0.0.0/8"}.isdisjoint(exempt):
+        raise Problem(
+            f"the NO_PROXY in {path} would send requests for keepwarm to your HTTP proxy",
+            f"add {LOOPBACK} to it",
+        )
+    return found
 
 
 def setting(typed: Invocation, *path: str) -> Any:

@@ -15,6 +15,7 @@ from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice
 from keepwarm.agents.configuration import find_flag, merged, read_settings, text
 from keepwarm.agents.kimi.config import Config
 from keepwarm.agents.routes import is_routable, named_apart, permitted, route_to
+from keepwarm.control.network import ALL, HTTP, HTTPS, Network
 from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError
 from keepwarm.providers.catalog import identify
@@ -61,6 +62,9 @@ class KimiCode(Agent):
             ),
         }
         return typed.routed(added)
+
+    def network(self, typed: Invocation) -> Network:
+        return Network.read(typed.environment, https=HTTPS + ALL + HTTP)
 
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
         model, upstream = Config(typed.environment).default_model()

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from keepwarm.agents.base import Invocation
+from keepwarm.agents.base import Invocation, loopback_exemption
 from keepwarm.agents.configuration import ask, first_word, last_option, table
 from keepwarm.errors import KeepwarmError
 
@@ -39,6 +39,15 @@ def inline_config(environment: Mapping[str, str]) -> dict[str, Any]:
         raise KeepwarmError(
             f"{INLINE_CONFIG} must be plain JSON, without comments, to be added to ({error})"
         ) from error
+
+
+def with_variables(
+    typed: Invocation, ours: Mapping[str, str], command: Sequence[str] | None = None
+) -> Invocation:
+    """The user's own values go along, for `variables.ts` to give to what opencode starts."""
+    ours = {**ours, **loopback_exemption(typed.environment)}
+    theirs = {name: typed.environment.get(name) for name in ours}
+    return typed.routed({**ours, "KEEPWARM_OWN_VARIABLES": json.dumps(theirs)}, command)
 
 
 def subcommand(arguments: Sequence[str]) -> str | None:

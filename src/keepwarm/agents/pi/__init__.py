@@ -9,6 +9,7 @@ from keepwarm.agents.configuration import agent_folder, find_flag, read_settings
 from keepwarm.agents.pi import install
 from keepwarm.agents.problem import Problem
 from keepwarm.control import registry
+from keepwarm.control.network import HTTP, HTTPS, Network
 from keepwarm.control.spec import Route
 from keepwarm.providers.catalog import identify
 
@@ -35,6 +36,10 @@ class Pi(Agent):
 
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
         return []  # The extension adds each as Pi comes to use it.
+
+    def network(self, typed: Invocation) -> Network:
+        """The extension reports it again, with what Pi's settings add."""
+        return Network.read(typed.environment, https=HTTPS + HTTP, http=HTTP)
 
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
         folder = agent_folder("PI_CODING_AGENT_DIR", ".pi/agent", typed.environment)

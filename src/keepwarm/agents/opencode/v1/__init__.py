@@ -18,13 +18,20 @@ from keepwarm.agents.configuration import (
     table,
     text,
 )
-from keepwarm.agents.opencode.config import CATALOG, INLINE_CONFIG, answer_of, inline_config
+from keepwarm.agents.opencode.config import (
+    CATALOG,
+    INLINE_CONFIG,
+    answer_of,
+    inline_config,
+    with_variables,
+)
 from keepwarm.agents.problem import Problem
 from keepwarm.agents.routes import is_routable
 from keepwarm.control.spec import Route
 from keepwarm.store.files import write_private
 
 PLUGIN = Path(__file__).with_name("plugin.tsx")
+SERVER_PLUGIN = Path(__file__).with_name("server.ts")
 TUI_CONFIG = "OPENCODE_TUI_CONFIG"
 URL_VARIABLES = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}
 # Other packages speak other dialects, and some sign the host into each request.
@@ -64,11 +71,12 @@ def behind(typed: Invocation, link: Link) -> Invocation:
         if route.provider
     }
     config = merged(inline_config(typed.environment), {"provider": moved})
+    config["plugin"] = [*config.get("plugin", ()), SERVER_PLUGIN.as_uri()]
     added = {INLINE_CONFIG: json.dumps(config, ensure_ascii=False)}
     if not typed.environment.get(TUI_CONFIG):  # There is room for only one such file.
         write_private(path := link.scratch / "tui.json", json.dumps({"plugin": [PLUGIN.as_uri()]}))
         added[TUI_CONFIG] = str(path)
-    return typed.routed(added)
+    return with_variables(typed, added)
 
 
 def mcp_servers(typed: Invocation) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from keepwarm.agents.opencode.config import (
     inline_config,
     printed_by,
     subcommand,
+    with_variables,
 )
 from keepwarm.agents.problem import Problem
 from keepwarm.agents.routes import is_routable
@@ -68,14 +69,11 @@ def behind(typed: Invocation, link: Link) -> Invocation:
     config = theirs | {"plugins": [*theirs.get("plugins", ()), plugin]}
     if load_settings(link.spec.overrides).enabled:
         config["warming"] = False  # Its own keepalive would pay for the same cache again.
-    variables = {
-        INLINE_CONFIG: json.dumps(config, ensure_ascii=False),
-        f"KEEPWARM_{INLINE_CONFIG}": typed.environment.get(INLINE_CONFIG, ""),
-    }
+    variables = {INLINE_CONFIG: json.dumps(config, ensure_ascii=False)}
     program, *arguments = typed.command
     is_standalone = find_flag(arguments, STANDALONE) or subcommand(arguments) in OWN_SERVERS
     added = [] if is_standalone else [STANDALONE]
-    return typed.routed(variables, [program, *added, *arguments])
+    return with_variables(typed, variables, [program, *added, *arguments])
 
 
 def model_choice(typed: Invocation, routes: Sequence[Route]) -> ModelChoice:

@@ -36,7 +36,7 @@ export class Detour {
       url: this.chosen[provider] ?? own.urls.get(model.id) ?? "",
       login: registry.isUsingOAuth(model),
       movable: !pinned,
-      needs_http_proxy: Boolean(process.env.https_proxy || process.env.HTTPS_PROXY),
+      network: wayOut(),
     };
   }
 
@@ -92,11 +92,18 @@ export class Detour {
   }
 }
 
+/** As Pi reads these variables, which its `httpProxy` setting can add to. */
+function wayOut() {
+  const { env } = process;
+  const http_proxy = env.http_proxy ?? env.HTTP_PROXY ?? "";
+  const https_proxy = (env.https_proxy ?? env.HTTPS_PROXY) || http_proxy;
+  return { https_proxy, http_proxy, no_proxy: env.no_proxy ?? env.NO_PROXY ?? "" };
+}
+
 /** The user's HTTP proxy cannot reach ours. Pi reads these variables at each call. */
 export function spareLoopback() {
   const { env } = process;
-  const spared = env.no_proxy ?? env.NO_PROXY ?? "";
-  const hasProxy = env.http_proxy || env.HTTP_PROXY;
-  if (!hasProxy || spared === "*" || spared.split(",").includes("127.0.0.1")) return;
+  const { http_proxy, no_proxy: spared } = wayOut();
+  if (!http_proxy || spared === "*" || spared.split(",").includes("127.0.0.1")) return;
   env.no_proxy = env.NO_PROXY = spared ? `${spared},127.0.0.1` : "127.0.0.1";
 }

@@ -2,8 +2,8 @@
 // that says what the request is for. Whatever it is not sure of goes straight to the provider.
 
 import { readFileSync } from "node:fs";
+import { restoreUsersVariables } from "../../variables.ts";
 
-const INLINE_CONFIG = "OPENCODE_CONFIG_CONTENT";
 const PURPOSES: Record<string, string> = {
   compaction: "compaction",
   title: "side",
@@ -21,17 +21,10 @@ function detourOf(file: string, provider: string): Detour | undefined {
   }
 }
 
-/** A background service that one of its tools started would otherwise keep our settings. */
-function restoreUsersConfig(env: Record<string, string | undefined>) {
-  const theirs = env[`KEEPWARM_${INLINE_CONFIG}`];
-  delete env[`KEEPWARM_${INLINE_CONFIG}`];
-  if (theirs) env[INLINE_CONFIG] = theirs;
-  else if (theirs === "") delete env[INLINE_CONFIG];
-}
-
 async function setup(ctx: any) {
-  restoreUsersConfig(process.env);
-  await ctx.shell.hook("create.before", (shell: any) => restoreUsersConfig(shell.env));
+  // A background service that anything of its own started would otherwise keep our settings.
+  restoreUsersVariables(process.env, ["OPENCODE_CONFIG_CONTENT"]);
+  await ctx.shell.hook("create.before", (shell: any) => restoreUsersVariables(shell.env));
 
   async function usesALogin(provider: string) {
     return (await ctx.integration.connection.active(provider))?.method === "oauth";
