@@ -23,7 +23,7 @@ messages = [
 
 in_seconds = {"lifetime": "3s", "mode": "fixed", "interval": "1s"}
 
-with keepwarm.proxy(sys.argv[1], enabled=True, **in_seconds) as warm:
+with keepwarm.proxy(sys.argv[1], enabled=True, provider="kimi", **in_seconds) as warm:
     client = OpenAI(base_url=warm.url, api_key=key)
     first = client.chat.completions.create(model="kimi-k3", messages=messages)
 

@@ -23,6 +23,7 @@ def reasons(warm):
 
 def test_the_openai_sdk_is_probed_and_its_conversations_end_one_by_one():
     settings = {"enabled": True, "mode": "fixed", "interval": timedelta(seconds=0.2), "cap": 0}
+    settings["provider"] = "kimi"
     with Simulator() as sim, proxy(f"{sim.url}/v1", **settings) as warm:
         client = openai.OpenAI(base_url=warm.url, api_key=KEY)
         for name in ("a", "b"):
@@ -102,6 +103,7 @@ def test_the_example_runs():
 
 def test_a_hold_brings_probes_that_maxidle_would_not_allow():
     settings = {"enabled": True, "mode": "fixed", "interval": 0.2, "maxidle": 0.1}
+    settings["provider"] = "kimi"
     with Simulator() as sim, proxy(f"{sim.url}/v1", **settings) as warm:
         openai.OpenAI(base_url=warm.url, api_key=KEY).chat.completions.create(**chat())
         assert [answer["ok"] for answer in warm.hold("1h")] == [False]

@@ -63,7 +63,8 @@ def provider():
 
 def keepwarm(upstream: Server, *more: str, source: str = ""):
     """With everything on: inspection, prices, the ledger, metrics, and probes in `auto`."""
-    settings = ("enabled=true", "cap=0", "dailycap=0", "route.up.lifetime=5m", *more)
+    route = ("route.up.lifetime=5m", "route.up.provider=per-token")
+    settings = ("enabled=true", "cap=0", "dailycap=0", *route, *more)
     options = [f"--route=up={upstream.url}", *(f"--set={setting}" for setting in settings)]
     command = [sys.executable, "-m", "keepwarm", "serve", *options]
     return _started(lambda port, _: [*command, f"--port={port}"], "/up", PYTHONPATH=source)

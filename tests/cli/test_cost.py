@@ -166,6 +166,20 @@ def test_a_replys_own_total_says_what_each_count_includes(usage, prompt, output)
     assert not bill["estimated"]
 
 
+def test_a_surplus_in_the_total_is_not_output_unless_the_reply_says_so():
+    bill = priced(chat_usage(1000, 10, 6010, cached_tokens=0), "--model", "kimi-k3")
+    assert (bill["prompt_tokens"], bill["completion_tokens"]) == (6000, 10)
+    assert bill["estimated"]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_null_count_is_named(wrapped):
+    usage = {"input_tokens": None, "output_tokens": 5}
+    result = cost({"usage": usage} if wrapped else usage, "--model", "claude-opus-5")
+    assert result.exit_code == 1
+    assert "input_tokens is null" in result.stderr
+
+
 @pytest.mark.parametrize("model", ["grok-4", "unheard-of"])
 @pytest.mark.parametrize(
     "stated",

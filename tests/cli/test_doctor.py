@@ -136,6 +136,18 @@ def test_it_says_whether_an_agent_will_be_kept_warm_and_what_mends_it(user):
     assert "your administrator blocks mods" in found("claude cache")["finding"]
 
 
+def test_it_gives_the_command_that_allows_probes_to_an_unknown_host(user):
+    user.install("claude")
+    user.env |= {"ANTHROPIC_API_KEY": "sk-made-up", "ANTHROPIC_BASE_URL": "https://llm.example"}
+    store_values({"enabled": "true"})
+    unknown = found("claude cache")
+    assert "no, llm.example is not known to bill by the token" in unknown["finding"]
+    CliRunner().invoke(main, unknown["remedy"].split("`")[1].split()[1:])
+    assert found("claude cache")["kept_warm"]
+    user.env["ANTHROPIC_BASE_URL"] = "https://ark.cn-beijing.volces.com/api/coding"
+    assert "no, this is a plan" in found("claude cache")["finding"]
+
+
 def test_it_says_how_a_key_gets_a_policy_that_routing_would_never_fetch(user):
     user.install("claude")
     user.env["ANTHROPIC_API_KEY"] = "sk-made-up"

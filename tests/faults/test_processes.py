@@ -26,6 +26,7 @@ ACCESS_TOKEN = "a-made-up-access-token"
 @asynccontextmanager
 async def served(upstream, home, path="", **settings):
     settings = {"enabled": "true", "mode": "fixed", "interval": "0.05s", "cap": 0, **settings}
+    settings["route.up.provider"] = "per-token"
     options = [f"--route=up={upstream.url}{path}", *(f"--set={k}={v}" for k, v in settings.items())]
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "keepwarm", "serve", "--port=0", "--json", *options,

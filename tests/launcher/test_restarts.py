@@ -27,6 +27,7 @@ from tests.support.shells import KEEPWARM
 
 ROOT = Path(__file__).parents[2]
 OFTEN = {"enabled": True, "mode": "fixed", "interval": 0.2, "cap": 0, "dailycap": 0}
+OFTEN["provider"] = "kimi"
 
 
 @pytest.fixture
@@ -226,7 +227,7 @@ def test_the_latest_order_stands_through_restarts_and_locks(provider, seed):
 
 
 def test_a_session_stays_off_in_a_server_that_is_started_again(provider):
-    command("on")
+    command("set", "enabled=true", "route.up.provider=kimi")
     for order in ("off --session mine", "on", ""):
         with served(provider) as url:
             ask(url, headers={"x-keepwarm-session": "mine"})

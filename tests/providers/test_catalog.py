@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm.money import exact_usd, per_token
+from keepwarm.money import exact_usd, from_usd, per_token
 from keepwarm.providers.catalog import PROVIDERS, identify
 from keepwarm.providers.pricing import list_price, with_own_rates
 from keepwarm.wire.usage import Usage
@@ -20,6 +20,23 @@ def test_a_provider_is_told_by_its_id_then_its_url_then_the_model():
     assert identify(provider_id="my-own", url=url, model="k3").name == "kimi"
     assert identify(url="https://api.moonshot.ai.example.com", model="k3").name == "kimi-coding"
     assert identify(model="k3-unheard-of").name == "generic"
+
+
+def test_mythos_caches_from_512_tokens():
+    assert PROVIDERS["anthropic"].rules_for("claude-mythos-5-2").minimum == 512
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "usd"),
+    [
+        ("qwen3.8-max", 100_000, "0.2"),
+        ("qwen3-coder-plus", 32_000, "0.032"),
+        ("qwen3-coder-plus", 100_000, "0.18"),
+        ("qwen3-coder-plus", 300_000, "1.8"),
+    ],
+)
+def test_qwens_input_is_priced_by_its_size(model, tokens, usd):
+    assert price(model).bill(Usage(tokens, 0)).total == from_usd(Decimal(usd))
 
 
 @pytest.mark.parametrize("provider", PROVIDERS.values(), ids=PROVIDERS)

@@ -93,6 +93,7 @@ def test_a_subcommand_is_left_alone(sandbox):
 
 def test_under_serve_a_cleared_or_closed_session_is_probed_no_more(sandbox, provider):
     serve = ["keepwarm", "serve", "--port=0", "--json", f"--route=up={provider.url}", *RUN[2:]]
+    serve += ["--set=route.up.provider=anthropic"]
     with sandbox.start(*serve, stdout=subprocess.PIPE) as proxy:
         set_up_claude(sandbox, json.loads(proxy.stdout.readline())["url"] + "/up")
         with terminal(sandbox, "claude") as screen:

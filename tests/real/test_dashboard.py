@@ -225,6 +225,7 @@ async def test_a_suspended_proxy_is_named_and_its_answer_waits_in_its_own_dialog
             return process, json.loads(process.stdout.readline())["url"]
 
         serve = ("serve", "--port", "0", "--route", f"up={provider.url}", "--set", "enabled=true")
+        serve += ("--set", "route.up.provider=kimi")
         proxies = {name: start(*serve, "--set", "mode=fixed") for name in ("slow", "quick")}
         async with aiohttp.ClientSession() as client:
             for name, (_, url) in proxies.items():

@@ -14,6 +14,7 @@ from tests.support.real import free_port, wait_until
 ROOM_FOR_THREE = ("--parallel", "1", "--cache-ram", "24")
 SETTINGS = ["mode=fixed", "interval=2s", "token=100", "maxoutput=1"]
 SETTINGS += ["price.smol.input=1", "price.smol.read=0.1", "price.smol.output=1"]
+SETTINGS += ["route.llama.provider=per-token"]
 OTHER_TOPICS = ["Bread", "Chess", "Dust", "Eels", "Fog", "Gold"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from keepwarm.agents.logs import LogReading, find_logs
 from keepwarm.simulator import Simulator
 from tests.support.real import TOOLS
-from tests.support.real_agents import KEY
+from tests.support.real_agents import KEY, vouch_for
 from tests.support.real_session import LIFETIME, RUN, Session, session_of
 from tests.support.real_terminal import terminal
 
@@ -24,6 +24,7 @@ MODELS = {
 @contextmanager
 def provider_for(sandbox, style="kimi", **settings):
     name, model, variable = MODELS[style]
+    vouch_for(sandbox, name)
     with Simulator(style=style, lifetime=LIFETIME) as provider:
         own = {name: {"settings": {"baseURL": f"{provider.url}/v1"}}}
         config = {"model": f"{name}/{model}", "providers": own, **settings}

@@ -25,6 +25,7 @@ from tests.support.real_terminal import terminal
 
 LIFETIME = 300
 OFTEN = ("enabled=true", "mode=fixed", "interval=1s")
+OFTEN += ("route.moonshotai.provider=kimi", "route.anthropic.provider=anthropic")
 
 
 @pytest.fixture

@@ -109,6 +109,7 @@ class Commands:
     @contextmanager
     def proxy_with_a_session(self):
         self.run("on")
+        self.run("set", "route.up.provider=kimi")
         with self.serving("simulate") as up, self.serving("serve", "--route", f"up={up}") as url:
             urllib.request.urlopen(f"{url}/up/v1/chat/completions", REQUEST.encode()).read()
             while not any(session["requests"] for session in self.run("status")["sessions"]):

@@ -30,7 +30,8 @@ from tests.support.proxy import chat, ledger_rows, running, until
 
 FORKING = """
 import json, os, sys, time, urllib.request, keepwarm
-with keepwarm.proxy(sys.argv[1], enabled=True, mode="fixed", interval=0.2) as proxy:
+options = {"enabled": True, "provider": "kimi", "mode": "fixed", "interval": 0.2}
+with keepwarm.proxy(sys.argv[1], **options) as proxy:
     body = {"model": "kimi-k3", "messages": [{"role": "user", "content": "word" * 4000}]}
     urllib.request.urlopen(proxy.url + "/chat/completions", json.dumps(body).encode()).read()
     if os.fork() == 0:

@@ -1,10 +1,12 @@
-"""A host that serves a vendor's model need not follow the vendor's rules."""
+"""A host that serves a vendor's model need not follow the vendor's rules or bill as it does."""
 
 import pytest
 
+from keepwarm.control.choices import choose
 from keepwarm.simulator import Simulator
+from keepwarm.store.keys import parse_assignments
 from keepwarm.wire.failure import Trouble, read_failure
-from tests.support.proxy import running
+from tests.support.proxy import ledger_rows, running, until
 from tests.support.workday import prompt, text
 
 CLAUDE = prompt("anthropic", [text("ask", 4000)])
@@ -26,6 +28,23 @@ async def test_a_refused_probe_is_made_plainer_and_the_next_process_knows(simula
                 await proxy.post(body, path)
                 await proxy.idle(280, sim)
     assert [call.status for call in sim.calls] == [200, 400, 200, 200, 200]
+
+
+@pytest.mark.parametrize("mode", ["auto", "fixed"])
+async def test_an_unknown_host_is_observed_until_the_user_runs_the_command_in_its_status(mode):
+    settings = {"route": {"provider": "anthropic"}, "route__up__provider": None, "mode": mode}
+    async with Simulator("anthropic") as sim, running(sim.url, **settings) as proxy:
+        await proxy.post(CLAUDE, "/v1/messages")
+        await proxy.idle(290, sim)
+        [observed] = await proxy.conversations()
+        assert len(sim.calls) == 1
+
+        _, _, assignment = observed["explanation"].split("`")[1].split()
+        choose(parse_assignments([assignment]))
+        await until(lambda: proxy.proxy.control.driver.engine.settings.route("up").provider)
+        await proxy.post(CLAUDE, "/v1/messages")
+        await proxy.idle(290, sim)
+    assert [row["outcome"] for row in ledger_rows("role = 'probe'")] == ["hit"]
 
 
 @pytest.mark.parametrize(

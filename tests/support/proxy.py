@@ -100,9 +100,13 @@ class Running:
 
 @asynccontextmanager
 async def running(upstream_url, *, route=None, spec=None, **settings):
-    """A proxy whose route `up` goes to the URL. Write a dotted setting as `route__up__lifetime`."""
-    overrides = {"enabled": "true", "mode": "fixed"}
-    overrides |= {key.replace("__", "."): str(value) for key, value in settings.items()}
+    """A proxy whose route `up` goes to the URL. Write a dotted setting as `route__up__lifetime`.
+
+    The host is said to bill by the token. A setting of None is left unset.
+    """
+    overrides = {"enabled": "true", "mode": "fixed", "route.up.provider": "per-token"}
+    overrides |= {key.replace("__", "."): value for key, value in settings.items()}
+    overrides = {key: str(value) for key, value in overrides.items() if value is not None}
     spec = ProxySpec((Route("up", upstream_url, **(route or {})),), overrides, **(spec or {}))
     times = SkippingTime()
     with listen() as listener:

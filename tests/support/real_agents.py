@@ -11,12 +11,19 @@ from tests.support.real import QUIET_CODEX
 KEY = "sk-made-up"
 
 
+def vouch_for(sandbox, *routes):
+    """Says that these routes bill by the token, since keepwarm does not know a simulator's host."""
+    sandbox.run("keepwarm", "set", *(f"route.{name}.provider=per-token" for name in routes))
+
+
 def set_up_pi(sandbox, url):
+    vouch_for(sandbox, "moonshotai")
     sandbox.write(".pi/agent/models.json", {"providers": {"moonshotai": {"baseUrl": f"{url}/v1"}}})
     sandbox.env["MOONSHOT_API_KEY"] = KEY
 
 
 def set_up_kimi_key(sandbox, url, models=("kimi-k3",)):
+    vouch_for(sandbox, "platform")
     provider = f'base_url = "{url}/v1"\napi_key = "{KEY}"'
     _write_kimi_config(sandbox, url, "platform", "platform", models, provider)
 
@@ -66,6 +73,7 @@ capabilities = ["thinking", "tool_use"]
 
 
 def set_up_claude(sandbox, url, **settings):
+    vouch_for(sandbox, "anthropic", "bedrock", "mantle", "aws", "vertex", "foundry")
     state = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": [KEY]},
@@ -91,6 +99,7 @@ def log_in_to_claude(sandbox, plan="max"):
 
 
 def set_up_codex(sandbox, url, accounts_url=None):
+    vouch_for(sandbox, "openai")
     config = f"""{QUIET_CODEX}
 openai_base_url = "{url}/v1"
 chatgpt_base_url = "{accounts_url or url}/backend-api/"
@@ -113,6 +122,7 @@ def log_in_to_chatgpt(sandbox):
 
 
 def set_up_opencode(sandbox, url, provider="moonshotai", model="kimi-k3"):
+    vouch_for(sandbox, provider)
     config = {
         "$schema": "https://opencode.ai/config.json",
         **({"model": f"{provider}/{model}"} if model else {}),

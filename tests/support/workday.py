@@ -34,6 +34,7 @@ from keepwarm.wire.reply import read_reply
 
 PATHS = {"anthropic": "/v1/messages", "kimi": "/v1/chat/completions"}
 MODELS = {"anthropic": "claude-sonnet-4-6", "kimi": "kimi-k3"}
+PER_TOKEN = {"route.up.provider": "per-token"}
 KEY, PLAIN_URL = "sk-made-up", "https://provider.example"
 CLOUD_URL = "https://made-up.services.ai.azure.com/anthropic"
 
@@ -106,7 +107,7 @@ class Workday:
         self.calls, self.lessons, self.engines = [], list(lessons), {}
         self.tokens_read = []
         """By each request of a turn that was answered, in the provider's own count."""
-        self._settings, self._path = build_settings(settings), PATHS[style]
+        self._settings, self._path = build_settings(PER_TOKEN | settings), PATHS[style]
         self._style, self._switches, self._route = style, switches, Route("up", url)
         self._folder = tempfile.TemporaryDirectory()
         self.ledger, self._epoch = Ledger(Path(self._folder.name, "ledger.db")), time.time()

@@ -188,7 +188,7 @@ def test_a_share_is_of_the_bill_that_is_shown(user, figures):
 
 
 def test_a_model_with_no_price_shows_tokens_until_it_is_given_one(user, figures):
-    log(user, habit(), model="mine", provider="local")
+    log(user, habit(), model="mine")
     [cache] = figures()["caches"]
     assert (cache["not_probed"], cache["expiry_usd"]) == ("no_price", None)
     priced = figures("--set", "price.mine.input=2", "--set", "price.mine.read=1")
@@ -330,7 +330,7 @@ def test_the_default_output_fits_one_screen(user, whatif):
     subagents = [talk(400, 900, day=day, subagent=True, ended_with="tool_use") for day in (20, 21)]
     log(user, habit() + subagents, "claude-opus-5", agent="claude")
     for day in range(12):
-        log(user, [talk(400, day=30 + day)], model=f"unpriced-{day}", provider="local")
+        log(user, [talk(400, day=30 + day)], model=f"unpriced-{day}")
     with next(user.glob(".pi/**/*.jsonl")).open("a") as file:
         file.write("damaged\n")
     lines = whatif().stdout.splitlines()

@@ -25,6 +25,7 @@ import msgspec
 
 from keepwarm.agents.configuration import read_settings
 from keepwarm.errors import KeepwarmError
+from keepwarm.wire.usage import Conditions, Usage
 
 MAX_LINE_BYTES = 128 << 20
 _BUFFER_BYTES = 1 << 18
@@ -62,6 +63,12 @@ class LoggedCall(msgspec.Struct, kw_only=True, gc=False):
     """With reasoning."""
     ended_with: Ending
     payer: Payer
+    url: str = ""
+    """No log names its host, so this is the base URL that the agent's settings give it now."""
+    conditions: Conditions = Conditions()
+    """Its speed, service tier and region."""
+    passes: tuple[Usage, ...] = ()
+    """Where it took several model calls, each of them."""
     written_long_tokens: int = 0
     """The part of `written_tokens` that went to the 1-hour tier."""
     tier: Literal["5m", "1h"] | None = None

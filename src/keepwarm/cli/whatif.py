@@ -77,7 +77,7 @@ def command(
             raise KeepwarmError("\n".join([fault, *words.left_out(reading)]))
         bar.add_task("Replaying", total=None)
         probes, knowledge = _from_the_ledger()
-        histories = sort_by_cache(conversations, probes)
+        histories = sort_by_cache(conversations, probes, settings)
         results = conversations, reading, Study(histories, settings, knowledge)
         data = as_data(*results) if as_json else None
         text = "" if as_json else "\n".join(words.lines(*results, detail=detail))

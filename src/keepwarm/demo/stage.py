@@ -188,8 +188,10 @@ async def staged(
                 lifetime=route.lifetime_s, miss_rate=route.miss_rate,
             )  # fmt: skip
             await stack.enter_async_context(simulator)
-            served.append(Route(route.name, simulator.url, provider=route.name))
-        spec = ProxySpec(tuple(served), {"enabled": str(probes).lower()}, secret=new_secret())
+            served.append(Route(route.name, simulator.url))
+        chosen = {f"route.{route.name}.provider": route.name for route in served}
+        chosen["enabled"] = str(probes).lower()
+        spec = ProxySpec(tuple(served), chosen, secret=new_secret())
         clock = Clock(times.wall, times.monotonic)
         listener = stack.enter_context(listen())
         proxy = await stack.enter_async_context(serving(spec, listener, drain_s=0.1, clock=clock))

@@ -19,7 +19,7 @@ from keepwarm.control.spec import Route, check_route, listen
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher.wrappers import way_past
-from keepwarm.providers.catalog import identify
+from keepwarm.providers.catalog import seller_at
 from keepwarm.providers.lists import BadPriceList, read_stored, stored_file
 from keepwarm.providers.pricing import how_to_price, price_for
 from keepwarm.store import files
@@ -178,9 +178,12 @@ def _version(name: str, typed: Invocation) -> Iterator[Check]:
 def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:
     """Will this agent be kept warm? The reasons are those that its proxy would give."""
     model, route, plan_login, obstacle, only_held = choice
-    stated = settings.route(route.name).provider or route.provider if route else ""
-    seller = identify(provider_id=stated, url=route.url if route else "", model=model)
-    price = price_for(seller, model, settings.prices, url=route.url if route else "")
+    via = route or Route("", "")
+    stated = settings.route(via.name).provider
+    seller, objection, command = seller_at(
+        via.name, via.url, model, agents_id=via.provider, stated=stated
+    )
+    price = price_for(seller, model, settings.prices, url=via.url)
     is_login = plan_login or only_held or seller.subscription
     facts = [(model or "its default model") + (f" on {route.name}" if route and model else "")]
     facts.append("with a subscription" if is_login else "with a key")
@@ -193,6 +196,8 @@ def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:
         remedy = "Probes need an API key. The status line and the reports work without one."
     elif model and route is None:
         why, remedy = "its provider has no route", "See the routes above."
+    elif via.name and objection:
+        why, remedy = objection, f"If it does, run `{command}`."
     elif model and price is None:
         why, remedy = "its price is unknown", how_to_price(model)
     elif price and price.write <= price.read:

@@ -7,12 +7,10 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from keepwarm.money import Money, per_token
-from keepwarm.wire.usage import Conditions, Usage
+from keepwarm.wire.usage import TIER_MULTIPLES, Conditions, Usage
 
 RATES = ("input", "read", "write", "write_long", "output")
 _FREE_TOOLS = ("web_fetch",)
-_HALF = Fraction(1, 2)
-_USUAL_MULTIPLES = {"fast": Fraction(2), "priority": Fraction(2), "flex": _HALF, "batch": _HALF}
 _CREDIBLE_MULTIPLE = 20
 
 
@@ -107,10 +105,10 @@ class Price:
             self, input=input_, read=read, write=write, write_long=write_long, output=output
         )
 
-    def with_long_writes(self) -> "Price":
-        """For a conversation on the long-lived tier."""
-        above = self.above and (self.above[0], self.above[1].with_long_writes())
-        return replace(self, write=self.write_long, above=above)
+    def writing_at(self, rate: str) -> "Price":
+        """For a conversation that pays the named rate for whatever it does not read."""
+        above = self.above and (self.above[0], self.above[1].writing_at(rate))
+        return replace(self, write=self.rates[rate], above=above)
 
     def hit_cost(self, prompt_tokens: int, read: int, output_tokens: int) -> Money:
         """Of a call that writes nothing, such as a probe that hits."""
@@ -127,7 +125,7 @@ class Price:
 
     def guessing_tier(self, tier: str) -> "Price":
         """For a speed or service tier that no list prices: what such a tier usually costs."""
-        multiple = _USUAL_MULTIPLES.get(tier, Fraction(1))
+        multiple = TIER_MULTIPLES.get(tier, Fraction(1))
         taken = "the standard rates" if multiple == 1 else f"{float(multiple):g} times the rates"
         return self.times(multiple).doubting(f"the tier '{tier}' has no listed price; took {taken}")
 

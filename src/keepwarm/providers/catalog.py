@@ -8,18 +8,21 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 
 from keepwarm.wire.dialect import NoProbe, ProbeSupport, Recipe
-from keepwarm.wire.document import Unreadable
+from keepwarm.wire.document import Document, Unreadable, as_object
+from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.prefixes import Positions, Prefixes
 from keepwarm.wire.request import Request
 from keepwarm.wire.usage import Usage
 
 HIT_SHARE = 0.9
+PER_TOKEN = "per-token"
+"""In place of a provider's name, the user's word that a host bills by the token."""
 _RETENTION = "prompt_cache_retention"
 _CLOUD_PREFIX = re.compile(r"([a-z-]{2,7}\.)?(anthropic|openai)\.")
 _CLOUD_REVISION = re.compile(r"-v\d(:\d+)?")
@@ -49,6 +52,8 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     absent_means_zero: bool = False
     chat_cap_field: str = "max_tokens"
     chat_stores: bool = False
+    text_only_caps: tuple[str, ...] = ()
+    """The cap fields that bound only the visible text, and so not the model's reasoning."""
     messages_cap: int | None = None
     """The smallest output cap that the messages endpoint is documented to accept."""
     roomy_chat_cap: int = 1024
@@ -105,6 +110,13 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def probe_support(self) -> ProbeSupport:
         return ProbeSupport(*(getattr(self, name) for name in ProbeSupport._fields))
 
+    @property
+    def can_bound_reasoning(self) -> bool:
+        """Whether an output cap covers it in any dialect."""
+        return any(
+            cap not in self.text_only_caps for d in DIALECTS.values() for cap in d.cap_fields
+        )
+
     def is_long(self, tier: str) -> bool:
         return tier not in ("", self.default_tier)
 
@@ -133,12 +145,29 @@ def probe_for(request: Request, rules: Rules, maxoutput: int) -> Recipe | NoProb
     support = rules.probe_support
     try:
         recipe = request.dialect.probe(request.document, request.tool_types, support, maxoutput)
+        if isinstance(recipe, Recipe) and rules.text_only_caps and _may_reason(request.document):
+            whole = [cap for cap in request.dialect.cap_fields if cap not in rules.text_only_caps]
+            if not whole:
+                return NoProbe("no output cap bounds what this model's reasoning would cost")
+            recipe = _also_capping(recipe, whole[0], request.dialect.cap_fields)
     except Unreadable as error:  # Fields outside the prompt are first decoded here.
         return NoProbe(f"one of the request's options is {error}")
     if isinstance(recipe, NoProbe) or _RETENTION not in request.document:
         return recipe
     plain = recipe.fallback or recipe  # Some hosts take this field only with a stream.
     return replace(recipe, fallback=replace(plain, drop=(*plain.drop, _RETENTION)))
+
+
+def _may_reason(request: Document) -> bool:
+    efforts = request.get("reasoning_effort"), as_object(request.get("reasoning")).get("effort")
+    is_disabled = as_object(request.get("thinking")).get("type") == "disabled"
+    return not ("none" in efforts or is_disabled or request.get("enable_thinking") is False)
+
+
+def _also_capping(recipe: Recipe, field: str, cap_fields: tuple[str, ...]) -> Recipe:
+    cap = next(recipe.values[name] for name in cap_fields if name in recipe.values)
+    fallback = recipe.fallback and _also_capping(recipe.fallback, field, cap_fields)
+    return replace(recipe, values={field: cap, **recipe.values}, fallback=fallback)
 
 
 class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -153,6 +182,8 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What agents call it."""
     key_variables: tuple[str, ...] = ()
     subscription: bool = False
+    shares_address: bool = False
+    """It sells a plan at the same address as its tokens, so only the user knows which pays."""
     observe_only: str = ""
     """Why no request of this provider's is captured or probed."""
     rules: Rules = Rules()
@@ -168,8 +199,9 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sets_own_prices: bool = False
     zones: dict[str, str] = {}
     """Regular expressions of "URL MODEL", each with the premium that applies. The first counts."""
-    prices: dict[str, dict[str, Decimal] | str] = {}
-    """USD per million tokens, or the id of the model whose prices apply."""
+    prices: dict[str, dict[str, Decimal] | list[dict[str, Decimal]] | str] = {}
+    """USD per million tokens, or the id of the model whose prices apply. In a list, each later
+    entry is for prompts of more tokens than its `above`."""
     long_write_multiple: Decimal | None = None
     """The price of a long-lived write over that of input, where a list lacks it."""
 
@@ -261,6 +293,41 @@ def identify(*, provider_id: str = "", url: str = "", model: str = "") -> Provid
     if by_url and by_url.observe_only and is_sure:
         return by_url
     return _BY_ID.get(provider_id.lower()) or by_url or _by_model(model)
+
+
+class Seller(NamedTuple):
+    """Who serves a route, and whether probes may go there."""
+
+    provider: Provider
+    objection: str = ""
+    """Why they may not."""
+    command: str = ""
+    """What the user can run to allow them, if the host bills by the token."""
+
+    @property
+    def no_probe(self) -> str:
+        if self.command:
+            return f"{self.objection}; if it does, run `{self.command}`"
+        return self.objection
+
+
+def seller_at(route: str, url: str, model: str, *, agents_id: str, stated: str | None) -> Seller:
+    """Probes may go to Kimi Code, and to a host that is known or `stated` to bill by the token.
+
+    A model's name or an agent's id for the provider says whose rules apply, but any host can stand
+    behind either. Only where no URL is known does the id stand for its provider's own host.
+    """
+    provider_id = stated if stated and stated != PER_TOKEN else agents_id
+    provider = identify(provider_id=provider_id, url=url, model=model)
+    if provider.observe_only or stated:
+        return Seller(provider, provider.observe_only)
+    named = _BY_ID.get(agents_id.lower())
+    host = _by_url(url.partition("?")[0])[0] if url else named
+    is_known = host and not (host.observe_only or host.shares_address or host.name == "generic")
+    if is_known or (named and named.subscription):
+        return Seller(provider)
+    objection = f"{urlsplit(url).hostname or 'its host'} is not known to bill by the token"
+    return Seller(provider, objection, f"keepwarm set route.{route}.provider={PER_TOKEN}")
 
 
 @lru_cache(maxsize=256)

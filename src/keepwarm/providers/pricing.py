@@ -32,6 +32,7 @@ __all__ = [
     "TokenCosts",
     "how_to_price",
     "list_price",
+    "on_list_day",
     "price_for",
     "with_own_rates",
 ]
@@ -41,7 +42,7 @@ OWN_RATES = (*RATES, "above", "above_input", "above_output")
 
 _LIST_TIME = datetime(DATED.year, DATED.month, DATED.day, 12, tzinfo=UTC).timestamp()
 _EARLIEST_TIME = datetime(2023, 1, 1, tzinfo=UTC).timestamp()
-_QUARTER_HOUR = 900
+_QUARTER_HOUR, _DAY_S = 900, 86400
 _RECENT_MODELS = 3
 _VERSION = re.compile(r"\d{1,4}(?:-\d{1,4}(?![a-z\d]))*")
 _TABLE = {undated(model): entry for p in PROVIDERS.values() for model, entry in p.prices.items()}
@@ -116,6 +117,11 @@ def how_to_price(model: str) -> str:
         f"{model} has no price; try `keepwarm prices update`, or give one, per million tokens, "
         f"with `keepwarm set {rates}`"
     )
+
+
+def on_list_day(at: float) -> float:
+    """The same time of day on the table's date, for today's price of a call made long ago."""
+    return _LIST_TIME - _LIST_TIME % _DAY_S + at % _DAY_S
 
 
 def _rounded(at: float | None) -> float:
@@ -198,12 +204,18 @@ def _exact(query: _PriceQuery) -> Price | None:
 def _from_table(query: _PriceQuery) -> Price | None:
     entry = _TABLE.get(undated(vendor_id(query.model)))
     entry = _TABLE[undated(entry)] if isinstance(entry, str) else entry
-    if not isinstance(entry, dict):
+    if not isinstance(entry, dict | list):
         return None
-    price = Price.from_usd(entry, f"list price of {DATED}")
+    price = _stepped(entry if isinstance(entry, list) else [entry])
     for tier in filter(None, (query.speed, query.service_tier)):
         price = price.guessing_tier(tier)
     return price
+
+
+def _stepped(steps: Sequence[Mapping[str, Decimal]]) -> Price:
+    first, *later = steps
+    price = Price.from_usd(first, f"list price of {DATED}")
+    return replace(price, above=(int(later[0]["above"]), _stepped(later))) if later else price
 
 
 def _from(model: ListedModel, prices: PriceList, query: _PriceQuery) -> Price | None:

@@ -12,7 +12,7 @@ from keepwarm.engine.calls import Origin, Target
 from keepwarm.engine.protocol import RequestStarted
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.lessons import CacheId
-from keepwarm.providers.catalog import Provider, identify, probe_for
+from keepwarm.providers.catalog import Provider, probe_for, seller_at
 from keepwarm.providers.pricing import list_price
 from keepwarm.server.accounts import lasting, with_key_id
 from keepwarm.server.capture import Capture
@@ -58,11 +58,12 @@ class Inspection:
             except Unreadable as error:
                 skip = str(error)
         sender, route = _sender(exchange, request), exchange.route
-        provider = identify(
-            provider_id=settings.route(route.name).provider or route.provider,
-            url=route.url,
-            model=request.outline.model if request else "",
+        model, stated = (
+            request.outline.model if request else "",
+            settings.route(route.name).provider,
         )
+        seller = seller_at(route.name, route.url, model, agents_id=route.provider, stated=stated)
+        provider = seller.provider
         is_cloud = provider.is_cloud
         has_login = bool(route.token_file) or provider.name == "vertex"
         holder = lasting(sender, exchange.url, has_login=has_login)
@@ -84,8 +85,8 @@ class Inspection:
         reported = exchange.reported
         if sender.plan_login and not reported:
             event.no_probe = _ROUTED_LOGIN if origin.agent == "claude" else _PLAN_LOGIN
-        elif provider.observe_only:
-            event.no_probe = provider.observe_only
+        elif seller.objection:
+            event.no_probe = seller.no_probe
         elif self._spec.gateway and provider.subscription:
             event.no_probe = _SUBSCRIPTION_ON_GATEWAY
         elif isinstance(recipe, NoProbe):

@@ -11,7 +11,7 @@ from keepwarm.durations import format_duration, parse_duration
 from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S, RouteSettings, Settings
 from keepwarm.errors import UsageError
 from keepwarm.money import format_usd, from_usd, parse_usd
-from keepwarm.providers.catalog import PROVIDERS
+from keepwarm.providers.catalog import PER_TOKEN, PROVIDERS
 from keepwarm.providers.pricing import OWN_RATES
 from keepwarm.urls import check_route_name, parse_base_url
 
@@ -47,7 +47,7 @@ _switch = _one_of(
     | dict.fromkeys(("false", "off", "no", "0"), False)
 )
 _mode = _one_of({"auto": "auto", "smart": "smart", "fixed": "fixed", "default": "fixed"})
-_provider = _one_of({name: name for name in PROVIDERS})
+_provider = _one_of({name: name for name in (PER_TOKEN, *PROVIDERS)})
 
 
 def _cap(text: str) -> int:

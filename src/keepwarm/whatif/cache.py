@@ -8,7 +8,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.learning.knowledge import CacheKnowledge, Knowledge
 from keepwarm.learning.lessons import CacheId
 from keepwarm.money import Money
-from keepwarm.providers.pricing import Price, price_for
+from keepwarm.providers.pricing import Price, on_list_day, price_for
 from keepwarm.whatif.history import CacheKey, History, LoggedRequest
 from keepwarm.whatif.lifetime import (
     SHORTEST_S,
@@ -23,7 +23,9 @@ from keepwarm.wire.usage import Usage
 LONG_TIER = "1h"
 _ENOUGH_QUICK_RETURNS = 5
 
-Obstacle = Literal["no_cache_hits", "login", "no_price", "no_discount"]
+Obstacle = Literal[
+    "no_cache_hits", "login", "plan", "unknown_host", "unbounded", "no_price", "no_discount"
+]
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,22 @@ class LoggedCache:
 
     @cached_property
     def price(self) -> Price | None:
-        """Its `write` is that of the tier in use."""
+        """Its `write` is what the bill charges for a token that was not read."""
         return self.price_on(self.key.tier)
 
     def price_on(self, tier: str) -> Price | None:
-        is_long = self.key.rules.is_long(tier)
-        return self.listed.with_long_writes() if self.listed and is_long else self.listed
+        if self.listed is None:
+            return None
+        return self.listed.under(self.key.conditions).writing_at(self._write_rate(tier))
+
+    def _write_rate(self, tier: str) -> str:
+        if tier == self.key.tier and not self._counts_writes:
+            return "input"
+        return "write_long" if self.key.rules.is_long(tier) else "write"
+
+    @cached_property
+    def _counts_writes(self) -> bool:
+        return any(each.call.written_tokens for each in self.history.requests())
 
     @property
     def key(self) -> CacheKey:
@@ -68,6 +80,10 @@ class LoggedCache:
             return "no_cache_hits"
         if self.key.payer == "login":
             return "login"
+        if self.key.objection:
+            return "unknown_host" if self.key.command else "plan"
+        if self.key.conditions.unknown_tier or not self.key.rules.can_bound_reasoning:
+            return "unbounded"
         if self.price is None:
             return "no_price"
         return None if self.price.premium else "no_discount"
@@ -89,8 +105,8 @@ class LoggedCache:
         """For input. Output costs the same whatever the cache does."""
         if self.listed is None:
             return 0
-        costs = map(self.listed.token_costs, map(_input_usage, self.history.requests()))
-        return sum(each.total for each in costs)
+        costs = (self.listed.bill(_usage(each)).tokens for each in self.history.requests())
+        return sum(each.total - each.output for each in costs)
 
     @property
     def expired_tokens(self) -> int:
@@ -101,7 +117,10 @@ class LoggedCache:
         return sum(self.premium(each) * self.rescuable(each) for each in self.expired)
 
     def premium(self, request: LoggedRequest) -> Money:
-        return self.price.at(request.call.prompt_tokens).premium if self.price else 0
+        if self.listed is None:
+            return 0
+        served = self.listed.under(_usage(request).conditions).at(request.call.prompt_tokens)
+        return served.writing_at(self._write_rate(self.key.tier)).premium
 
     def rescuable(self, request: LoggedRequest) -> int:
         """The tokens that a live entry would have spared a late return, strays apart."""
@@ -122,8 +141,7 @@ class LoggedCache:
 
     def change_cost(self, request: LoggedRequest) -> Money:
         """What its changed prefix cost, unless the entry had expired anyway."""
-        alive = request.gap_s <= self._lifetime_s
-        return request.changed * self.premium(request) * alive
+        return request.changed * self.premium(request) if request.gap_s <= self._lifetime_s else 0
 
     @cached_property
     def _lifetime_s(self) -> float:
@@ -134,12 +152,14 @@ class LoggedCache:
         return self.history.shared_opening(self._lifetime_s)
 
 
-def _input_usage(request: LoggedRequest) -> Usage:
-    """A log's parts may add up to more than its prompt."""
+def _usage(request: LoggedRequest) -> Usage:
+    """As a live reply would give it today. A log's parts may add up to more than its prompt."""
     call = request.call
     cached = min(call.cached_tokens, call.prompt_tokens)
     written = min(call.written_tokens, call.prompt_tokens - cached)
-    return Usage(call.prompt_tokens, cached, 0, written, min(call.written_long_tokens, written))
+    counts = call.output_tokens, written, min(call.written_long_tokens, written)
+    served = call.conditions._replace(at=on_list_day(call.start))
+    return Usage(call.prompt_tokens, cached, *counts, passes=call.passes, conditions=served)
 
 
 def _stated_s(key: CacheKey, settings: Settings, knowledge: Knowledge) -> float | None:

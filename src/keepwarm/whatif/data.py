@@ -76,7 +76,7 @@ def as_data(
 
 def _cache(cache: LoggedCache) -> dict[str, Any]:
     return {
-        "provider": cache.key.provider_name,
+        "provider": cache.key.seller,
         "model": cache.key.model,
         "tier": cache.key.tier or None,
         "agents": cache.history.agents,

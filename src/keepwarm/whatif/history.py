@@ -4,12 +4,18 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from statistics import median_low
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from keepwarm.agents.logs import LoggedCall, LoggedConversation, Payer
-from keepwarm.providers.catalog import HIT_SHARE, PROVIDERS, Provider, Rules, identify
+from keepwarm.agents.routes import route_to
+from keepwarm.engine.settings import Settings
+from keepwarm.errors import KeepwarmError
+from keepwarm.providers.catalog import HIT_SHARE, PROVIDERS, Provider, Rules, identify, seller_at
+from keepwarm.urls import route_name_for
+from keepwarm.wire.usage import Conditions
 
 _SMALLEST_PREFIX = 512  # Where a provider names no minimum, a smaller miss may still be due to one.
 
@@ -19,6 +25,13 @@ class CacheKey(NamedTuple):
     model: str
     tier: str
     payer: Payer
+    conditions: Conditions
+    seller: str
+    """The provider's name, or the agent's own for one that keepwarm does not know."""
+    objection: str
+    """Why no probe may go to its host."""
+    command: str
+    """What would allow them."""
 
     @property
     def provider(self) -> Provider:
@@ -83,13 +96,15 @@ class History:
 
 
 def sort_by_cache(
-    conversations: Sequence[LoggedConversation], probe_times: Mapping[str, Sequence[float]]
+    conversations: Sequence[LoggedConversation],
+    probe_times: Mapping[str, Sequence[float]],
+    settings: Settings,
 ) -> list[History]:
     """`probe_times` has, for each model and in order, those of the probes that keepwarm sent."""
     histories: dict[CacheKey, History] = {}
     for conversation in sorted(conversations, key=lambda each: each.calls[0].start):
         part: CachedConversation | None = None
-        for key, calls in _by_cache(conversation.calls):
+        for key, calls in _by_cache(conversation.calls, settings):
             before = part.requests[-1].call if part else None
             if part:
                 part.left_at = calls[0].start
@@ -99,20 +114,40 @@ def sort_by_cache(
     return list(histories.values())
 
 
-def _by_cache(calls: list[LoggedCall]) -> Iterator[tuple[CacheKey, list[LoggedCall]]]:
-    for (id_, model, payer), group in groupby(calls, lambda c: (c.provider, c.model, c.payer)):
-        provider, run = identify(provider_id=id_ or "", model=model), list(group)
-        rules = provider.rules_for(model)
+def _by_cache(
+    calls: list[LoggedCall], settings: Settings
+) -> Iterator[tuple[CacheKey, list[LoggedCall]]]:
+    for _, group in groupby(calls, attrgetter("provider", "url", "model", "payer", "conditions")):
+        run = list(group)
+        key = _key(run[0], settings)
+        rules = key.rules
         # Only a call that wrote to the cache names its tier, which holds until another does.
         named = [call.tier if call.tier in rules.lifetimes else None for call in run]
         unnamed = "" if rules.markers == "optional" else rules.default_tier
         first = next(filter(None, named), unnamed)
         tiers = list(accumulate(named, lambda last, own: own or last, initial=first))[1:]
         for tier, pairs in groupby(zip(tiers, run, strict=True), itemgetter(0)):
-            key = CacheKey(
-                provider.name, model, tier or "", "key" if provider.subscription else payer
-            )
-            yield key, [call for _, call in pairs]
+            yield key._replace(tier=tier or ""), [call for _, call in pairs]
+
+
+def _key(call: LoggedCall, settings: Settings) -> CacheKey:
+    """Without its tier. The seller is the one that a proxy would find for the same call."""
+    id_, model = call.provider or "", call.model
+    try:
+        route = route_to(call.url, otherwise_named=id_ or "anthropic")
+        name, url = route.name, route.url
+    except KeepwarmError:
+        name, url = route_name_for(id_ or "anthropic"), ""
+    stated = settings.route(name).provider
+    provider, *refusal = seller_at(name, url, model, agents_id=id_, stated=stated)
+    if not (id_ or provider.observe_only):  # Its one base URL may have changed since.
+        provider = identify(model=model)
+    is_unknown = identify(provider_id=id_, url=url).name in ("generic", "plan")
+    seller = (id_ or urlsplit(url).hostname) if is_unknown else None
+    payer = "key" if provider.subscription else call.payer
+    return CacheKey(
+        provider.name, model, "", payer, call.conditions, seller or provider.name, *refusal
+    )
 
 
 def _after_change(before: LoggedCall, call: LoggedCall) -> LoggedRequest:

@@ -22,12 +22,18 @@ _ROW = "  {:<27}{:>7}{:>11}{:>11}{:>11}{:>11}"
 _BRIEFLY = {
     "no_cache_hits": "a cache that seldom hits",
     "login": "a Claude or ChatGPT login",
+    "plan": "a coding plan",
+    "unknown_host": "a host that is not known to bill by the token",
+    "unbounded": "calls whose probes could cost anything",
     "no_price": "a model with no price",
     "no_discount": "a cache with no discount",
 }
 _OBSTACLES = {
     "no_cache_hits": "even quick returns mostly miss, so expiry is not the trouble.",
     "login": "it is a Claude or ChatGPT login, which no mode probes.",
+    "plan": "it is a coding plan, which no mode probes.",
+    "unknown_host": "its host is not known to bill by the token. If it does, say so:",
+    "unbounded": "a probe could cost anything, for its reasoning or at its service tier.",
     "no_price": "its price is unknown. Give one in USD per million tokens:",
     "no_discount": "a cached read costs no less than a miss.",
 }
@@ -121,14 +127,19 @@ def left_out(reading: LogReading) -> Iterator[str]:
 def _cache(cache: LoggedCache) -> Iterator[str]:
     key, model = cache.key, printable(cache.key.model, _LONGEST_NAME) or "an unnamed model"
     tier = f", {key.tier} tier" if key.tier else ""
+    served = "".join(f", {word}" for word in key.conditions[2:] if word)
     requests = counted(sum(1 for _ in cache.history.requests()), "request")
     agents = ", ".join(cache.history.agents)
-    yield _wrapped(f"{model} ({key.provider_name}{tier}): {requests} from {agents}")
+    yield _wrapped(
+        f"{model} ({printable(key.seller, _LONGEST_NAME)}{tier}{served}): {requests} from {agents}"
+    )
     if cache.obstacle != "no_cache_hits":
         yield _wrapped(_expiry(cache), indent=4)
         yield _wrapped(_lifetime(cache.lifetime), indent=4)
     if cache.obstacle:
         yield _wrapped(f"Left out below: {_OBSTACLES[cache.obstacle]}", indent=4)
+    if cache.obstacle == "unknown_host":
+        yield f"      {key.command}"
     if cache.obstacle == "no_price":
         name = model if model == key.model else "MODEL"
         rates = (

@@ -14,7 +14,6 @@ from keepwarm.wire.document import Document, Json, as_object, as_objects, as_tex
 from keepwarm.wire.usage import Conditions, Usage, charge_in, tool_uses_in, unknown_counts
 
 TRANSPORT = ("stream", "stream_options")
-_USUAL = ("standard", "default", "auto", "on_demand", "global", "not_available")
 _KNOWN_EVERYWHERE = frozenset({"server_tool_use", "total_tokens", "cache_discount"})
 _LATEST_TIME = 10**10
 _BREAKPOINT = re.compile(rb'"prompt_cache_breakpoint"')
@@ -57,6 +56,8 @@ class ReplyFacts:
     """What the events of one reply have said so far."""
 
     usage: Json = field(default_factory=dict)
+    nulls: set[str] = field(default_factory=set)
+    """The usage fields that were given as null."""
     id: str = ""
     model: str = ""
     finish_reason: str = ""
@@ -80,6 +81,7 @@ class ReplyFacts:
         """Streams repeat and revise their counts. The last one present wins, zero included."""
         if fields:
             self.usage.update({k: v for k, v in as_object(fields).items() if v is not None})
+            self.nulls.update(k for k, v in as_object(fields).items() if v is None)
 
 
 class Dialect(ABC):
@@ -127,16 +129,12 @@ class Dialect(ABC):
     def billed_usage(self, facts: ReplyFacts, now: float | None = None) -> Usage:
         """The counts of a whole reply, with all else that it says about its price."""
         fields = facts.usage
-        named = (
-            as_text(fields.get("speed")),
-            as_text(fields.get("service_tier")) or facts.service_tier,
-            as_text(fields.get("inference_geo")),
-        )
-        unusual = ("" if name in _USUAL else printable(name, 40) for name in named)
+        tier = as_text(fields.get("service_tier")) or facts.service_tier
+        named = Conditions.named(fields.get("speed"), tier, fields.get("inference_geo"))
         usage = replace(
             self.usage(fields),
             tool_uses=tool_uses_in(fields),
-            conditions=Conditions(printable(facts.model), facts.created or now, *unusual),
+            conditions=named._replace(model=printable(facts.model), at=facts.created or now),
             charged=charge_in(fields),
         )
         return usage.doubting(*unknown_counts(fields, self.usage_fields | _KNOWN_EVERYWHERE))
@@ -187,6 +185,8 @@ def _replay_hazard(request: Document) -> str:
         return "the gateway would run, and bill, a plugin such as web search"
     if request.mentions(_EVICTS):
         return "the request asks for its cache entry to be dropped when it ends"
+    if tier := Conditions.named(request.get("speed"), request.get("service_tier")).unknown_tier:
+        return f"the request asks for the tier '{tier}', whose price is unknown"
     if request.get("prediction"):
         return "a predicted output is billed even where the output cap cuts it off"
     return ""

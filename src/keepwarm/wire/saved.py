@@ -44,6 +44,9 @@ def read_saved_usage(data: bytes) -> SavedUsage:
         responses.add(_response_of(message, messages))
     if len(responses := responses - {""}) > 1:
         raise KeepwarmError(f"it holds {len(responses):,} responses; price them one at a time")
+    nulls = [name for name in _PROMPT_FIELDS if name in facts.nulls]
+    if nulls and facts.usage.keys().isdisjoint(_PROMPT_FIELDS):
+        raise KeepwarmError(f"the usage's {nulls[0]} is null, and not a number")
     if not facts.usage:
         raise KeepwarmError(_why_no_usage(facts, messages))
     try:

@@ -3,12 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
 from keepwarm.money import Money, from_usd
 from keepwarm.text import printable
-from keepwarm.wire.document import Json, Unreadable, as_object
+from keepwarm.wire.document import Json, Unreadable, as_object, as_text
 
+_HALF = Fraction(1, 2)
+TIER_MULTIPLES = {"fast": Fraction(2), "priority": Fraction(2), "flex": _HALF, "batch": _HALF}
+"""The speeds and service tiers that keepwarm knows, with what each usually does to a price."""
+_USUAL = ("standard", "standard_only", "default", "auto", "on_demand", "global", "not_available")
+_UNEXPLAINED = "unexplained"
 _MOST_TOKENS = 10**9
 _MOST_USD = 10_000
 _TICKS_PER_USD = 10**10
@@ -25,6 +31,18 @@ class Conditions(NamedTuple):
     speed: str = ""
     service_tier: str = ""
     region: str = ""
+
+    @classmethod
+    def named(cls, speed: object, service_tier: object, region: object = "") -> "Conditions":
+        """From the words of a request, a reply or an agent's log."""
+        words = (printable(as_text(word), 40) for word in (speed, service_tier, region))
+        return cls("", None, *("" if word in _USUAL else word for word in words))
+
+    @property
+    def unknown_tier(self) -> str:
+        """A speed or service tier at which a call could cost anything; empty if there is none."""
+        tiers = filter(None, (self.speed, self.service_tier))
+        return next((tier for tier in tiers if tier not in TIER_MULTIPLES), "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +121,7 @@ class Usage:
     @property
     def did_paid_work(self) -> bool:
         """Whether more was billed than one reading of the prompt and its answer."""
-        return bool(self.tool_uses) or len(self.passes) > 1
+        return bool(self.tool_uses) or sum(p.aside != _UNEXPLAINED for p in self.passes) > 1
 
     @property
     def sizes_prompt(self) -> bool:
@@ -142,7 +160,10 @@ def required_count(fields: Json, *paths: str) -> int:
 
 
 def with_all_output(usage: Usage, reasoning: int | None, total: int | None) -> Usage:
-    """Some providers leave reasoning out of the output count. The total shows which do."""
+    """Some providers leave reasoning out of the output count. The total shows which do.
+
+    Whatever else the total holds is taken for input that is no part of the prompt.
+    """
     usage = replace(usage, reasoning=reasoning)
     counted = usage.prompt + usage.output
     surplus = total - counted if total else 0
@@ -155,8 +176,8 @@ def with_all_output(usage: Usage, reasoning: int | None, total: int | None) -> U
     doubt = f"the total is {total:,} tokens, but its parts add up to {total - surplus:,}"
     if surplus < 0:
         return usage.doubting(doubt)
-    usage = replace(usage, output=usage.output + surplus)
-    return usage.doubting(f"{doubt}; the rest is priced as reasoning")
+    usage = usage.summing([usage, Usage(surplus, None, aside=_UNEXPLAINED)])
+    return usage.doubting(f"{doubt}; the rest is priced as input")
 
 
 def tool_uses_in(fields: Json) -> tuple[tuple[str, int], ...]:

@@ -19,8 +19,12 @@ from keepwarm.agents.logs import (
     Payer,
     PrefixChange,
     Timestamp,
-    Tokens,
 )
+from keepwarm.providers.catalog import BUILT_IN_ROUTES
+from keepwarm.wire.dialect import ReplyFacts
+from keepwarm.wire.document import Unreadable
+from keepwarm.wire.endpoints import DIALECTS
+from keepwarm.wire.usage import Usage
 
 _TYPES = {"user", "api-request", "system", "assistant"}
 _ENDINGS: dict[str | None, Ending] = {"tool_use": "tool_use", "end_turn": "end_turn"}
@@ -35,23 +39,10 @@ _KEY_VARIABLES = (
 )
 
 
-class _ClaudeWrites(Struct, gc=False):
-    ephemeral_5m_input_tokens: Tokens = 0
-    ephemeral_1h_input_tokens: Tokens = 0
-
-
-class _ClaudeUsage(Struct, gc=False):
-    input_tokens: Tokens
-    output_tokens: Tokens
-    cache_read_input_tokens: Tokens | None = None
-    cache_creation_input_tokens: Tokens | None = None
-    cache_creation: _ClaudeWrites | None = None
-
-
 class _ClaudeMessage(Struct, gc=False):
     id: str = ""
     model: str = ""
-    usage: _ClaudeUsage | None = None
+    usage: dict[str, Any] | None = None
     stop_reason: str | None = None
     diagnostics: Any = None
 
@@ -75,6 +66,7 @@ class _ClaudeThread:
     """The lines of the main agent, or of one subagent."""
 
     payer: Payer
+    base_url: str
     calls: list[LoggedCall] = field(default_factory=list)
     places: dict[tuple[str, str | None], int] = field(default_factory=dict)
     """Where the latest call with each reply's and request's id stands."""
@@ -82,11 +74,11 @@ class _ClaudeThread:
     change: PrefixChange | None = None
 
     def add(
-        self, line: _ClaudeLine, message: _ClaudeMessage, usage: _ClaudeUsage, asked: float | None
+        self, line: _ClaudeLine, message: _ClaudeMessage, whole: Usage, asked: float | None
     ) -> None:
         end = line.timestamp.timestamp()
-        cached, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
-        prompt_tokens = usage.input_tokens + cached + written
+        usage = whole.last_pass if whole.passes else whole
+        prompt_tokens = usage.prompt
         request = line.request_ref or line.request_id
         place = self.places.get((message.id, request))
         if place is not None and self._continues(self.calls[place], prompt_tokens):
@@ -102,20 +94,24 @@ class _ClaudeThread:
             self.last_input = self.change = None
         if message.diagnostics and not change:
             change = _MISS_REASONS.get(text(message.diagnostics, "cache_miss_reason", "type"))
-        tier, written_long = _tier(usage.cache_creation, written, line.prompt_cache_requested)
+        tier, written_long = _tier(usage, line.prompt_cache_requested)
         call = LoggedCall(
             provider=None,
             model=message.model,
             start=start,
             duration=end - start,
             prompt_tokens=prompt_tokens,
-            cached_tokens=cached,
-            written_tokens=written,
+            cached_tokens=usage.cached or 0,
+            written_tokens=usage.written,
             written_long_tokens=written_long,
-            output_tokens=usage.output_tokens,
+            output_tokens=usage.output,
             ended_with=_ENDINGS.get(message.stop_reason, "unknown"),
             # A login serves only Anthropic's own names for its own models.
             payer=self.payer if message.model.startswith("claude") else "key",
+            url=self.base_url
+            or (BUILT_IN_ROUTES["anthropic"] if "claude" in message.model else ""),
+            conditions=whole.conditions,
+            passes=whole.passes,
             tier=tier,
             effort=str(line.effort) if line.effort else None,
             change=change,
@@ -134,16 +130,16 @@ def files() -> Iterable[Path]:
 
 
 def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
-    payer = reading.once(_payer)
+    payer, base_url = reading.once(_payer), text(reading.once(_files)[2], "ANTHROPIC_BASE_URL")
     threads: defaultdict[tuple[bool, str | None], _ClaudeThread] = defaultdict(
-        lambda: _ClaudeThread(payer)
+        lambda: _ClaudeThread(payer, base_url)
     )
     asked: dict[str | None, float] = {}
     for line in reading.records(path, _ClaudeLine, _TYPES):
         thread, message = threads[line.is_sidechain, line.agent_id], line.message
         match line.type:
-            case "assistant" if message and message.usage and message.id:
-                thread.add(line, message, message.usage, asked.get(line.request_ref))
+            case "assistant" if message and (usage := _usage(message)):
+                thread.add(line, message, usage, asked.get(line.request_ref))
             case "assistant":
                 reading.omit(Omission.DAMAGED)
             case "user":
@@ -160,23 +156,35 @@ def _folder() -> Path:
     return agent_folder("CLAUDE_CONFIG_DIR", ".claude")
 
 
-def _tier(
-    writes: _ClaudeWrites | None, written: int, requested: str | None
-) -> tuple[Literal["5m", "1h"] | None, int]:
+def _usage(message: _ClaudeMessage | None) -> Usage | None:
+    """A transcript has the reply's own usage object, so it is read as a live one is."""
+    if not (message and message.id and message.usage and "output_tokens" in message.usage):
+        return None
+    try:
+        return DIALECTS["messages"].billed_usage(ReplyFacts(message.usage))
+    except Unreadable:
+        return None
+
+
+def _tier(usage: Usage, requested: str | None) -> tuple[Literal["5m", "1h"] | None, int]:
     """The tier of the prompt's end, and the tokens written for an hour, which always come first."""
-    if writes and (writes.ephemeral_5m_input_tokens or writes.ephemeral_1h_input_tokens):
-        long = min(writes.ephemeral_1h_input_tokens, written)
-        return "5m" if writes.ephemeral_5m_input_tokens else "1h", long
+    if usage.names_write_tiers or usage.written_long:
+        return "5m" if usage.written > usage.written_long else "1h", usage.written_long
     if requested == "1h":
-        return "1h", written
+        return "1h", usage.written
     return "5m" if requested == "5m" else None, 0
+
+
+def _files(reading: LogReading) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Claude Code's state, its user's settings, and the variables in force."""
+    state = reading.settings(agent_folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
+    settings = reading.settings(_folder() / "settings.json")
+    return state, settings, {**os.environ, **table(state, "env"), **table(settings, "env")}
 
 
 def _payer(reading: LogReading) -> Payer:
     """Transcripts do not say who paid, so this is how Claude Code is set up now."""
-    state = reading.settings(agent_folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
-    settings = reading.settings(_folder() / "settings.json")
-    variables = {**os.environ, **table(state, "env"), **table(settings, "env")}
+    state, settings, variables = _files(reading)
     keys = table(state, "customApiKeyResponses")
     if keys.get("rejected") and not keys.get("approved"):
         variables.pop("ANTHROPIC_API_KEY", None)

@@ -21,6 +21,7 @@ from keepwarm.agents.logs import (
     Timestamp,
     Tokens,
 )
+from keepwarm.wire.usage import Conditions
 
 
 class _CodexUsage(Struct):
@@ -56,6 +57,7 @@ class _CodexPayload(Struct):
     usage: _CodexUsage | None = None
     info: _CodexTotals | None = None
     rate_limits: _CodexLimits | None = None
+    thread_settings: Any = None
 
 
 class _CodexLine(Struct):
@@ -92,6 +94,7 @@ class _CodexThread:
     has_usage_records: bool = False
     totals: str | None = None
     on_login: bool = False
+    conditions: Conditions = field(default_factory=Conditions)
 
     def add(self, line: _CodexLine) -> None:
         payload, time = line.payload, line.timestamp.timestamp()
@@ -104,6 +107,9 @@ class _CodexThread:
                 self.turn = payload
             case ("compacted", _) | ("event_msg", "thread_rolled_back"):
                 self.change = "compaction" if line.type == "compacted" else "rewind"
+            case "event_msg", "thread_settings_applied":
+                tier = text(payload.thread_settings, "service_tier")
+                self.conditions = Conditions.named("", tier)
             case "event_msg", "task_started":
                 self.last_input, self.answer = time, None
             case "response_item", _:
@@ -136,7 +142,7 @@ class _CodexThread:
         answer = self.answer or _CodexAnswer(self.last_input or time, time)
         self.calls.append(
             LoggedCall(
-                provider=self.origin.model_provider if self.origin else None,
+                provider=(self.origin and self.origin.model_provider) or "openai",
                 model=model or self.turn.model or "",
                 start=answer.start,
                 duration=answer.end - answer.start,
@@ -146,6 +152,7 @@ class _CodexThread:
                 output_tokens=usage.output_tokens,
                 ended_with=answer.ended_with,
                 payer="key",
+                conditions=self.conditions,
                 effort=self.turn.effort,
                 change=self.change,
                 key=key and f"{self.ancestor} {key}",
@@ -165,10 +172,13 @@ def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCal
     opener = _decompressed if path.suffix == ".zst" else None
     for line in reading.records(path, _CodexLine, _TYPES, opener):
         thread.add(line)
+    config = reading.once(_config)
     for call in thread.calls:
+        own_url = text(config, "model_providers", call.provider or "", "base_url")
+        call.url = text(config, "openai_base_url") if call.provider == "openai" else own_url
         if thread.on_login:
             call.payer = "login"
-        elif call.provider in (None, "openai"):
+        elif call.provider == "openai":
             call.payer = reading.once(_payer)
     source = thread.origin and thread.origin.source
     yield "subagent" if isinstance(source, dict) and "subagent" in source else "main", thread.calls
@@ -190,6 +200,10 @@ def _decompressed(path: Path) -> Iterator[BinaryIO]:
             yield cast(BinaryIO, file)
     except (zstd.ZstdError, EOFError) as error:
         raise OSError(str(error)) from error
+
+
+def _config(reading: LogReading) -> dict[str, Any]:
+    return reading.settings(_folder() / "config.toml")
 
 
 def _payer(reading: LogReading) -> Payer:

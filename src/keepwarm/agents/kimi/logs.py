@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -81,6 +82,7 @@ def _kimi_code_calls(path: Path, reading: LogReading) -> list[LoggedCall]:
         elif record.type == "usage.record" and record.usage and record.time:
             request = request if request and request.time else record
             calls.append(_kimi_code_call(request, record, record.usage))
+            calls[-1].url = _base_url(reading.once(_config), request.model_alias or record.model)
             calls[-1].change = change or _opening_change(answered, request)
             answered, request, change, step_answered = request, None, None, True
         elif record.type == "usage.record":
@@ -107,6 +109,15 @@ def _kimi_code_call(request: _KimiRecord, answer: _KimiRecord, usage: _KimiUsage
         payer="key",  # Its plan is a provider of its own.
         effort=request.thinking_effort,
     )
+
+
+def _config(reading: LogReading) -> dict[str, Any]:
+    return reading.settings(agent_folder("KIMI_CODE_HOME", ".kimi-code") / "config.toml")
+
+
+def _base_url(config: dict[str, Any], alias: str) -> str:
+    model = table(config, "models", alias)
+    return text(model, "base_url") or text(config, "providers", text(model, "provider"), "base_url")
 
 
 def _opening_change(before: _KimiRecord | None, request: _KimiRecord) -> PrefixChange | None:

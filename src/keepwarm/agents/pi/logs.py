@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -101,8 +102,13 @@ def _call(
         output_tokens=usage.output,
         ended_with=_ENDINGS.get(message.stop_reason, "unknown"),
         payer=reading.once(_payers).get(message.provider or "", "key"),
+        url=text(reading.once(_models), "providers", message.provider or "", "baseUrl"),
         tier="5m" if written > written_long else "1h" if written else None,
     )
+
+
+def _models(reading: LogReading) -> dict[str, Any]:
+    return reading.settings(_folder() / "models.json")
 
 
 def _payers(reading: LogReading) -> dict[str, Payer]:
