@@ -1,6 +1,5 @@
 import pytest
 
-from keepwarm.engine.tracker import MOST_RELEASED
 from keepwarm.learning.knowledge import MOST_UNTAUGHT
 from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.money import from_usd
@@ -138,13 +137,14 @@ def test_a_reply_without_usage_is_held_but_teaches_nothing():
     assert line.shown()["next_probe_s"] == 280
 
 
-def test_conversations_that_are_over_do_not_pile_up():
+def test_conversations_that_are_over_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr("keepwarm.engine.tracker.MOST_KEPT", 100)
     line = timeline(enabled="false")
-    for number in range(MOST_RELEASED + 500):
+    for number in range(500):
         line.request(chr(number), session="")
-    line.until(86_400)
+        line.until(line.now + 4 * 3600)
     tracker = line.engine._tracker
-    assert len(tracker.conversations) == len(tracker.sessions) == MOST_RELEASED
+    assert len(tracker.conversations) == len(tracker.sessions) < 120
     assert all(c.request.capture is None for c in tracker.conversations.values())
 
 
@@ -232,9 +232,9 @@ def test_made_up_models_do_not_pile_up_or_push_out_what_was_learned():
     line = timeline(lessons=[EntryUse(CacheId("https://up", "m", "5m"), 200, True)])
     for number in range(2 * MOST_UNTAUGHT):
         line.request(model=f"made-up-{number}", reply=failure(404))
-    caches = line.engine._state.knowledge.caches
-    assert len(caches) == MOST_UNTAUGHT + 1
-    assert len(caches["https://up", "m", "5m"].uses) == 1
+    knowledge = line.engine._state.knowledge
+    assert len(knowledge.caches) + len(knowledge._untaught) == MOST_UNTAUGHT + 1
+    assert len(knowledge.caches["https://up", "m", "5m"].uses) == 1
 
 
 def test_a_request_that_the_provider_compacted_is_not_replayed():

@@ -131,7 +131,10 @@ class Witness:
         chosen, request = self.engine.settings, entry.request
         own = self.switches.get(call.session)
         assert (chosen.enabled if own is None else own) and not self.ledger_fault
-        assert request.estimated_tokens >= chosen.token and request.origin == call.origin
+        assert (
+            request.outline.prefixes.estimated_tokens >= chosen.token
+            and request.origin == call.origin
+        )
         assert not entry.failed and not entry.is_over and not entry.is_done
         assert call.conversation not in [other.conversation for _, other in self.probes.values()]
         assert call.cost > 0 and self.spent[call.session] + call.cost <= (chosen.cap or inf)

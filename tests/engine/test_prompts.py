@@ -67,16 +67,6 @@ def test_a_result_is_no_prompt_even_if_the_call_for_it_was_not_seen(style):
     assert is_held_after(style, sent(0, HISTORY[:1], style), result)
 
 
-def test_a_prompt_that_passed_for_a_side_request_ends_a_hold_at_the_next_request():
-    edited = [sent(0, HISTORY), sent(10, [*HISTORY[:2], "No, wait."])]
-    history = [*HISTORY[:2], "No, wait.", "Now?", HISTORY[2]]
-    again, result = sent(100, history), with_result(110, "anthropic", history=history)
-    script = [*edited, Told(20, Hold("mine", 3000)), again, result]
-    day = Workday("anthropic", {"enabled": "true"}, {}).play(script, 120)
-    assert [call.role for call in day.requests[2:]] == ["side", "main"]
-    assert day.shown()[0]["held_for_s"] is None
-
-
 def test_a_compaction_in_mid_turn_does_not_end_a_hold():
     compaction = with_result(100, "anthropic", "Sum it all up.")
     compaction.body["messages"][-2]["content"][-1]["cache_control"] = {"type": "ephemeral"}

@@ -46,21 +46,14 @@ def test_a_side_request_at_any_delay_moves_the_next_probe(style, headers, delays
     assert assert_rescued(script).probes[0].started == pytest.approx(delays[-1] + 280, abs=1)
 
 
-@pytest.mark.parametrize("marked", [-2, -1])
-def test_what_the_next_turn_left_behind_is_known_for_a_side_request_from_then_on(marked):
-    script = [turn(0, 0), side(5, 0, marked=marked), turn(30, 1), side(60, 1, marked=marked)]
-    day = assert_rescued([*script, turn(600, 2)])
-    assert [call.role for call in day.requests] == ["main", "main", "main", "side", "main"]
-
-
-def test_a_wrong_guess_mends_itself_at_the_next_request():
+def test_words_that_a_rewind_once_left_behind_are_still_a_prompt():
     def ending_in(at, messages):
         return Sent(at, prompt("anthropic", [HISTORY[0], *messages], SYSTEM), headers=MINE)
 
     steps = [[], ["a", "Go on."], ["a", "No, stop."], ["a", "No, stop.", "b", "Go on."]]
     steps += [[*steps[-1], "c", "Go on."], [*steps[-1], "c", "Go on.", "d", "Go on."]]
     day = Workday("anthropic", {}, {}).play([ending_in(10 * n, s) for n, s in enumerate(steps)], 99)
-    assert [call.role for call in day.requests[3:]] == ["side", "main", "main"]
+    assert {call.role for call in day.requests} == {"main"}
 
 
 @pytest.mark.parametrize("effort", [{}, {"output_config": {"effort": "high"}}])

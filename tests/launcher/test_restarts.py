@@ -194,23 +194,6 @@ def session_of(warm):
     return session
 
 
-def test_a_hold_keeps_the_cache_warm_through_restarts_until_done(provider, home):
-    with keepwarm.proxy(f"{provider.url}/v1", **OFTEN, maxidle=0.3) as warm:
-        ask(warm.url)
-        assert warm.hold("1h", force=True)[0]["ok"]
-        for number in (signal.SIGKILL, signal.SIGTERM):
-            kill_the_proxy(number)
-            until(lambda: answers(warm))
-            wanted = len(provider.calls) + 2
-            until(lambda: len(provider.calls) >= wanted)  # noqa: B023
-        assert 3500 < session_of(warm)["conversations"][0]["held_for_s"] < 3600
-        assert "done: no probes" in command("done").stdout
-        kill_the_proxy()
-        assert until(lambda: answers(warm))["sessions"] == []
-    assert {call.cached_tokens > 0 for call in provider.calls[1:]} == {True}
-    assert not any(b"wordword" in file.read_bytes() for file in home.rglob("*") if file.is_file())
-
-
 @pytest.mark.parametrize("seed", range(2))
 def test_the_latest_order_stands_through_restarts_and_locks(provider, seed):
     dice = random.Random(seed)

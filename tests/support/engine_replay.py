@@ -3,10 +3,11 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from keepwarm.engine import protocol
 from keepwarm.engine.calls import Origin, Target
+from keepwarm.engine.captures import Replayable
 from keepwarm.engine.engine import Engine
 from keepwarm.engine.policy import guardrails
 from keepwarm.engine.protocol import RecordRequest, SendProbe
@@ -61,7 +62,7 @@ class _Prompt(Outline):
 
 
 @dataclass(slots=True)
-class _Agent:
+class _Agent(Replayable):
     """One conversation in play. It stands in for its own captures."""
 
     entry: Entry
@@ -69,7 +70,7 @@ class _Agent:
     target: Target
     offset_s: float
     """From the trace's clock to the engine's."""
-    output_tokens: int
+    output_tokens: int = field()
     prefixes: Prefixes
     """One entry, of which the trace says how much each request reads."""
     size: int = 0
@@ -128,7 +129,7 @@ class _User:
         usage = Usage(tokens, cached, row.output_tokens, written=tokens - cached)
         self._replies[id_] = Reply(200, usage, wants_tool=row.ended_with == "tool_use")
         origin, target = agent.origin, agent.target
-        self._tell(protocol.RequestStarted(id_, self._now, origin, target, prompt, tokens, agent))
+        self._tell(protocol.RequestStarted(id_, self._now, origin, target, prompt, agent))
 
     def _finish(self, id_: int, agent: _Agent, row: TraceRow) -> None:
         ending_known = row.ended_with != "unknown"

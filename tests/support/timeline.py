@@ -11,6 +11,7 @@ from itertools import count
 
 from keepwarm.engine import protocol
 from keepwarm.engine.calls import Origin, Role, Target
+from keepwarm.engine.captures import Replayable
 from keepwarm.engine.engine import Engine
 from keepwarm.engine.protocol import (
     Decline,
@@ -29,7 +30,7 @@ from keepwarm.server.totals import Totals
 from keepwarm.store.keys import build_settings
 from keepwarm.store.rows import row_of
 from keepwarm.wire.failure import read_failure
-from keepwarm.wire.outline import Ask, Outline
+from keepwarm.wire.outline import Outline
 from keepwarm.wire.prefixes import Prefixes
 from keepwarm.wire.reply import Reply
 from keepwarm.wire.sender import Purpose
@@ -46,7 +47,7 @@ def failure(status, message="", retry_after=None):
 
 
 @dataclass
-class Captured:
+class Captured(Replayable):
     key: tuple
     tokens: int
     size: int = 1000
@@ -88,9 +89,8 @@ class Timeline:
         sizes = [tokens * 4 * (n + 1) // len(history) for n in range(len(history))]
         digests = tuple(map(hash, tools))
         prefixes = Prefixes.of_messages(chain, sizes, head=hash((system, tools)))
-        ask = Ask(len(history) - 1, hash(history[-1])) if has_reply else None
         head = digests, tools, (hash(system),), tuple(settings)
-        outline = Outline(model, prefixes, *head, ask=ask)
+        outline = Outline(model, prefixes, *head, asked_at=len(history) - 1 if has_reply else 0)
         captured = Captured(((account, model, system, tools, tuple(settings)), history), tokens)
         cache = CacheId(f"https://{route}", model, self.rules.default_tier)
         target = Target(route, cache, self.rules, self.price, notional, self.local, owner=account)
@@ -98,7 +98,7 @@ class Timeline:
         id_ = next(self._ids)
         capture = None if no_probe else captured
         purpose = Purpose.COMPACTION if compacts else Purpose(purpose)
-        about = origin, target, outline, tokens, capture, no_probe, purpose, token_expires
+        about = origin, target, outline, capture, no_probe, purpose, token_expires
         self.tell(protocol.RequestStarted(id_, self.now, *about))
         if reply is None:
             read = self._use(captured)

@@ -178,7 +178,7 @@ async def test_a_missing_marker_costs_what_one_would_have_saved():
     assert 'Add cache_control={"type": "ephemeral"}' in said
 
 
-async def test_single_questions_under_a_system_prompt_with_an_id_are_a_fault():
+async def test_single_questions_under_a_system_prompt_with_an_id_are_explained_but_no_fault():
     chat = long_chat("chat", turns=0)
     async with Simulator() as simulator, proxy_before(simulator) as proxy:
         for question, change in [("One?", None), ("Two?", None), ("Three?", injected.an_id)]:
@@ -188,7 +188,7 @@ async def test_single_questions_under_a_system_prompt_with_an_id_are_a_fault():
             await send(proxy, chat)
         [miss] = await proxy.proxy.control.misses()
     assert [finding["culprit"] for finding in miss["findings"]] == ["time_or_id"]
-    assert miss["own_fault"]
+    assert not miss["own_fault"]
 
 
 @pytest.mark.parametrize(("mode", "probes"), [("fixed", 2), ("auto", 0)])

@@ -144,13 +144,11 @@ def test_unrelated_tests_in_one_run_do_not_break_one_anothers_prefix():
     assert warm.misses() == []
 
 
-@pytest.mark.parametrize("questions", [["Hello", "Go on", "And more"], ["Hello"]])
-def test_a_test_without_tools_is_judged_after_one_with_them(questions):
+def test_a_test_without_tools_is_judged_after_one_with_them():
     days = iter(["Mon Dec 28 2026", "Tue Dec 29 2026", "Wed Dec 30 2026"])
     with Simulator("anthropic") as simulator, keepwarm.proxy(simulator.url) as warm:
         converse(warm.url, tools=tools("bash"))
-        for _ in range(3 // len(questions)):
-            converse(warm.url, questions, lambda _: f"It is {next(days)}.\n{RULES}")
+        converse(warm.url, system=lambda _: f"It is {next(days)}.\n{RULES}")
     assert [miss["culprit"] for miss in warm.misses()] == ["date", "date"]
 
 

@@ -11,6 +11,7 @@ from keepwarm.engine.calls import Target
 from keepwarm.engine.entries import Entries, Entry, Use
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.sketches import Sketch
+from keepwarm.wire.hashing import combined
 from keepwarm.wire.outline import Change, Outline, Section
 from keepwarm.wire.prefixes import Prefixes
 
@@ -49,12 +50,12 @@ class Prompt:
         ends = rules.entry_ends(prefixes, cache.tier)
         lookback = rules.lookback_in(prefixes)
         reach = {n: prefixes.reach(n, lookback, rules.positions) for n in ends} if lookback else {}
-        settings = hash(tuple(digest for _, digest in outline.settings))
+        settings = combined(*(digest for _, digest in outline.settings))
         return cls(target, outline, prefixes, scope, settings, ends, lookback, reach)
 
     @property
     def id(self) -> int:
-        return hash((self.scope, self.settings, self.prefixes.keys[-1]))
+        return combined(self.scope, self.settings, self.prefixes.keys[-1])
 
     @property
     def lacks_marker(self) -> bool:

@@ -128,7 +128,5 @@ class Call:
     price_assumed: bool = False
     user_lifetime_s: float | None = None
     """The lifetime that the user stated for its route."""
-    culprit: str = ""
-    """The kind of thing that a person or their agent did to cause the miss. Never prompt text."""
     stopped_by: str = ""
     """The limit that had stopped the probes before it."""

@@ -1,5 +1,20 @@
-"""What the engine keeps of its users: which request to replay, and what each is doing."""
+"""What the engine keeps of its users: which request to replay, and what each user is doing.
 
+A session has conversations, and a conversation has one idle period at a time. Each turn begins a
+new period in the state OPEN, the only one in which probes are planned. From there:
+
+    state     PAUSE     RESUME  DONE      HOLD    RELEASE
+    OPEN      PAUSED    .       DONE      .       RELEASED
+    PAUSED    PAUSED    OPEN    RELEASED  .       RELEASED
+    DONE      RELEASED  .       .         OPEN    RELEASED
+    RELEASED  .         .       .         .       .
+
+A dot means that nothing changes. A guardrail pauses, the user says `resume`, `done` or `hold`, and
+a release lets go of the capture. A period that is both paused and done is released, so no state has
+to remember two reasons.
+"""
+
+import enum
 import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
@@ -8,7 +23,7 @@ from typing import NamedTuple
 from keepwarm.engine.cache import Prompt
 from keepwarm.engine.calls import Call, Origin, Role
 from keepwarm.engine.captures import Replayable
-from keepwarm.engine.reasons import Plan, Reason, UnsentRun
+from keepwarm.engine.reasons import DONE, Plan, Reason, UnsentRun
 from keepwarm.engine.rescues import Unsettled
 from keepwarm.engine.sketches import Sketch
 from keepwarm.learning.idle_times import IdleKind, Pace
@@ -17,6 +32,21 @@ from keepwarm.wire.outline import Outline
 from keepwarm.wire.usage import Usage
 
 _MOST_UNSETTLED = 4
+
+Phase = enum.Enum("Phase", "OPEN PAUSED DONE RELEASED")
+Move = enum.Enum("Move", "PAUSE RESUME DONE HOLD RELEASE")
+
+_TRANSITIONS = {
+    Phase.OPEN: {Move.PAUSE: Phase.PAUSED, Move.DONE: Phase.DONE, Move.RELEASE: Phase.RELEASED},
+    Phase.PAUSED: {
+        Move.PAUSE: Phase.PAUSED,
+        Move.RESUME: Phase.OPEN,
+        Move.DONE: Phase.RELEASED,
+        Move.RELEASE: Phase.RELEASED,
+    },
+    Phase.DONE: {Move.PAUSE: Phase.RELEASED, Move.HOLD: Phase.OPEN, Move.RELEASE: Phase.RELEASED},
+    Phase.RELEASED: {},
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -27,29 +57,41 @@ class Request:
     prompt: Prompt
     started: float
     capture: Replayable | None
-    no_probe: str
-    token_expires: float | None
-    estimated_tokens: int
     tokens: int
+    """An estimate, until the request is `billed`."""
     cacheable: int
     """The part of `tokens` that the provider was asked to cache."""
+    no_probe: str = ""
+    """Why it has no capture, if it never had one."""
+    token_expires: float | None = None
     billed: Usage | None = None
-    """From the first reply that gave counts. Until then `tokens` is an estimate."""
+    """The counts of the first reply that gave any."""
     replies: list[tuple[str, Usage | None]] = field(default_factory=list)
     """The id and counts of its own reply, and of its latest probe's."""
     tries_fallback: bool = False
-    lost_credential: Reason | None = None
-    """Why its capture has only its text left, and so can no longer be replayed."""
+    has_credential: bool = True
+    """False once its entry has expired. Its capture then keeps only the text, to explain a miss."""
+    reply_is_cached: bool = False
+    """A later call has written its reply to the cache."""
     repeated: int = 0
     """How many of its tokens had been sent before."""
     sketch: Sketch | None = None
-    """Of a turn, once it has succeeded."""
+    """What the cache model remembers of it, once it has succeeded as a turn."""
 
     @property
     def outline(self) -> Outline:
         return self.prompt.outline
 
+    @property
+    def is_rebuilt(self) -> bool:
+        return bool(self.capture and self.capture.is_rebuilt)
+
+    @property
+    def only_held(self) -> bool:
+        return bool(self.capture and self.capture.only_held)
+
     def count(self, billed: Usage) -> None:
+        """Replaces the estimate of its size by a reply's count."""
         if not billed.sizes_prompt:  # The estimate stands, until a probe gives the true count.
             self.tokens = self.cacheable = min(self.tokens, billed.prompt)
             return
@@ -61,108 +103,121 @@ class Request:
 
 @dataclass(slots=True, eq=False)
 class IdlePeriod:
-    """From the start of one request of a turn until the next. Side requests do not end it."""
+    """The time from the start of one turn until the next. Side requests do not end it."""
 
     request: Request
     started: float
     finished: float | None = None
+    """When the turn's reply ended. None while it is in flight."""
     kind: IdleKind = IdleKind.TOOL
+    phase: Phase = Phase.OPEN
+    reason: Reason | None = None
+    """Why it is not OPEN."""
+    replaced: "IdlePeriod | None" = None
+    """While its request is in flight: the period to go back to if that fails."""
     watched_s: float | None = 0.0
-    """How much of it has been learned from; None once there is no more to learn."""
+    """How much of it has been learned from. None once there is no more to learn."""
     renewed: float = -math.inf
     """When its latest answered probe left."""
     misses: int = 0
     errors: int = 0
-    failed_at: float | None = None
-    """When its last probe did."""
+    """These two count its probes in a row."""
+    last_probe_failed_at: float | None = None
     not_before: float = -math.inf
-    """Its probe waits this long for other calls in flight."""
+    """Its next probe waits until then for other calls in flight."""
     held_up_by: str = ""
     """What its last probe waited for, or failed with."""
     overslept: bool = False
-    paused: Reason | None = None
     unsent: UnsentRun | None = None
-    is_done: bool = False
-    """The user said so. The capture stays while its entry lives, in case they think again."""
-    released: Reason | None = None
-    failed: bool = False
-    replaced: "IdlePeriod | None" = None
-    """While its request is in flight: the period to go back to if that fails."""
 
-    def obey_user(self, *, is_done: bool) -> None:
-        """After `done` or a hold, `auto` learns nothing from it: the user has made the choice."""
-        self.is_done, self.watched_s = is_done, None
-        if self.replaced:
-            self.replaced.obey_user(is_done=is_done)
+    @property
+    def paused(self) -> Reason | None:
+        return self.reason if self.phase is Phase.PAUSED else None
+
+    @property
+    def is_released(self) -> bool:
+        return self.phase is Phase.RELEASED
+
+    def move(self, move: Move, reason: Reason | None = None) -> None:
+        """Changes its phase by the table above, and that of a period which it may fall back to."""
+        if phase := _TRANSITIONS[self.phase].get(move):
+            self.reason = DONE if self.phase is Phase.DONE and move is Move.PAUSE else reason
+            self.phase = phase
+        if self.phase is Phase.RELEASED:
+            self.request.capture = None
+        if move in (Move.DONE, Move.HOLD):
+            self.watched_s = None  # The user has made the choice, so `auto` learns nothing from it.
+        if self.replaced and move is not Move.PAUSE:
+            self.replaced.move(move, reason)
 
     def note_renewed(self, at: float, *, hit: bool) -> None:
-        """A probe was answered, so whatever held up those before it is over."""
+        """Records an answered probe, which ends whatever held up those before it."""
         self.renewed, self.unsent = at, None
-        self.errors, self.failed_at, self.overslept, self.held_up_by = 0, None, False, ""
+        self.errors, self.last_probe_failed_at = 0, None
+        self.overslept, self.held_up_by = False, ""
         if hit:
             self.misses = 0
-
-    def release(self, reason: Reason) -> None:
-        self.request.capture = None
-        self.released = self.released or reason
-        if self.replaced:
-            self.replaced.release(reason)
 
 
 @dataclass(slots=True, eq=False)
 class Session:
+    """What the spending cap, a hold and the statistics belong to."""
+
     name: str
     agent: str = ""
     project: str = ""
     started: float | None = None
-    enabled: bool | None = None
-    """Its own switch, which overrules the settings."""
+    conversations: "dict[str, Conversation]" = field(default_factory=dict)
     spent: Money = 0
-    """Against its cap: the ledger's last word, and the probes that have ended since."""
+    """What counts against its cap: the ledger's last word, and the probes that have ended since."""
+    plan_used: float | None = None
+    """The percentage of its plan's nearest limit, where the agent tells it."""
     held_until: float = -math.inf
     hold_ended: str = ""
     """What ended its last hold early, unless that was the user's prompt or their `done`."""
-    maybe_prompt_at: float = math.inf
-    """Where in the history the user's prompt or the agent's recap has stood since the hold."""
-    conversations: "dict[str, Conversation]" = field(default_factory=dict)
     announces_prompts: bool = False
     settled_at: float | None = None
-    """When the agent said that its turn was over; None during a turn, or if it never says."""
+    """When the agent said that its turn was over. None during a turn, or if it never says."""
     compacting: bool = False
     uses_tools: bool = False
     ended: bool = False
+    enabled: bool | None = None
 
     def set_hold(self, until: float = -math.inf, *, ended_by: str = "") -> None:
-        self.held_until, self.hold_ended, self.maybe_prompt_at = until, ended_by, math.inf
+        self.held_until, self.hold_ended = until, ended_by
 
     @property
     def holdable(self) -> "list[Conversation]":
-        """What a hold keeps warm. A subagent's conversation is over before the user is back."""
+        """The conversations that a hold keeps warm. A subagent is over before the user is back."""
         mains = [c for c in self.conversations.values() if c.role is Role.MAIN]
-        return [c for c in mains if not c.period.released] or mains
+        return [c for c in mains if not c.period.is_released] or mains
 
     @property
     def last_used(self) -> float:
         return max((c.period.started for c in self.conversations.values()), default=0.0)
 
 
+class LastMiss(NamedTuple):
+    call: Call
+    tool: str
+    """The name of the tool whose change caused it. Calls are stored, so they have only a number."""
+
+
 @dataclass(slots=True, eq=False)
 class Conversation:
+    """A chain of turns in which each goes on from the one before."""
+
     id: str
     session: Session
     role: Role
     period: IdlePeriod
     requests: int = 1
-    latest: Outline | None = None
-    """Of its latest request that the agent did not call a side request."""
     awaits_retry: bool = False
     unsettled: deque[Unsettled] = field(default_factory=lambda: deque(maxlen=_MOST_UNSETTLED))
     probing: bool = False
     decision: Plan | Reason | None = None
     """The last one that was acted on."""
-    last_miss: Call | None = None
-    changed_tool: str = ""
-    """The one that caused that miss. The call has only its number, since calls are stored."""
+    last_miss: LastMiss | None = None
     paces: defaultdict[IdleKind, Pace] = field(default_factory=lambda: defaultdict(Pace))
 
     @property
@@ -181,14 +236,3 @@ class Conversation:
         if self.role is Role.MAIN and (session.announces_prompts or session.settled_at is not None):
             return session.settled_at is None
         return self.awaits_tool
-
-
-class Placement(NamedTuple):
-    role: Role
-    session: Session
-    conversation: Conversation | None = None
-    """The one that it continues, or that a side request branches from."""
-    period: IdlePeriod | None = None
-    """The one that it begins. A side request begins none."""
-    predecessor: IdlePeriod | None = None
-    """What it most plausibly continues, perhaps in another conversation."""

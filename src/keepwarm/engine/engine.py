@@ -4,21 +4,22 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from keepwarm.engine import protocol
+from keepwarm.engine.ancestry import last_turn
+from keepwarm.engine.cache import ProviderCache
 from keepwarm.engine.calls import Role
-from keepwarm.engine.conversations import Conversation, Session
+from keepwarm.engine.conversations import Conversation, Move, Session
 from keepwarm.engine.policy import breaker, guardrails, rebuilt
 from keepwarm.engine.policy.hold import HoldQuote
 from keepwarm.engine.policy.mode import PlanningContext
-from keepwarm.engine.precedents import last_turn
 from keepwarm.engine.probes import Probes
 from keepwarm.engine.protocol import Command, Decline, Event, Signal
-from keepwarm.engine.reasons import NOTHING_CAPTURED, Plan, Reason, Why
+from keepwarm.engine.reasons import DONE, NOTHING_CAPTURED, Plan, Reason, Why
 from keepwarm.engine.requests import Requests
 from keepwarm.engine.schedule import Schedule
 from keepwarm.engine.settings import Settings
 from keepwarm.engine.sketches import Sketch
 from keepwarm.engine.state import State
-from keepwarm.engine.tracker import Tracker
+from keepwarm.engine.tracker import Tracker, release
 from keepwarm.engine.watch import IdleWatch
 from keepwarm.money import Money
 
@@ -42,8 +43,9 @@ class Engine:
     """`name` begins each conversation's id, and so must differ between processes."""
 
     def __init__(self, settings: Settings, name: str = "c") -> None:
-        self._tracker = Tracker(name)
-        self._state = State(settings, self._tracker)
+        cache = ProviderCache()
+        self._tracker = Tracker(name, cache)
+        self._state = State(settings, self._tracker, cache)
         self._schedule = Schedule(self._state)
         self._watch = IdleWatch(self._tracker.conversations, self._state.profile_of)
         self._requests = Requests(self._state, self._schedule, self._watch)
@@ -126,10 +128,9 @@ class Engine:
             case protocol.Outdated(session):
                 for conversation in list(named(session).conversations.values()):
                     if conversation.role is Role.MAIN:
-                        self._tracker.release(conversation, "the settings or the history changed")
+                        release(conversation, "the settings or the history changed")
             case protocol.PlanUsed(session, percent):
-                for capture in rebuilt.on_a_login(named(session)):
-                    capture.plan_used = percent
+                named(session).plan_used = percent
                 if (percent or 0) >= rebuilt.NEARLY_USED_UP:
                     self._end_plan_hold(named(session), rebuilt.PLAN_USED_UP, now)
             case protocol.ProbeNow(session):
@@ -144,9 +145,6 @@ class Engine:
                 self._done(named(session), now)
             case protocol.Switch(session, enabled):
                 self._switch([named(session)] if session else self.sessions.values(), enabled, now)
-            case protocol.Inherited(earlier):
-                self._tracker.inherit(earlier, now)
-                schedule.review_all(now, named(earlier.name))
             case protocol.Stopping():
                 state.stopping = True
             case protocol.SettingsChanged(settings):
@@ -184,24 +182,24 @@ class Engine:
         _note_signal(session, signal, at, now)
         for conversation in conversations:
             if session.ended or (signal in _ENDINGS and conversation.role is Role.MAIN):
-                self._tracker.release(conversation, _ENDINGS[signal])
+                release(conversation, _ENDINGS[signal])
                 self._schedule.learn(self._watch.end(conversation, conversation.period, now), now)
             self._schedule.review(conversation, now)
 
     def _hold(self, session: Session, until: float, now: float) -> None:
         session.set_hold(until)
         for conversation in session.holdable:
-            conversation.period.obey_user(is_done=False)
+            conversation.period.move(Move.HOLD)
         self._schedule.review_all(now, session)
 
     def _done(self, session: Session, now: float) -> None:
         session.set_hold()
         for conversation in session.conversations.values():
-            conversation.period.obey_user(is_done=True)
+            conversation.period.move(Move.DONE, DONE)
         self._schedule.review_all(now, session)
 
     def _end_plan_hold(self, session: Session, because: str, now: float) -> None:
-        if session.held_until > now and rebuilt.on_a_login(session):
+        if session.held_until > now and rebuilt.is_on_a_login(session):
             session.set_hold(ended_by=because)
             self._schedule.review_all(now, session)
 
@@ -220,7 +218,8 @@ class Engine:
     def _resume(self, session: Session, now: float) -> None:
         for conversation in list(session.conversations.values()):
             period, context = conversation.period, self._schedule.context(conversation, now)
-            period.paused = period.failed_at = None
+            period.move(Move.RESUME)
+            period.last_probe_failed_at = None
             period.misses = period.errors = 0
             if breaker.objection(context):
                 self._schedule.learn([breaker.paused(context, None)], now)
@@ -243,7 +242,7 @@ class Engine:
     ) -> None:
         for conversation in list(conversations):
             if conversation.period.paused and conversation.period.paused.why in pauses:
-                conversation.period.paused = None
+                conversation.period.move(Move.RESUME)
             self._schedule.review(conversation, now)
 
 

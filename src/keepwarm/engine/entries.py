@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from keepwarm.engine.sketches import Sketch
+from keepwarm.wire.hashing import combined
 from keepwarm.wire.prefixes import shared_length
 
 MOST_STEPS = 2_000_000
@@ -53,7 +54,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def id(self) -> int:
-        return hash((self.scope, self.settings, self.key))
+        return combined(self.scope, self.settings, self.key)
 
     @property
     def real(self) -> Use:
@@ -174,7 +175,8 @@ class Entries:
         for entry in sorted(self._entries.values(), key=rank):
             if self._steps <= MOST_STEPS * 0.9:  # With room to spare, since ranking sorts them all.
                 break
-            self.dropped_alive += rank(entry)[0]
+            if now <= entry.at + entry.lifetime_s:
+                self.dropped_alive += 1
             self.remove(entry.id)
 
 

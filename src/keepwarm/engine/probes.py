@@ -6,8 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from keepwarm.engine.calls import Call, Outcome, Role
-from keepwarm.engine.captures import Rebuilt
-from keepwarm.engine.conversations import Conversation, Request
+from keepwarm.engine.conversations import Conversation, Move, Phase, Request
 from keepwarm.engine.outcomes import lifetime_lesson
 from keepwarm.engine.policy import breaker, guardrails, rebuilt
 from keepwarm.engine.policy.mode import PlanningContext
@@ -55,11 +54,11 @@ class Probes:
         period, current = context.period, self._schedule.context(context.conversation, now)
         if self._state.stopping or (plan and now >= plan.deadline):
             return False
-        if current.period is not period or period.released or period.is_done:
+        if current.period is not period or period.phase in (Phase.DONE, Phase.RELEASED):
             return False
         is_held = context.conversation.session.held_until > now
-        objection = context.request.lost_credential or rebuilt.objection(current, held=is_held)
-        return rebuilt.is_allowed(current) and not objection
+        objection = rebuilt.objection(current, held=is_held)
+        return rebuilt.is_allowed(current) and context.request.has_credential and not objection
 
     def send(self, conversation: Conversation, plan: Plan | None, now: float) -> None:
         context, id_ = self._schedule.context(conversation, now), next(self._ids)
@@ -87,7 +86,7 @@ class Probes:
             context.period.not_before = now + _WAIT_FOR_OTHERS_S
             context.period.held_up_by = reason.text
         elif reason:
-            context.period.paused = reason
+            context.period.move(Move.PAUSE, reason)
         self._schedule.review(context.conversation, now)
 
     def finish(self, event: ProbeFinished, now: float) -> None:
@@ -104,7 +103,7 @@ class Probes:
         if failure:
             self._schedule.obey(failure, call, now)
         if pause := guardrails.pause_after(period, failure, self._state.settings):
-            period.paused = pause
+            period.move(Move.PAUSE, pause)
         self._schedule.review(conversation, now)
 
     def _choose_form(self, probe: _Probe, failure: Failure | None, now: float) -> None:
@@ -112,7 +111,7 @@ class Probes:
         context, capture = probe.context, probe.context.request.capture
         refused = failure and failure.trouble is Trouble.BAD_REQUEST
         if refused and not probe.plain and capture and capture.has_fallback:
-            context.request.tries_fallback, context.period.failed_at = True, None
+            context.request.tries_fallback, context.period.last_probe_failed_at = True, None
             context.period.errors -= 1
         elif probe.plain and not failure and not context.profile.known.needs_fallback:
             self._schedule.learn([FallbackWorks(probe.call.target.cache)], now)
@@ -121,8 +120,9 @@ class Probes:
         """A miss counts toward a pause, unless the mode has changed its pace for it."""
         lessons = [] if plan.held else self._schedule.mode.judge(context, plan, hit=hit)
         self._schedule.learn(lessons, now)
-        is_mended = lessons and not isinstance(context.request.capture, Rebuilt)
-        context.period.misses += not (hit or is_mended)
+        is_mended = lessons and not context.request.is_rebuilt
+        if not (hit or is_mended):
+            context.period.misses += 1
 
     def _settle(self, probe: _Probe, call: Call, event: ProbeFinished, now: float) -> None:
         context, reply, target = probe.context, event.reply, call.target
@@ -157,7 +157,7 @@ class Probes:
             self._state.cache.note_doubt(context.clock.lookup)
         call.outcome = Outcome.ERROR if event.reply.failure else Outcome.UNKNOWN
         context.period.errors += event.attempts
-        context.period.failed_at, failure = now, event.reply.failure
+        context.period.last_probe_failed_at, failure = now, event.reply.failure
         context.period.held_up_by = f"a probe failed ({guardrails.last_fault(failure)})"
 
     def _note_renewed(self, probe: _Probe, call: Call, reply: Reply) -> list[Lesson]:
@@ -168,8 +168,7 @@ class Probes:
         profile.bill(call)
         if not request.billed:
             request.count(call.usage)
-        if isinstance(request.capture, Rebuilt):
-            request.capture.reply_is_cached = True
+        request.reply_is_cached |= request.is_rebuilt
         request.replies[1:] = [(reply.id, reply.usage)]
         read, lookup = call.usage.last_pass.cached or 0, context.clock.lookup
         hit = call.target.rules.is_hit(read, request.cacheable)
@@ -204,7 +203,7 @@ def _is_repeat(reply: Reply, request: Request) -> bool:
 def _cost_lesson(call: Call, usage: Usage, context: PlanningContext) -> list[Lesson]:
     """A host may ignore the output cap, which any reply shows, or charge more than the list."""
     profile, request, expected = context.profile, context.request, context.probe_price
-    if not (request.capture and expected) or isinstance(request.capture, Rebuilt):
+    if not (request.capture and expected) or request.is_rebuilt:
         return []
     if call.outcome is not Outcome.HIT:
         known = profile.known.probe_billed or ProbeBilled(call.target.cache, 0, 1.0)

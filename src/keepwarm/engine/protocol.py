@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from keepwarm.engine.calls import Call, Origin, Target
 from keepwarm.engine.captures import Replayable
-from keepwarm.engine.conversations import Session
 from keepwarm.engine.entries import Entry
 from keepwarm.engine.precedents import Loss
 from keepwarm.engine.reasons import Reason, UnsentRun
@@ -34,7 +33,6 @@ class RequestStarted(Event):
     target: Target
     outline: Outline | None
     """None for a request that could not be read, or that only counts tokens."""
-    estimated_tokens: int = 0
     capture: Replayable | None = None
     no_probe: str = ""
     """Why this request has no safe probe, or could not be read."""
@@ -142,12 +140,6 @@ class Switch(Event):
 
     session: str | None = None
     enabled: bool | None = None
-
-
-class Inherited(Event):
-    """A held session as an earlier process had it. Its `Hold` has been told already."""
-
-    session: Session
 
 
 class Stopping(Event):

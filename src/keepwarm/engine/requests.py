@@ -4,21 +4,13 @@ from collections import deque
 from dataclasses import replace
 from typing import NamedTuple
 
+from keepwarm.engine.ancestry import last_turn
 from keepwarm.engine.cache import Lookup, Prompt
 from keepwarm.engine.calls import Call, Cause, Outcome, Role
-from keepwarm.engine.captures import Rebuilt
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Placement, Request, Session
-from keepwarm.engine.entries import Entry
+from keepwarm.engine.conversations import Conversation, IdlePeriod, LastMiss, Request, Session
 from keepwarm.engine.outcomes import judge_request, loss_of, opening_lesson
 from keepwarm.engine.policy import breaker
-from keepwarm.engine.precedents import (
-    after_entry,
-    after_turn,
-    excuse_if_unrelated,
-    last_turn,
-    remembered,
-    sketch_of,
-)
+from keepwarm.engine.precedents import after_entry, after_turn, sketch_of
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.protocol import (
     CacheChanged,
@@ -27,13 +19,13 @@ from keepwarm.engine.protocol import (
     RequestStarted,
 )
 from keepwarm.engine.rescues import Unsettled, credits_for, estimated_credits
+from keepwarm.engine.roles import is_prompt
 from keepwarm.engine.schedule import Schedule
 from keepwarm.engine.state import Clock, State
+from keepwarm.engine.tracker import Placement
 from keepwarm.engine.watch import IdleWatch
 from keepwarm.learning.idle_times import IdleKind
 from keepwarm.learning.lessons import Lesson
-from keepwarm.providers.catalog import HIT_SHARE
-from keepwarm.wire.outline import ToolResults
 from keepwarm.wire.reply import Reply
 from keepwarm.wire.sender import Purpose
 
@@ -44,14 +36,12 @@ class _InFlight(NamedTuple):
     request: Request | None
     lookup: Lookup | None
     earlier: Clock | None
-    """Of the request that it continues, as it began."""
-    remembered: Entry | None
-    """Failing that, of a turn that it repeats, which another process may have sent."""
+    """The clock of the request that it continues, as it began."""
 
     @property
     def unsettled(self) -> deque[Unsettled]:
-        """Its conversation's. A side request settles none and leaves none."""
-        _, _, conversation, period, _ = self.placement
+        """Its conversation's requests that await their credit. A side request has no part."""
+        _, _, conversation, period, *_ = self.placement
         return conversation.unsettled if conversation and period else deque()
 
 
@@ -62,38 +52,38 @@ class Requests:
         self._in_flight: dict[int, _InFlight] = {}
 
     def start(self, event: RequestStarted, now: float) -> None:
-        request, lookup, tokens = None, None, event.estimated_tokens
+        request = lookup = None
         if event.outline:
-            prompt = Prompt.of(event.target, event.outline)
+            prompt, tokens = (
+                Prompt.of(event.target, event.outline),
+                event.outline.prefixes.estimated_tokens,
+            )
             lookup = self._cache.look_up(prompt, event.started)
             request = Request(
-                event.origin, prompt, event.started, event.capture, event.no_probe,
-                event.token_expires, tokens, tokens, tokens,
+                event.origin, prompt, event.started, event.capture, tokens, tokens,
+                event.no_probe, event.token_expires,
             )  # fmt: skip
-        placement = _, session, conversation, period, before = self._tracker.place(event, request)
+        placement = self._tracker.place(event, request, lookup)
+        _, session, conversation, period, before, _ = placement
         earlier = self._state.clock(before, event.started, lookup) if before else None
-        entry = (
-            remembered(request, lookup, self._cache)
-            if request and lookup and _is_judged(event, placement) and not before
-            else None
-        )
-        self._in_flight[event.id] = _InFlight(event, placement, request, lookup, earlier, entry)
-        if conversation and request and not period and conversation.role is Role.MAIN:
-            _note_possible_prompt(event, conversation, request)
+        self._in_flight[event.id] = _InFlight(event, placement, request, lookup, earlier)
         if not (conversation and period and request):
             return
         if before and before.request.billed:
-            density = before.request.tokens / max(1, before.request.estimated_tokens)
-            request.tokens = request.cacheable = round(tokens * density)
-        if conversation.role is Role.MAIN and not session.announces_prompts:
-            _end_orders_if_back(event, conversation, before)
+            density = before.request.tokens / max(
+                1, before.request.prompt.prefixes.estimated_tokens
+            )
+            request.tokens = request.cacheable = round(request.tokens * density)
+        is_unannounced = conversation.role is Role.MAIN and not session.announces_prompts
+        if is_unannounced and is_prompt(conversation, before):
+            session.set_hold()
         conversation.awaits_retry = False
         self._schedule.review(conversation, now)
 
     def finish(self, event: RequestFinished, now: float) -> tuple[Session, str] | None:
-        """If it has replaced a history by a summary, returns the session and the subagent."""
+        """Records a request. Returns its session and subagent if it has compacted a history."""
         flight, reply = self._in_flight.pop(event.id), event.reply
-        _, session, conversation, period, _ = flight.placement
+        _, session, conversation, period, *_ = flight.placement
         ended = now if event.ended is None else event.ended
         call, profile = self._billed(flight, event, ended)
         record = RecordRequest(call)
@@ -120,7 +110,7 @@ class Requests:
         self, flight: _InFlight, event: RequestFinished, ended: float
     ) -> tuple[Call, CacheProfile]:
         started, reply, target = flight.event, event.reply, flight.event.target
-        role, session, conversation, period, _ = flight.placement
+        role, session, conversation, period, *_ = flight.placement
         if event.list_price and (request := flight.request):
             target = replace(target, list_price=event.list_price)
             request.prompt = replace(request.prompt, target=target)
@@ -136,7 +126,7 @@ class Requests:
         return call, profile
 
     def _failed(self, call: Call, flight: _InFlight) -> None:
-        _, _, conversation, period, _ = flight.placement
+        _, _, conversation, period, *_ = flight.placement
         call.outcome, was_refused = Outcome.ERROR, 400 <= (call.status or 0) < 500
         if conversation and period:
             self._tracker.roll_back(conversation, period)
@@ -153,7 +143,7 @@ class Requests:
         profile: CacheProfile,
     ) -> list[Lesson]:
         """Returns what the reply teaches, which must not be used to judge the reply itself."""
-        _, _, conversation, period, _ = flight.placement
+        _, _, conversation, period, *_ = flight.placement
         call, usage = record.call, record.call.usage
         if usage:
             request.count(usage)
@@ -168,7 +158,7 @@ class Requests:
             lessons += self._note_turn(record, request, conversation, period)
         self._note_in_cache(call, request, lookup, profile)
         if conversation and not period:
-            self._note_side_request(flight, request, conversation)
+            self._note_side_request(request, conversation)
         return lessons
 
     def _credit(
@@ -210,7 +200,7 @@ class Requests:
             call.age_s = max(0.0, request.started - earlier.last_use)
             record.predecessor = before.capture
             record.replaces = bool(flight.placement.period and flight.placement.period.replaced)
-        elif entry := flight.remembered:
+        elif entry := flight.placement.remembered:
             is_own = entry.id not in self._cache.entries.recalled
             precedent = after_entry(request, own if is_own else lookup, entry, is_compacted)
             precedent.is_fault &= is_own
@@ -218,7 +208,6 @@ class Requests:
         lessons = judge_request(call, request, precedent, earlier, lookup, profile)
         record.body, record.prompt = flight.event.body, request.prompt.id
         if precedent:
-            excuse_if_unrelated(precedent, request)
             record.follows = precedent.sketch.prompt
             record.loss = loss_of(call, request, precedent, own, profile)
         return lessons
@@ -234,8 +223,7 @@ class Requests:
         call = record.call
         if call.cause:
             change = record.loss and record.loss.precedent.change
-            conversation.last_miss = call
-            conversation.changed_tool = change.tool_name if change else ""
+            conversation.last_miss = LastMiss(call, change.tool_name if change else "")
         replaced, period.replaced = period.replaced, None
         if conversation.period is period and conversation.role is Role.MAIN:
             self._tracker.release_other_routes(conversation)
@@ -245,7 +233,7 @@ class Requests:
             return []
         call.stopped_by = replaced.unsent.stopped_by if replaced.unsent else ""
         can_read = call.cause not in (Cause.MARKER_MISPLACED, Cause.SYSTEM_CHANGED)
-        kept = request.outline.share_kept(replaced.request.outline) * can_read
+        kept = request.outline.share_kept(replaced.request.outline) if can_read else 0.0
         return self._watch.end(conversation, replaced, period.started, kept)
 
     def _note_in_cache(
@@ -258,87 +246,27 @@ class Requests:
         )
         self._state.commands.append(CacheChanged(*changes))
 
-    def _note_side_request(
-        self, flight: _InFlight, side: Request, conversation: Conversation
-    ) -> None:
-        turn = conversation.request
-        if isinstance(turn.capture, Rebuilt):
-            is_longer = side.prompt.cached_length > turn.prompt.cached_length
-            is_same_tier = side.prompt.target.cache == turn.prompt.target.cache
-            turn.capture.reply_is_cached |= is_longer and is_same_tier
-        elif self._serves_better(flight, side, conversation):
-            self._tracker.recapture(conversation, conversation.period, side)
-
-    def _serves_better(self, flight: _InFlight, side: Request, conversation: Conversation) -> bool:
-        """Whether a side request is now the one to replay, rather than the turn before it."""
-        turn, prompt, ask = conversation.request, side.prompt, side.outline.ask
-        if not (side.capture and turn.capture) or turn.started > side.started:
-            return False
-        if prompt.change_from(turn.prompt):
-            return False
-        if turn.lost_credential:
-            return True  # It has written the entry anew, and only it can still be replayed.
-        if not flight.event.purpose and turn.prompt.cached_size < HIT_SHARE * prompt.cached_size:
-            return True  # It may be a turn after all, and then too much of it would be lost.
-        # It left the turn's entry to age, and keeps a longer one that the next turn will read.
-        is_shared = ask and prompt.cached_length <= prompt.prefixes.message_ends[ask.start - 1]
-        clock = self._state.clock(conversation.period, side.started)
-        return bool(is_shared) and clock.last_use < side.started
+    def _note_side_request(self, side: Request, conversation: Conversation) -> None:
+        """Makes it the request to replay if only it keeps an entry that the next turn will read."""
+        turn, period = conversation.request, conversation.period
+        if side.prompt.change_from(turn.prompt) or turn.started > side.started:
+            return
+        turn.reply_is_cached |= side.prompt.cached_length > turn.prompt.cached_length
+        if turn.is_rebuilt or not (side.capture and turn.capture):
+            return
+        has_aged = self._state.clock(period, side.started).last_use < side.started
+        if not turn.has_credential or (has_aged and side.outline.leaves_ask_uncached):
+            self._tracker.recapture(conversation, period, side)
 
 
 def _is_judged(event: RequestStarted, placement: Placement) -> bool:
-    """A turn is. So is a request that passes for a side request only by its lack of tools, in a
-    run that names no sessions: one program may hold any number of unrelated conversations.
+    """Whether a miss of this request is explained.
+
+    A turn's is. So is that of a request which only lacks tools, in a run that names no sessions,
+    since one program may hold any number of unrelated conversations.
     """
     is_declared = event.origin.named or event.purpose or placement.session.compacting
     return bool(placement.period) or not (is_declared or placement.conversation)
-
-
-def _end_orders_if_back(
-    event: RequestStarted, conversation: Conversation, before: IdlePeriod | None
-) -> None:
-    """For an agent that does not announce prompts. A hold ends at one, and `done` at any turn.
-
-    Where it may be a side request that is not known yet, both last until a request goes on from it.
-    """
-    session, outline = conversation.session, conversation.request.outline
-    asked_at = outline.ask.start if outline.ask else 0
-    is_done = bool(before and before.is_done)
-    if asked_at > session.maybe_prompt_at:
-        session.set_hold()
-    elif not _is_prompt(conversation, before):
-        return
-    elif outline.leaves_ask_uncached and not event.purpose:
-        if is_done:
-            conversation.period.obey_user(is_done=True)
-        if is_done or session.held_until > event.started:
-            session.maybe_prompt_at = asked_at
-    else:
-        session.set_hold()
-
-
-def _note_possible_prompt(event: RequestStarted, conversation: Conversation, side: Request) -> None:
-    """If it was wrongly taken for a side request, the next request will go on from it."""
-    session, ask = conversation.session, side.outline.ask
-    if (
-        ask
-        and session.held_until > event.started
-        and not (event.purpose or conversation.awaits_tool)
-    ):
-        session.maybe_prompt_at = min(session.maybe_prompt_at, ask.start)
-
-
-def _is_prompt(conversation: Conversation, before: IdlePeriod | None) -> bool:
-    """A retry is not, nor a tool's result, nor a history that was compacted in mid-turn."""
-    if conversation.awaits_retry:
-        return False
-    if (results := conversation.request.outline.tool_results) is not ToolResults.NONE:
-        return results is ToolResults.BEFORE_A_PROMPT
-    if before is None:
-        return True
-    last = before.request.outline
-    was_summed_up = last.tool_results is ToolResults.LAST and last.leaves_ask_uncached
-    return not (before.kind is IdleKind.TOOL or was_summed_up)
 
 
 def _has_compacted(flight: _InFlight, reply: Reply, call: Call) -> bool:

@@ -36,8 +36,10 @@ class Credit(NamedTuple):
     entry: Entry
 
     def add_to(self, call: Call) -> None:
-        call.saved += self.amount * self.is_verified
-        call.unverified += self.amount * (not self.is_verified)
+        if self.is_verified:
+            call.saved += self.amount
+        else:
+            call.unverified += self.amount
         call.rescued_tokens += self.tokens
         call.basis = call.basis or self.basis
         call.probed_by = self.entry.probed_by
@@ -132,7 +134,7 @@ def _owed_to(
     gap_s, age_s, own = gaps_s.pop(probed.tier), at - probed.at, profile.at_tier(probed.tier)
     share = math.prod(profile.at_tier(t).belief.rescued_share(s, 0.0) for t, s in gaps_s.items())
     if not own.belief.known:
-        return share * (gap_s > age_s), None
+        return share if gap_s > age_s else 0.0, None
     basis = Basis.DOCUMENTED if own.rests_on_documents(gap_s) else Basis.VERIFIED
     return share * own.belief.rescued_share(gap_s, age_s), basis
 

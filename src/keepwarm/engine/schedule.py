@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Call, Origin, Target
-from keepwarm.engine.captures import Rebuilt
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Request, Session
+from keepwarm.engine.conversations import Conversation, IdlePeriod, Phase, Request, Session
 from keepwarm.engine.policy import guardrails, rebuilt
 from keepwarm.engine.policy.decide import (
     MODES,
@@ -23,6 +22,7 @@ from keepwarm.engine.protocol import ForgetCredential, RecordUnsent, Remember
 from keepwarm.engine.reasons import DONE, EXPIRED, NOTHING_CAPTURED, Plan, Reason, Why
 from keepwarm.engine.state import State
 from keepwarm.engine.timers import Departures, Timers
+from keepwarm.engine.tracker import release
 from keepwarm.learning import lessons as kinds
 from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
@@ -91,9 +91,10 @@ class Schedule:
             reason = self._forbidden(context)
             if reason is None or reason is DONE or reason.why is Why.PROBING:
                 reason = context.period.paused or pause(self.mode, context, held=True)
-            if reason is None and now >= Held().next_probe(context).deadline:
+            is_late = now >= Held().next_probe(context).deadline
+            if reason is None and (is_late or not context.request.has_credential):
                 reason = EXPIRED
-            if reason := reason or context.request.lost_credential:
+            if reason:
                 objection = reason
             else:
                 contexts.append(context)
@@ -102,8 +103,10 @@ class Schedule:
     def objection(self, conversation: Conversation, now: float) -> Reason | None:
         """Why a probe that the user asks for cannot leave. It passes pauses, but never a cap."""
         context = self.context(conversation, now)
-        if reason := self._forbidden(context) or context.request.lost_credential:
+        if reason := self._forbidden(context):
             return reason
+        if not context.request.has_credential:
+            return EXPIRED
         if reason := rebuilt.objection(context, held=conversation.session.held_until > now):
             return reason
         if context.period.finished is None:
@@ -179,14 +182,14 @@ class Schedule:
             period, request = conversation.period, conversation.request
             premium = self._state.profile(request.prompt.target).premium(request.tokens)
             idle_s, size = now - period.started, request.prompt.prefixes.size
-            stopped = period.paused or period.is_done or idle_s > horizon_s
+            stopped = period.phase is not Phase.OPEN or idle_s > horizon_s
             is_held = conversation.session.held_until > now
             return is_held, not stopped, request.cacheable * premium / (size * (60 + idle_s))
 
         for conversation in sorted(self._tracker.conversations.values(), key=value):
             if excess > 0 and (capture := conversation.request.capture):
                 excess -= capture.size
-                self._tracker.release(conversation, "the memory limit was reached")
+                release(conversation, "the memory limit was reached")
 
     def _act_on(self, decision: Plan | Reason, context: PlanningContext) -> None:
         conversation, now = context.conversation, context.now
@@ -202,7 +205,7 @@ class Schedule:
         elif (again := decide_again_at(self.mode, decision, context)) < math.inf:
             self._reviews.arm(conversation.id, again)
         elif decision is DONE:
-            self._tracker.release(conversation, DONE.text)
+            release(conversation, DONE.text)
         elif now < (deadline := Held().next_probe(context).deadline):  # A hold could yet be given.
             self._reviews.arm(conversation.id, deadline)
         elif conversation.probing:
@@ -211,19 +214,17 @@ class Schedule:
             self._forget_credential(context.request)
             self._reviews.arm(conversation.id, context.last_use + RELEASE_AFTER_S)
         else:
-            self._tracker.release(conversation, f"unused for {format_duration(RELEASE_AFTER_S)}")
+            release(conversation, f"unused for {format_duration(RELEASE_AFTER_S)}")
 
     def _end_unsent(self, period: IdlePeriod, now: float) -> None:
         """An exit or a `done` would have stopped those probes under any limit."""
-        if (run := period.unsent) and (period.released or period.is_done):
+        if (run := period.unsent) and period.phase in (Phase.DONE, Phase.RELEASED):
             period.unsent, probes = None, min(run.probes, run.due_by(now))
             self._state.commands.append(RecordUnsent(run._replace(probes=probes)))
 
     def _forget_credential(self, request: Request) -> None:
-        if request.capture and not (
-            request.lost_credential or isinstance(request.capture, Rebuilt)
-        ):
-            request.lost_credential = EXPIRED
+        if request.capture and request.has_credential and not request.capture.is_rebuilt:
+            request.has_credential = False
             self._state.commands.append(ForgetCredential(request.capture))
 
     def _forbidden(self, context: PlanningContext) -> Reason | None:

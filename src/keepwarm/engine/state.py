@@ -27,7 +27,7 @@ class Clock(NamedTuple):
 class State:
     settings: Settings
     tracker: Tracker
-    cache: ProviderCache = field(default_factory=ProviderCache)
+    cache: ProviderCache
     knowledge: Knowledge = field(default_factory=Knowledge)
     commands: list[Command] = field(default_factory=list)
     """The answer to the event in hand."""

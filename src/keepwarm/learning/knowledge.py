@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from cachetools import FIFOCache
 from msgspec.structs import replace
 
 from keepwarm.learning.idle_times import IdleKind, IdleTimes, fresh_idle_times
@@ -70,7 +71,7 @@ class CacheKnowledge:
     """By payer, since one client's miss must not stop another's probes."""
     round_trip_s: float = 0.0
     """About the slowest of this process's recent probes."""
-    openings: dict[int, list[int]] = field(default_factory=dict)
+    openings: FIFOCache[int, list[int]] = field(default_factory=lambda: FIFOCache(_MOST_OPENINGS))
     probe_billed: ProbeBilled | None = None
     balances: defaultdict[str, Balance] = field(default_factory=lambda: defaultdict(Balance))
     """By payer."""
@@ -107,28 +108,27 @@ class CacheKnowledge:
 
 class Knowledge:
     def __init__(self, lessons: Iterable[Lesson] = ()) -> None:
-        self.caches: defaultdict[CacheId, CacheKnowledge] = defaultdict(CacheKnowledge)
-        self._untaught: dict[CacheId, None] = {}
+        self.caches: dict[CacheId, CacheKnowledge] = {}
+        self._untaught: FIFOCache[CacheId, CacheKnowledge] = FIFOCache(MOST_UNTAUGHT)
         for lesson in lessons:
             self.learn(lesson)
 
     def of(self, cache: CacheId) -> CacheKnowledge:
-        if cache not in self.caches:
-            self._make_room_for(cache)
-        return self.caches[cache]
+        known = self.caches.get(cache) or self._untaught.get(cache)
+        return known or self._untaught.setdefault(cache, CacheKnowledge())
 
     def learn(self, lesson: Lesson) -> None:  # noqa: C901
         if isinstance(lesson, SettingChosen):
             for each in self.caches.values():
                 _start_again(each, lesson.what)
             return
-        self._untaught.pop(lesson.cache, None)
-        known = self.caches[lesson.cache]
+        known = self.caches[lesson.cache] = self.of(lesson.cache)
         # The commonest come first, and unpack nothing, since a replay spends time here.
         match lesson:
             case EntryUse():
                 known.uses.append(lesson)
-                known.missed_at_s.extend([lesson.age_s] * (not lesson.hit))
+                if not lesson.hit:
+                    known.missed_at_s.append(lesson.age_s)
                 for belief in known.beliefs.values():
                     belief.observe(lesson.age_s, lesson.hit)
             case IdleSpan() | ConversationEnded():
@@ -153,20 +153,12 @@ class Knowledge:
                 if reads := known.openings.get(opening):
                     known.openings[opening] = [min(read, tokens) for read in reads]
             case WarmOpening(_, opening, tokens):
-                openings = known.openings
-                openings[opening] = [*openings.pop(opening, ()), tokens][-_READS_OF_AN_OPENING:]
-                if len(openings) > _MOST_OPENINGS:
-                    del openings[next(iter(openings))]
+                reads = [*known.openings.get(opening, ()), tokens]
+                known.openings[opening] = reads[-_READS_OF_AN_OPENING:]
             case ProbeBilled():
                 known.probe_billed = lesson
             case RoutePaused(_, why, _, payer):
                 known.balances[payer] = Balance(paused=lesson if why else None)
-
-    def _make_room_for(self, cache: CacheId) -> None:
-        self._untaught[cache] = None
-        if len(self._untaught) > MOST_UNTAUGHT:
-            oldest = next(iter(self._untaught))
-            del self._untaught[oldest], self.caches[oldest]
 
 
 def _teach(by_kind: dict[IdleKind, IdleTimes], lesson: IdleSpan | ConversationEnded) -> None:

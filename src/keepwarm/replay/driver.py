@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 
 from keepwarm.engine.cache import Lookup, Prompt
 from keepwarm.engine.calls import Call, Origin, Role, Target
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Request, Session
+from keepwarm.engine.captures import Replayable
+from keepwarm.engine.conversations import Conversation, IdlePeriod, Move, Request, Session
 from keepwarm.engine.policy import breaker, guardrails
 from keepwarm.engine.policy.decide import MODES, decide, decide_again_at, quiet_until
 from keepwarm.engine.policy.mode import PlanningContext
@@ -65,11 +66,9 @@ def target_of(cache: Cache) -> Target:
     return Target(_ROUTE, CacheId(_ROUTE, cache.model), rules, cache.price)
 
 
-@dataclass(frozen=True, slots=True)
-class _Capture:
+@dataclass
+class _Capture(Replayable):
     output_tokens: int
-    size: int = 0
-    has_fallback: bool = False
 
 
 @dataclass(slots=True)
@@ -137,7 +136,7 @@ class _User:
     def _start(self, index: int, turn: Turn, now: float) -> None:
         id_, entry, tokens = str(index), self._result.entries[index], turn.row.prompt_tokens
         prompt, profile = self._cache(entry.cache)
-        request = Request(_ORIGIN, prompt, now, self._capture, "", None, tokens, tokens, tokens)
+        request = Request(_ORIGIN, prompt, now, self._capture, tokens, tokens)
         period, agent, before = IdlePeriod(request, now), self._agents.get(id_), None
         if agent is None or turn.number == 1:
             role = Role.SUBAGENT if entry.recording.subagent else Role.MAIN
@@ -189,8 +188,10 @@ class _User:
             is_verified = profile.belief.known
             share = profile.belief.rescued_share(gap_s, age_s) if is_verified else 1
             credit = round(min(cached, readable) * profile.premium(row.prompt_tokens) * share)
-            self._result.ledger_saved += credit * is_verified
-            self._result.ledger_unverified += credit * (not is_verified)
+            if is_verified:
+                self._result.ledger_saved += credit
+            else:
+                self._result.ledger_unverified += credit
             self._note_net(profile, credit)
         if agent.last_use == at:
             self._probed.pop(agent.conversation.id, None)
@@ -223,8 +224,8 @@ class _User:
             self._result.cut_off += 1
             return False
         today = self._spent_by_day[now // DAY_S]  # The ledger's job, in the proxy.
-        period.paused = guardrails.over_cap(settings, guardrails.hit_price(context), 0, today)
-        if period.paused:
+        if capped := guardrails.over_cap(settings, guardrails.hit_price(context), 0, today):
+            period.move(Move.PAUSE, capped)
             return False
         hit = entry.probe(now - agent.offset_s)
         cost = entry.probe_price(hit)
@@ -241,7 +242,8 @@ class _User:
         stop = breaker.losing(context, self._open_bets(agent.profile, now))
         lessons = self._mode.judge(context, plan, hit=hit)
         period.misses = 0 if hit else period.misses + (not lessons)
-        period.paused = guardrails.pause_after(period, None, settings)
+        if pause := guardrails.pause_after(period, None, settings):
+            period.move(Move.PAUSE, pause)
         if news := lessons + ([breaker.paused(context, stop)] if stop else []):
             self._learn(news)
             for id_ in self._idle:

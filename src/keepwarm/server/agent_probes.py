@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from keepwarm.engine.captures import Rebuilt
+from keepwarm.engine.captures import Replayable
 from keepwarm.engine.protocol import ProbeFinished
 from keepwarm.engine.reasons import Reason, Why
 from keepwarm.providers.catalog import HIT_SHARE
@@ -31,10 +31,12 @@ _NOT_BUILT = Reason(Why.RELEASED, "the agent would not build a probe of this con
 
 
 @dataclass(eq=False)
-class AgentCapture(Rebuilt):
+class AgentCapture(Replayable):
+    only_held: bool = field()
     outline: Outline
     session: str
     subagent: str
+    is_rebuilt = True
 
 
 @dataclass(eq=False)

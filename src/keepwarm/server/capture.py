@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from multidict import CIMultiDict
 
 from keepwarm.control.spec import Route
+from keepwarm.engine.captures import Replayable
 from keepwarm.wire.compression import compress, decompress
 from keepwarm.wire.dialect import Dialect, Recipe
 from keepwarm.wire.document import Document
 from keepwarm.wire.request import Request, read_request
 
-_OVERHEAD = 8192
-"""Roughly the headers, hashes and bookkeeping that come with each capture."""
 _MOST_UNPACKED = 64
 
 
@@ -30,7 +29,7 @@ class Body:
 
 
 @dataclass(eq=False, repr=False)
-class Capture:
+class Capture(Replayable):
     route: Route
     url: str
     headers: CIMultiDict[str]
@@ -43,18 +42,12 @@ class Capture:
 
     def __post_init__(self) -> None:
         self.plain_size = len(self.stored[0])
+        self.output_tokens = self.recipe.output_tokens
+        self.has_fallback = self.recipe.fallback is not None
 
     @property
     def size(self) -> int:
-        return len(self.stored[0]) + _OVERHEAD
-
-    @property
-    def output_tokens(self) -> int:
-        return self.recipe.output_tokens
-
-    @property
-    def has_fallback(self) -> bool:
-        return self.recipe.fallback is not None
+        return len(self.stored[0]) + super().size
 
     def forget_credential(self) -> None:
         """Any header could hold one, and so could the URL's query."""

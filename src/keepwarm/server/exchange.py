@@ -8,7 +8,7 @@ from typing import NamedTuple
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from keepwarm.control.spec import Route
-from keepwarm.engine.captures import Rebuilt
+from keepwarm.engine.captures import Replayable
 from keepwarm.wire.dialect import Dialect
 from keepwarm.wire.outline import Outline
 from keepwarm.wire.reply import LARGEST_REPLY
@@ -53,7 +53,7 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 class Reported(NamedTuple):
     """What sets apart a call that went straight to the provider, and that its agent reported."""
 
-    capture: Callable[[bool, Outline], Rebuilt]
+    capture: Callable[[bool, Outline], Replayable]
     """Given whether it is a login's."""
     no_probe: str
     stand_in: Request | None

@@ -25,9 +25,8 @@ from keepwarm.wire.dialect import NoProbe, Recipe
 from keepwarm.wire.document import Unreadable
 from keepwarm.wire.endpoints import DIALECTS, endpoint_at, upstream_of
 from keepwarm.wire.reply import Reply, read_reply
-from keepwarm.wire.request import Request
+from keepwarm.wire.request import Request, read_request
 from keepwarm.wire.sender import Purpose, Sender, read_sender
-from keepwarm.wire.skimming import Skimmer
 
 _PLAN_LOGIN = "a subscription's login is never replayed; `keepwarm why` explains its misses"
 _ROUTED_LOGIN = (
@@ -43,7 +42,6 @@ class Inspection:
 
     def __init__(self, spec: ProxySpec) -> None:
         self._spec = spec
-        self._skimmer = Skimmer()
         self.hosts = Hosts()
         self._tokens_seen: FIFOCache[str, float] = FIFOCache(_MOST_REMEMBERED)
 
@@ -77,7 +75,6 @@ class Inspection:
         if request is None:
             return event
         event.outline = request.outline.without(target.rules.unkeyed)
-        event.estimated_tokens = request.outline.prefixes.estimated_tokens
         if sender.purpose is Purpose.COMPACTION:
             return event
 
@@ -112,7 +109,7 @@ class Inspection:
         if endpoint is None:
             raise Unreadable("its path is not that of a model call")
         body = decompress(b"".join(exchange.body), exchange.headers.get("content-encoding", ""))
-        request = self._skimmer.read(endpoint.dialect, body)
+        request = read_request(endpoint.dialect, body)
         if not endpoint.model:
             return request
         if endpoint.dialect.name == "messages" and "anthropic_version" not in request.document:

@@ -234,7 +234,6 @@ class Recorder:
                     miss, offset = await asyncio.to_thread(case.solve, row.at)
                 self._explainer.add(miss)
                 if not miss["estimated"]:
-                    case.record.call.culprit = miss["culprit"]
                     row = row._replace(culprit=miss["culprit"])
                 if offset is not None:
                     row = row._replace(detail=f"{row.detail}, at offset {offset}")

@@ -73,7 +73,6 @@ class Orders:
         inherited, self._inherited, names = self._inherited, b"", []
         with contained("taking over a hold"):  # An upgrade may have changed the classes.
             for session in pickle.loads(inherited) if inherited else ():
-                self._tell(protocol.Inherited(session))
                 names.append(session.name)
         return names
 
@@ -94,7 +93,7 @@ class Orders:
         ]
         words = (self._settings.stamps, self._settings.halted, ordered)
         periods = (each.period for one in held for each in one.conversations.values())
-        state = (words, [(one.started, one.finished, one.paused, one.released) for one in periods])
+        state = (words, [(one.started, one.finished, one.phase) for one in periods])
         if state != self._handed_over:
             self._handed_over = state
             whole = pickle.dumps((*words, self._inherited or pickle.dumps(held)))

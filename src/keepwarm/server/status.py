@@ -46,14 +46,18 @@ def session_status(engine: Engine, totals: Totals, session: Session, now: float)
         "hold_stopped": session.hold_ended or next(filter(None, stopped), None),
         "can_hold": engine.quote_hold(session.name, 0, now).objection is None,
         **_counters(whole),
-        "conversations": [_conversation_status(outlooks[id_], sums[id_]) for id_ in outlooks],
+        "conversations": [
+            _conversation_status(outlooks[id_], sums[id_], totals) for id_ in outlooks
+        ],
     }
 
 
-def _conversation_status(outlook: Outlook, sums: Sums) -> ConversationStatus:
+def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> ConversationStatus:
     context, decision, warm_until = outlook
     conversation, period, request, profile, _, now, *_ = context
-    miss, held_for_s = conversation.last_miss, conversation.session.held_until - now
+    held_for_s = conversation.session.held_until - now
+    miss, tool = conversation.last_miss or (None, "")
+    culprit = miss and (totals.culprits.get((conversation.id, miss.cause or "")))
     is_planned, is_known = isinstance(decision, Plan), profile.belief.known
     why = decision.why if isinstance(decision, Reason) else None
     return {
@@ -76,9 +80,9 @@ def _conversation_status(outlook: Outlook, sums: Sums) -> ConversationStatus:
         "miss_tokens": context.miss_tokens(),
         "miss_usd": to_usd(context.miss_cost) if profile.price else None,
         **_counters(sums),
-        "last_miss": _in_words(miss, conversation.changed_tool) if miss else None,
+        "last_miss": _in_words(miss, tool) if miss else None,
         "last_miss_usd": to_usd(miss.extra) if miss and miss.extra else None,
-        "last_miss_culprit": (miss.culprit or kind_for(miss.cause or "") or None) if miss else None,
+        "last_miss_culprit": (culprit or kind_for(miss.cause or "") or None) if miss else None,
         "last_miss_ago_s": round(now - miss.started, 3) if miss and miss.extra else None,
     }
 

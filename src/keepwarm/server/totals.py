@@ -19,6 +19,8 @@ class Totals:
         """On the engine's clock. A resumed session began before this proxy knew of it."""
         self._sessions: LRUCache[str, Sums] = LRUCache(_MOST_KEPT)
         self._conversations: LRUCache[str, Sums] = LRUCache(_MOST_KEPT)
+        self.culprits: LRUCache[tuple[str, str], str] = LRUCache(_MOST_KEPT)
+        """By conversation and cause, that of the latest such miss."""
         self._at_reset: LRUCache[str, Sums] = LRUCache(_MOST_KEPT)
 
     def of_session(self, name: str) -> Sums:
@@ -31,6 +33,8 @@ class Totals:
         sums = sums_of(row)
         for kept, key in ((self._sessions, row.session), (self._conversations, row.conversation)):
             kept[key] = added((kept.get(key, Sums()), sums))
+        if row.cause:
+            self.culprits[row.conversation, row.cause] = row.culprit
         self.stale.add(row.session)
 
     def correct(self, stored: Mapping[str, Sums]) -> None:

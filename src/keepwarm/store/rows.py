@@ -143,7 +143,6 @@ def row_of(call: Call, at: float, process: str) -> Row:
         stated_s=call.user_lifetime_s,
         rescued_tokens=call.rescued_tokens,
         probed_by=call.probed_by,
-        culprit=call.culprit,
         payer_name=call.origin.payer_name,
         stopped_by=call.stopped_by,
     )

@@ -168,8 +168,7 @@ def _announced(old: Request, new: Request, agent: str) -> _Blame | None:
 
 
 def _newest_lines(request: Request) -> list[str]:
-    ask = request.outline.ask
-    newest = request.sections.history[ask.start if ask else -1 :]
+    newest = request.sections.history[request.outline.asked_at or -1 :]
     return [line for raw in newest for line in lines_of(raw)]
 
 

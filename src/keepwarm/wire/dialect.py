@@ -16,7 +16,6 @@ from keepwarm.wire.usage import Conditions, Usage, charge_in, tool_uses_in, unkn
 TRANSPORT = ("stream", "stream_options")
 _KNOWN_EVERYWHERE = frozenset({"server_tool_use", "total_tokens", "cache_discount"})
 _LATEST_TIME = 10**10
-_BREAKPOINT = re.compile(rb'"prompt_cache_breakpoint"')
 _EVICTS = re.compile(rb'"evict_on_complete"\s*:\s*true')
 
 
@@ -183,7 +182,7 @@ def _replay_hazard(request: Document) -> str:
     plugins = [p for p in as_objects(request.get("plugins")) if p.get("enabled") is not False]
     if plugins or ":online" in as_text(request.get("model")):
         return "the gateway would run, and bill, a plugin such as web search"
-    if request.mentions(_EVICTS):
+    if _EVICTS.search(request.body):
         return "the request asks for its cache entry to be dropped when it ends"
     if tier := Conditions.named(request.get("speed"), request.get("service_tier")).unknown_tier:
         return f"the request asks for the tier '{tier}', whose price is unknown"
@@ -199,4 +198,4 @@ def _has_thinking_budget(request: Document) -> bool:
 
 def _turns_caching_off(request: Document) -> bool:
     explicit = as_object(request.get("prompt_cache_options")).get("mode") == "explicit"
-    return explicit and not request.mentions(_BREAKPOINT, with_skipped=True)
+    return explicit and b'"prompt_cache_breakpoint"' not in request.body

@@ -6,6 +6,8 @@ import secrets
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+_pack = msgspec.msgpack.Encoder().encode
+
 
 class Hasher:
     """Until it is given the user's key, its hashes mean nothing outside this process."""
@@ -25,6 +27,11 @@ class Hasher:
 
     def of_secret(self, text: str) -> str:
         return keyed_hash(text, self._key)
+
+
+def combined(*hashes: int) -> int:
+    """Returns one hash of several, the same in any Python, that fits a signed 64-bit integer."""
+    return xxh3_64_intdigest(_pack(hashes)) >> 1
 
 
 def keyed_hash(text: str, key: bytes) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from cachetools import FIFOCache
 
-from keepwarm.wire.document import as_text, is_light, loads
+from keepwarm.wire.document import as_text, loads
 from keepwarm.wire.hashing import HASHER
 from keepwarm.wire.parts import BILLING_LINE, MEDIA, evened
 
@@ -48,10 +48,8 @@ def line_hash(line: str) -> int:
 
 
 def decoded(raw: msgspec.Raw) -> Any:
-    """Without its markers. One that would take long to decode is only told apart from others."""
-    if is_light(raw):
-        return evened(loads(raw))
-    return f"({len(raw):,} bytes of JSON, {HASHER.of_bytes(bytes(raw)) & 0xFFFF:04x})"
+    """Returns a part's value without its cache markers."""
+    return evened(loads(raw))
 
 
 def lines_of(raw: msgspec.Raw) -> list[str]:

@@ -8,11 +8,12 @@ from itertools import pairwise
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from keepwarm.wire.hashing import combined
 from keepwarm.wire.lines import Wording
 from keepwarm.wire.prefixes import Prefixes, shared_length
 
 LAST_FEW = 4
-"""The messages among which agents move their markers, and among which an `Ask` is looked for."""
+"""The messages among which agents move their markers, and among which a reply is looked for."""
 
 
 class Section(enum.Enum):
@@ -44,14 +45,6 @@ class ToolResults(enum.Enum):
     """The user has interrupted the tool, or typed while it ran."""
 
 
-class Ask(NamedTuple):
-    """What a prompt adds after the model's last reply: the user's words, or tools' results."""
-
-    start: int
-    """How many messages stand before it."""
-    digest: int
-
-
 @dataclass(frozen=True, slots=True)
 class Outline:
     model: str
@@ -64,9 +57,9 @@ class Outline:
     first_message: int = 0
     """The place of the history's first message in the request's list, after any system messages."""
     billing_line: int = 0
-    ask: Ask | None = None
-    """None unless a reply stands among the last few messages."""
-    recent: tuple[int, ...] = field(default=(), compare=False)
+    asked_at: int = 0
+    """The index of the message after the model's last reply. Zero if the last few have none."""
+    recent: tuple[int, ...] = ()
     """The digests of its last messages, which are the same wherever in a history they stand."""
     wording: Wording = field(default_factory=Wording)
     triggers_compaction: bool = False
@@ -80,18 +73,18 @@ class Outline:
     @property
     def is_opening(self) -> bool:
         """It has no reply in it, as a conversation's first request."""
-        return self.ask is None and self.messages <= LAST_FEW
+        return not self.asked_at and self.messages <= LAST_FEW
 
     @property
     def likeness(self) -> int:
         """Of its tools in any order, and its system prompt with any times and ids."""
-        return hash((sum(self.tools), self.wording.likeness))
+        return combined(*sorted(self.tools), self.wording.likeness)
 
     @property
     def leaves_ask_uncached(self) -> bool:
         """Its last marker is on the model's last reply, so its sender may not mean to go on."""
         marked = next(reversed(self.prefixes.markers), 0)
-        ends, start = self.prefixes.message_ends, self.ask.start if self.ask else 0
+        ends, start = self.prefixes.message_ends, self.asked_at
         return start > 1 and ends[start - 2] < marked <= ends[start - 1]
 
     def without(self, unkeyed: Sequence[str]) -> "Outline":
@@ -107,7 +100,10 @@ class Outline:
         return list(pairwise(self.recent[max(0, start - self.messages + len(self.recent)) :]))
 
     def earlier_endings(self) -> list[tuple[int, ...]]:
-        """How each turn that it may go on from ended, the latest first."""
+        """Returns how each turn that it may go on from ended, the latest first.
+
+        The earliest may have left only its last message, at the start of a sliding window.
+        """
         first = [self.recent[:1]] if 1 < self.messages == len(self.recent) else []
         return [*reversed(self.pairs()[:-1]), *first]
 

@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from keepwarm.wire.abridging import MEDIA_SIZE, Abridger
-from keepwarm.wire.document import Unreadable, as_object, as_text
-from keepwarm.wire.hashing import HASHER
+from keepwarm.wire.document import Unreadable, as_object, as_text, loads
+from keepwarm.wire.hashing import HASHER, combined
 
 BILLING_LINE = "x-anthropic-billing-header"
 """Claude Code's first system block. It can differ each time, and is no part of the cache's key."""
 _BILLING_START = f"{BILLING_LINE}:"
-MEDIA = re.compile(rb'(?:;base64,|"data":")[\w+/=]{200,}+')
+MEDIA = re.compile(rb'(?:;base64,|"data":")[\w+/=]{200}[^"]*+')
+_MEDIA_SIZE = 6000
+"""An image's tokens have nothing to do with the length of its base64."""
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _NOT_OTHER_FIELDS = frozenset({"role", "content", *_MARKERS})
 _LONGEST_STEP = 4096
 _REMEMBERED_STEPS = 30_000
-MOST_STEPS = 200_000
-TOO_MANY_BLOCKS = f"more than {MOST_STEPS:,} content blocks"
+_MOST_STEPS = 200_000
 MID_BLOCK, BLOCK, TOOL_CALL, TOOL_RESULT, USER_MESSAGE = range(5)
 """What a step ends. Providers look back for an entry over different ones."""
 
@@ -46,9 +46,9 @@ class Part(msgspec.Struct, frozen=True, gc=False):
     steps: tuple[Step, ...]
     billing_line: int
     is_reply: bool
+    """The model wrote it."""
     has_tool_result: bool
     ends_in_prompt: bool
-    """The model wrote it."""
 
 
 class _Memo:
@@ -73,8 +73,8 @@ class _Memo:
                 part = young[key] = self._old.get(key) or _read_part(raw, sort_keys)
                 self._young_steps += len(part.steps) + 1
             parts.append(part)
-            if (steps := steps + len(part.steps)) > MOST_STEPS:
-                raise Unreadable(TOO_MANY_BLOCKS)
+            if (steps := steps + len(part.steps)) > _MOST_STEPS:
+                raise Unreadable(f"more than {_MOST_STEPS:,} content blocks")
         return parts
 
 
@@ -101,27 +101,24 @@ def evened(value: Any, marker_ttls: list[str] | None = None) -> Any:
 
 def _read_part(raw: msgspec.Raw, sort_keys: bool) -> Part:
     steps: list[Step] = []
-    billing_line, abridger = 0, Abridger()
+    billing_line = 0
     block = result = None
     try:
-        part = abridger.part(raw)
+        part = loads(raw)
         fields = as_object(part)
         role = HASHER.of_json(fields.get("role"))
-        for block, kind, marker_ttl in _blocks(part, abridger):
+        for block, kind, marker_ttl in _blocks(part):
             result = block if kind == TOOL_RESULT else result
             if isinstance(block, str) and block.startswith(_BILLING_START):
                 billing_line = HASHER.of_json(block)
             else:
                 steps += _steps(block, role, kind, marker_ttl, sort_keys)
-            if abridger.left_out and steps:
-                steps[-1] = steps[-1]._replace(size=steps[-1].size + abridger.left_out)
-                abridger.left_out = 0
     except RecursionError as error:
         raise Unreadable("JSON nested too deeply") from error
     # On Responses, a tool call is an item with no role.
     is_reply = fields.get("role") == "assistant" or as_text(fields.get("type")).endswith("_call")
     is_prompt = fields.get("role") == "user" and _is_prompt(block, result)
-    digest = hash(tuple([step.digest for step in steps]))
+    digest = combined(*(step.digest for step in steps))
     return Part(digest, tuple(steps), billing_line, is_reply, result is not None, is_prompt)
 
 
@@ -131,16 +128,17 @@ def _is_prompt(block: object, result: object) -> bool:
     return is_words and (result is None or as_object(result).get("is_error") is True)
 
 
-def _blocks(part: Any, abridger: Abridger) -> Iterator[tuple[Any, int, str | None]]:
+def _blocks(part: Any) -> Iterator[tuple[Any, int, str | None]]:
     """A message's other fields and then its content, each evened, with its kind and its marker."""
     fields = as_object(part)
     content = fields.get("content")
     blocks = [part]
     if content and "role" in fields:
         others = {k: v for k, v in fields.items() if k not in _NOT_OTHER_FIELDS}
-        blocks = [others] * bool(others) + (content if isinstance(content, list) else [content])
-    for number, item in enumerate(blocks, 1):
-        block = abridger.block(item) if isinstance(item, msgspec.Raw) else item
+        blocks = content if isinstance(content, list) else [content]
+        if others:
+            blocks = [others, *blocks]
+    for number, block in enumerate(blocks, 1):
         marker_ttls: list[str] = []
         plain = evened(block, marker_ttls)
         is_last = number == len(blocks)
@@ -170,7 +168,7 @@ def _steps(
         data = msgspec.json.encode(block, order="sorted" if sort_keys else None)
         rest, media = MEDIA.subn(b"", data) if b"base64" in data else (data, 0)
         if media:
-            size = len(rest) + media * MEDIA_SIZE
+            size = len(rest) + media * _MEDIA_SIZE
             yield Step(HASHER.of_bytes(data) ^ role, size, kind, marker_ttl)
             return
     start = 0

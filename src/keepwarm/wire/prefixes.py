@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal
 
+from keepwarm.wire.hashing import combined
 from keepwarm.wire.parts import MID_BLOCK, TOOL_CALL, TOOL_RESULT, USER_MESSAGE, Part
 
 BYTES_PER_TOKEN = 4
@@ -106,23 +107,6 @@ class Prefixes:
     def add_messages(self, parts: list[Part]) -> None:
         self._add(parts, self.message_ends)
 
-    def copy_messages(self, earlier: "Prefixes", count: int) -> None:
-        """Take the messages after the first from a prompt that has the same, under any head."""
-        start, end = earlier.message_ends[0], earlier.message_ends[count]
-        if start == end:
-            self.message_ends.extend([len(self.keys)] * count)
-            return
-        moved, rekey = len(self.keys) - start, self.head_key ^ earlier.head_key
-        keys = earlier.keys[start:end]
-        self.keys.extend([key ^ rekey for key in keys] if rekey else keys)
-        self.kinds += earlier.kinds[start:end]
-        for own, theirs in ((self.sizes, earlier.sizes), (self.blocks, earlier.blocks)):
-            grown = (own[-1] if own else 0) - (theirs[start - 1] if start else 0)
-            own.extend([n + grown for n in theirs[start:end]] if grown else theirs[start:end])
-        ends = earlier.message_ends[1 : count + 1]
-        self.message_ends.extend([n + moved for n in ends] if moved else ends)
-        self.markers |= {n + moved: ttl for n, ttl in earlier.markers.items() if start < n <= end}
-
     def _add(self, parts: list[Part], ends: "array[int]") -> None:
         """The history has a chain of its own, so that it can be compared across heads."""
         keys, sizes, blocks, head_key = self.keys, self.sizes, self.blocks, self.head_key
@@ -130,7 +114,9 @@ class Prefixes:
         size, ended = (sizes[-1], blocks[-1]) if keys else (0, 0)
         for part in parts:
             for digest, step_size, kind, marker_ttl in part.steps:
-                chain, size, ended = hash((chain, digest)), size + step_size, ended + bool(kind)
+                chain, size = combined(chain, digest), size + step_size
+                if kind != MID_BLOCK:
+                    ended += 1
                 keys.append(chain ^ head_key)
                 sizes.append(size)
                 blocks.append(ended)

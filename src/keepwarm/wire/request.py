@@ -9,19 +9,18 @@ from typing import Any, NamedTuple
 import msgspec
 
 from keepwarm.text import printable
-from keepwarm.wire.abridging import Abridger
 from keepwarm.wire.dialect import Dialect
-from keepwarm.wire.document import MOST_ITEMS, Document, Json, Unreadable, as_object, as_text, loads
+from keepwarm.wire.document import Document, Unreadable, as_object, as_text, loads
 from keepwarm.wire.hashing import HASHER
 from keepwarm.wire.lines import wording_of
-from keepwarm.wire.outline import LAST_FEW, Ask, Change, Outline, Section, ToolResults
-from keepwarm.wire.parts import MOST_STEPS, TOO_MANY_BLOCKS, Part, evened, read_parts
+from keepwarm.wire.outline import LAST_FEW, Change, Outline, Section, ToolResults
+from keepwarm.wire.parts import Part, evened, read_parts
 from keepwarm.wire.prefixes import Prefixes
 
 _LONGEST_TRIGGER = 200
 _RECENT = 32
 """Enough to reach back past a turn's parallel tool results, in a history that has shifted."""
-_BATCH = 1000
+_MOST_ITEMS = 100_000
 _LONGEST_HEAD = 20_000
 _LARGEST_WORDING = 2**19
 _KEYED_SETTINGS = (
@@ -57,15 +56,6 @@ class Sections(NamedTuple):
     """The model is shown these only on request, so they are no part of the prefix."""
 
 
-class Skipped(NamedTuple):
-    """A run of messages, from the second on, that need not be read again."""
-
-    span: range
-    messages: int
-    outline: Outline
-    """Of the request in which they were read."""
-
-
 @dataclass(frozen=True, slots=True)
 class Request:
     dialect: Dialect
@@ -77,8 +67,6 @@ class Request:
     """The cache tier that a top-level option names, if any."""
     marker_ttl: str | None
     """That of the last cache marker: None without one, and empty where it names none."""
-    skipped: Skipped | None = None
-    """These are in the outline and the body, but not in `sections`."""
 
     def part_at(self, change: Change) -> Any:
         raw = self.raw_at(change)
@@ -96,16 +84,14 @@ class Request:
         return parts[change.index]
 
 
-def read_request(dialect: Dialect, body: bytes, skipped: Skipped | None = None) -> Request:
+def read_request(dialect: Dialect, body: bytes) -> Request:
     """Raises `Unreadable` unless the body is a model call in this dialect."""
-    document = Document(body, skipped.span if skipped else range(0))
-    prompt_fields = ("tools", dialect.system_field, dialect.history_field)
-    if document.has_bulky_field(besides=prompt_fields):
-        raise Unreadable("a field besides its prompt is too large")
-    sections = _sections(dialect, document, skipped.messages if skipped else 0)
+    document = Document(body)
+    sections = _sections(dialect, document)
     # The order of a tool schema's keys reaches the model; that of a message's keys does not.
     tools = read_parts(sections.tools, sort_keys=False)
     system = read_parts(sections.system, sort_keys=True)
+    history = read_parts(sections.history, sort_keys=True)
     labels = [_tool_label(tool) for tool in (*sections.tools, *sections.deferred_tools)]
 
     top_marker = document.get("cache_control")
@@ -115,11 +101,8 @@ def read_request(dialect: Dialect, body: bytes, skipped: Skipped | None = None) 
         default_ttl=as_text(options.get("ttl")), is_explicit=options.get("mode") == "explicit"
     )
     prefixes.add_head(tools + system)
-    _add_messages(prefixes, sections.history[:1])
-    if skipped:
-        prefixes.copy_messages(skipped.outline.prefixes, skipped.messages)
-    _add_messages(prefixes, sections.history[1:])
-    recent = read_parts(sections.history[bool(skipped) :][-_RECENT:], sort_keys=True)
+    prefixes.add_messages(history)
+    recent = history[-_RECENT:]
     if not prefixes.keys:
         raise Unreadable("its prompt is empty")
     if top_marker:
@@ -138,7 +121,7 @@ def read_request(dialect: Dialect, body: bytes, skipped: Skipped | None = None) 
         settings=tuple(settings),
         first_message=sections.first_message,
         billing_line=max((part.billing_line for part in system), default=0),
-        ask=_ask(recent[-LAST_FEW:], len(prefixes.message_ends)),
+        asked_at=_asked_at(history),
         recent=tuple(part.digest for part in recent),
         wording=wording_of(digests, _opening_of(sections.system)),
         triggers_compaction=_is_compaction_trigger(sections.history[-1]),
@@ -146,15 +129,7 @@ def read_request(dialect: Dialect, body: bytes, skipped: Skipped | None = None) 
     )
     marker_ttl = option_ttl if top_marker else next(reversed(prefixes.markers.values()), None)
     kinds = frozenset(kind for _, kind in labels)
-    return Request(dialect, document, sections, outline, kinds, option_ttl, marker_ttl, skipped)
-
-
-def _add_messages(prefixes: Prefixes, messages: list[msgspec.Raw]) -> None:
-    """A batch at a time, since a short message takes ten times its size while it is read."""
-    for start in range(0, len(messages), _BATCH):
-        prefixes.add_messages(read_parts(messages[start : start + _BATCH], sort_keys=True))
-        if len(prefixes.keys) > MOST_STEPS:
-            raise Unreadable(TOO_MANY_BLOCKS)
+    return Request(dialect, document, sections, outline, kinds, option_ttl, marker_ttl)
 
 
 def _opening_of(parts: list[msgspec.Raw]) -> list[msgspec.Raw]:
@@ -162,9 +137,9 @@ def _opening_of(parts: list[msgspec.Raw]) -> list[msgspec.Raw]:
     return parts[: bisect_right(list(accumulate(map(len, parts))), _LARGEST_WORDING)]
 
 
-def _ask(last_few: list[Part], messages: int) -> Ask | None:
-    asked = [part.digest for part in takewhile(lambda part: not part.is_reply, reversed(last_few))]
-    return Ask(messages - len(asked), hash(tuple(asked))) if len(asked) < len(last_few) else None
+def _asked_at(history: list[Part]) -> int:
+    replies = (n for n in reversed(range(len(history))[-LAST_FEW:]) if history[n].is_reply)
+    return next(replies, -1) + 1
 
 
 def _tool_results(recent: list[Part]) -> ToolResults:
@@ -176,17 +151,17 @@ def _tool_results(recent: list[Part]) -> ToolResults:
     return ToolResults.NONE
 
 
-def _sections(dialect: Dialect, document: Document, unread: int) -> Sections:
+def _sections(dialect: Dialect, document: Document) -> Sections:
     tools = document.items_of("tools")
     system = document.items_of(dialect.system_field) if dialect.system_field else []
     messages = document.items_of(dialect.history_field)
     if not messages:
         raise Unreadable(f"it has no {dialect.history_field}")
-    if len(tools) + len(system) + len(messages) + unread > MOST_ITEMS:
-        raise Unreadable(f"more than {MOST_ITEMS:,} messages and tools")
+    if len(tools) + len(system) + len(messages) > _MOST_ITEMS:
+        raise Unreadable(f"more than {_MOST_ITEMS:,} messages and tools")
     first = 0
     while dialect.system_roles and first < len(messages) - 1:
-        message = _fields_of(messages[first])
+        message = as_object(loads(messages[first]))
         if message.get("type") == "additional_tools":  # Codex sends its tools as the first item.
             tools += Document(bytes(messages[first])).items_of("tools")
         elif message.get("role") in dialect.system_roles:
@@ -201,22 +176,18 @@ def _sections(dialect: Dialect, document: Document, unread: int) -> Sections:
     return Sections(shown, system, messages[first:], first, list(compress(tools, deferred)))
 
 
-def _fields_of(part: msgspec.Raw) -> Json:
-    return as_object(Abridger().part(part))
-
-
 def _is_compaction_trigger(item: msgspec.Raw) -> bool:
     is_short = len(item) < _LONGEST_TRIGGER
     return is_short and as_object(loads(item)).get("type") == "compaction_trigger"
 
 
 def _is_deferred(tool: msgspec.Raw) -> bool:
-    return b'"defer_loading"' in bytes(tool) and _fields_of(tool).get("defer_loading") is True
+    return b'"defer_loading"' in bytes(tool) and as_object(loads(tool)).get("defer_loading") is True
 
 
 def _tool_label(raw: msgspec.Raw) -> tuple[str, str]:
     """A tool's name and type."""
-    tool = _fields_of(raw)
+    tool = as_object(loads(raw))
     kind = as_text(tool.get("type"))
     name = as_text(as_object(tool.get("function")).get("name") or tool.get("name")) or kind
     return _shared_name(name), kind

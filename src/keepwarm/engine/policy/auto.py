@@ -68,7 +68,11 @@ def _why_not(context: PlanningContext, forecast: IdleForecast, run: ProbeRun | N
         limit = format_duration(profile.shortest_cadence_s)
         text = f"a remote route is probed at most every {limit}, too seldom for this cache"
         return Reason(Why.NOT_WORTH_IT, f"{text}; {_belief(profile)}")
-    if context.now >= usual.deadline and not period.overslept and period.failed_at is None:
+    if (
+        context.now >= usual.deadline
+        and not period.overslept
+        and period.last_probe_failed_at is None
+    ):
         return Reason(Why.EXPIRED, f"the entry has probably expired; {_belief(profile)}")
     if isinstance(stopped := guardrails.bounded(usual, context, period.started), Reason):
         return stopped

@@ -7,14 +7,14 @@ import math
 from dataclasses import replace
 
 from keepwarm.engine.calls import Role
-from keepwarm.engine.conversations import IdlePeriod
+from keepwarm.engine.conversations import IdlePeriod, Phase
 from keepwarm.engine.policy import breaker, guardrails, rebuilt
 from keepwarm.engine.policy.auto import Auto
 from keepwarm.engine.policy.cadences import Fixed, Smart
 from keepwarm.engine.policy.hold import Held
 from keepwarm.engine.policy.mode import Mode, PlanningContext
 from keepwarm.engine.profile import CacheProfile
-from keepwarm.engine.reasons import Plan, Reason, UnsentRun, Why
+from keepwarm.engine.reasons import EXPIRED, Plan, Reason, UnsentRun, Why
 
 MODES: dict[str, type[Mode]] = {"fixed": Fixed, "smart": Smart, "auto": Auto}
 _LIMITS = {Why.CAP, Why.DAILYCAP, Why.MAXIDLE}
@@ -25,7 +25,7 @@ def decide(mode: Mode, context: PlanningContext) -> Plan | Reason:
     plan = guardrails.forbidden(context) or context.period.paused or _plan(mode, context)
     if isinstance(plan, Plan):
         plan = guardrails.bounded(plan, context, context.retry_at)
-    return plan if isinstance(plan, Reason) else context.request.lost_credential or plan
+    return plan if isinstance(plan, Reason) or context.request.has_credential else EXPIRED
 
 
 def quiet_until(mode: Mode, period: IdlePeriod, profile: CacheProfile) -> float:
@@ -45,7 +45,7 @@ def decide_again_at(mode: Mode, decision: Plan | Reason, context: PlanningContex
 def unsent_run(mode: Mode, reason: Reason, context: PlanningContext) -> UnsentRun | None:
     """The run that a limit has just stopped, if there would have been one."""
     period, profile = context.period, context.profile
-    if period.is_done or {reason.why, (period.paused or reason).why} - _LIMITS:
+    if period.phase is Phase.DONE or {reason.why, (period.paused or reason).why} - _LIMITS:
         return None
     unlimited = replace(profile, settings=replace(profile.settings, cap=0, maxidle_s=0))
     plan = _plan(mode, context._replace(profile=unlimited))
@@ -75,6 +75,6 @@ def _plan(mode: Mode, context: PlanningContext) -> Plan | Reason:
         held = Held().until(held_until, context)
         if held.probes:
             return pause(mode, context, held=True) or held
-        if rebuilt.is_only_held(context):
+        if context.request.only_held:
             return rebuilt.OUTLASTS_HOLD
     return pause(mode, context, held=False) or mode.plan(context)

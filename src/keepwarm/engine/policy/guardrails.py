@@ -4,8 +4,7 @@ import math
 from dataclasses import replace
 
 from keepwarm.durations import format_duration
-from keepwarm.engine.captures import Rebuilt
-from keepwarm.engine.conversations import IdlePeriod
+from keepwarm.engine.conversations import IdlePeriod, Phase
 from keepwarm.engine.policy import rebuilt
 from keepwarm.engine.policy.mode import PlanningContext
 from keepwarm.engine.reasons import DONE, Plan, Reason, Why
@@ -25,8 +24,8 @@ _STOPS_AT_ONCE = {
 def forbidden(context: PlanningContext) -> Reason | None:
     """Why no probe may leave, not even one that the user asks for."""
     conversation, period, request, profile, *_ = context
-    if period.released:
-        return period.released
+    if period.is_released:
+        return period.reason
     if request.no_probe or request.capture is None:
         return Reason(Why.UNSAFE, f"only observed: {request.no_probe}")
     if not rebuilt.is_allowed(context):
@@ -45,7 +44,7 @@ def forbidden(context: PlanningContext) -> Reason | None:
     if conversation.probing:
         return Reason(Why.PROBING, "a probe is in flight")
     capped = over_cap(context.settings, hit_price(context), conversation.session.spent)
-    return capped or (DONE if period.is_done else None)
+    return capped or (DONE if period.phase is Phase.DONE else None)
 
 
 def hit_price(context: PlanningContext) -> Money:
@@ -90,9 +89,9 @@ def bounded(plan: Plan, context: PlanningContext, retry_after: float) -> Plan | 
     asked = "the provider asks for a wait" if retry_after > plan.at else ""
     cause = f", since {why}" if (why := period.held_up_by or asked) else ""
     at = max(plan.at, retry_after, period.not_before)
-    if period.failed_at is not None:
+    if period.last_probe_failed_at is not None:
         backoff_s = (plan.deadline - plan.at) / 4 * 2 ** min(period.errors - 1, 20)
-        at = max(at, period.failed_at + min(backoff_s, plan.cadence_s))
+        at = max(at, period.last_probe_failed_at + min(backoff_s, plan.cadence_s))
     idle_since = now if period.finished is None else period.finished
     leaves = at if period.overslept and now >= plan.deadline else max(at, now)
     if settings.maxidle_s and leaves - idle_since > settings.maxidle_s and not plan.held:
@@ -139,6 +138,6 @@ def pause_after(period: IdlePeriod, failure: Failure | None, settings: Settings)
     if period.errors >= settings.errors:
         last = last_fault(failure)
         return Reason(Why.ERRORS, f"paused after {counted(period.errors, 'failed probe')} ({last})")
-    if period.misses >= (1 if isinstance(period.request.capture, Rebuilt) else settings.miss):
+    if period.misses >= (1 if period.request.is_rebuilt else settings.miss):
         return Reason(Why.MISSES, f"paused after {counted(period.misses, 'missed probe')}")
     return None

@@ -18,13 +18,14 @@ class Held(CadenceMode):
 
     def cadence(self, context: PlanningContext) -> tuple[float, str]:
         profile = context.profile
-        if context.settings.mode == "fixed":
-            return Fixed().cadence(context)[0], "held"
         lifetime_s, risk = 0.0, 0.0
         for lifetime_s, chance in profile.belief.likely():  # noqa: B007
             if (risk := risk + chance) > _RISK_OF_A_MISS:
                 break
         safe_s = lifetime_s - profile.margin_s(lifetime_s)
+        if context.settings.mode == "fixed":
+            chosen_s, _ = Fixed().cadence(context)
+            return min(safe_s, chosen_s) if profile.belief.known else chosen_s, "held"
         return safe_s if profile.belief.known else min(safe_s, starting_cadence_s(profile)), "held"
 
     def until(self, end: float, context: PlanningContext) -> Plan:
@@ -96,6 +97,6 @@ def quote(
         probe_tokens=sum(
             int(p.probes) * c.request.tokens for p, c in zip(plans, contexts, strict=True)
         ),
-        plan_used=rebuilt.plan_used(first),
+        plan_used=first.conversation.session.plan_used,
         notional=first.profile.target.notional,
     )

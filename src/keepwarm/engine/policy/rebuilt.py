@@ -4,7 +4,6 @@ Such a probe is the request, its reply and one short message. So the first also 
 to the cache, and any change of settings would make it write everything.
 """
 
-from keepwarm.engine.captures import Rebuilt
 from keepwarm.engine.conversations import Session
 from keepwarm.engine.policy.mode import PlanningContext
 from keepwarm.engine.reasons import Reason, Why
@@ -20,43 +19,31 @@ _NOT_HELD = Reason(
 )
 
 
-def is_only_held(context: PlanningContext) -> bool:
-    capture = context.request.capture
-    return isinstance(capture, Rebuilt) and capture.only_held
-
-
 def is_allowed(context: PlanningContext) -> bool:
     """A hold on a login has a consent of its own, and so needs no `on`."""
-    if is_only_held(context):
+    if context.request.only_held:
         return context.conversation.session.enabled is not False
     return context.enabled
 
 
 def objection(context: PlanningContext, *, held: bool) -> Reason | None:
-    if not is_only_held(context):
+    if not context.request.only_held:
         return None
     if not held:
         return _NOT_HELD
-    if (plan_used(context) or 0) >= NEARLY_USED_UP:
+    if (context.conversation.session.plan_used or 0) >= NEARLY_USED_UP:
         return Reason(Why.QUOTA, PLAN_USED_UP)
     return None if context.settings.planprobes else NEEDS_CONSENT
 
 
-def plan_used(context: PlanningContext) -> float | None:
-    capture = context.request.capture
-    return capture.plan_used if isinstance(capture, Rebuilt) else None
-
-
-def on_a_login(session: Session) -> list[Rebuilt]:
-    captures = (one.request.capture for one in session.conversations.values())
-    return [one for one in captures if isinstance(one, Rebuilt) and one.only_held]
+def is_on_a_login(session: Session) -> bool:
+    return any(one.request.only_held for one in session.conversations.values())
 
 
 def reply_cost(context: PlanningContext, probes: int) -> Money:
-    """What the reply adds to the price of so many probes."""
-    capture, billed, price = context.request.capture, context.request.billed, context.profile.price
-    if not (isinstance(capture, Rebuilt) and billed and price and probes):
+    """Returns what the last reply adds to the price of so many probes."""
+    request, price = context.request, context.profile.price
+    if not (request.is_rebuilt and request.billed and price and probes):
         return 0
-    tokens = context.request.tokens
-    written = 0 if capture.reply_is_cached else context.profile.premium(tokens)
-    return billed.last_pass.output * (probes * price.at(tokens).read + written)
+    written = 0 if request.reply_is_cached else context.profile.premium(request.tokens)
+    return request.billed.last_pass.output * (probes * price.at(request.tokens).read + written)
