@@ -131,6 +131,15 @@ def test_the_summary_names_a_model_without_a_price_and_a_route_that_nothing_took
     assert "no request took a --route; they took openai" in route
 
 
+@pytest.mark.parametrize("is_vouched_for", [False, True])
+def test_the_summary_says_how_to_allow_probes_to_an_unknown_host(is_vouched_for):
+    allowing = "route.openai.provider=per-token"
+    options = ["--set=enabled=true", f"--set={allowing if is_vouched_for else 'mode=auto'}"]
+    with Simulator() as sim:
+        _, errors = start(CALL + "call()", *options, OPENAI_BASE_URL=sim.url).communicate()
+    assert (f"`keepwarm set {allowing}`" in errors) != is_vouched_for
+
+
 def test_the_proxy_ends_even_if_run_is_killed():
     run = start("print(flush=True); input()")
     run.stdout.readline()

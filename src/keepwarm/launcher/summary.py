@@ -8,7 +8,7 @@ from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher import logins
 from keepwarm.money import format_usd, to_usd
-from keepwarm.providers.catalog import identify
+from keepwarm.providers.catalog import identify, seller_at
 from keepwarm.providers.pricing import how_to_price, price_for
 from keepwarm.store import files
 from keepwarm.store.database import LedgerError
@@ -55,6 +55,10 @@ def summary(
     if is_login:
         yield from logins.advice(rows, settings, can_hold=is_direct and agent.can_probe_itself())
     yield from map(str, limits)
+    for route, url in sorted({(row.route, row.upstream) for row in rows if not row.notional}):
+        seller = seller_at(route, url, "", agents_id="", stated=settings.route(route).provider)
+        if settings.enabled and seller.command:
+            yield seller.no_probe
     for model in sorted({row.model for row in rows if row.prompt_tokens and row.cost is None}):
         if price_for(identify(model=model), model, settings.prices) is None:
             yield how_to_price(printable(model))

@@ -14,7 +14,7 @@ from keepwarm.agents.routes import route_to
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
 from keepwarm.providers.catalog import HIT_SHARE, PROVIDERS, Provider, Rules, identify, seller_at
-from keepwarm.urls import route_name_for
+from keepwarm.urls import is_local, route_name_for
 from keepwarm.wire.usage import Conditions
 
 _SMALLEST_PREFIX = 512  # Where a provider names no minimum, a smaller miss may still be due to one.
@@ -143,7 +143,8 @@ def _key(call: LoggedCall, settings: Settings) -> CacheKey:
     if not (id_ or provider.observe_only):  # Its one base URL may have changed since.
         provider = identify(model=model)
     is_unknown = identify(provider_id=id_, url=url).name in ("generic", "plan")
-    seller = (id_ or urlsplit(url).hostname) if is_unknown else None
+    host = None if is_local(url) else urlsplit(url).hostname  # A relay here names no seller.
+    seller = (id_ or host) if is_unknown else None
     payer = "key" if provider.subscription else call.payer
     return CacheKey(
         provider.name, model, "", payer, call.conditions, seller or provider.name, *refusal
