@@ -60,7 +60,8 @@ def test_the_log_gives_the_providers_own_counts_and_times(agent, sandbox, monkey
 
     found = json.loads(CliRunner().invoke(main, ["whatif", "--json"]).stdout)
     [cache] = found["caches"]
-    assert (cache["agents"], cache["provider"], cache["requests"]) == ([agent], style, 3)
+    seller = "platform" if agent == "kimi" else style  # Its set-up has a provider of its own.
+    assert (cache["agents"], cache["provider"], cache["requests"]) == ([agent], seller, 3)
     assert (cache["not_probed"], cache["expiries"]) == (None, 0)
     assert found["input_bill_usd"] == pytest.approx(sum(map(input_cost_usd, answered)))
     assert found["modes"]["fixed"]["probes"] > 0

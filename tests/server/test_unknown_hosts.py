@@ -6,6 +6,7 @@ from keepwarm.control.choices import choose
 from keepwarm.simulator import Simulator
 from keepwarm.store.keys import parse_assignments
 from keepwarm.wire.failure import Trouble, read_failure
+from tests.support.lab import delta, scripted, stream
 from tests.support.proxy import ledger_rows, running, until
 from tests.support.workday import prompt, text
 
@@ -45,6 +46,21 @@ async def test_an_unknown_host_is_observed_until_the_user_runs_the_command_in_it
         await proxy.post(CLAUDE, "/v1/messages")
         await proxy.idle(290, sim)
     assert [row["outcome"] for row in ledger_rows("role = 'probe'")] == ["hit"]
+
+
+@pytest.mark.parametrize(
+    ("tiers", "probes"),
+    [(["ultrafast"] * 3, 0), (["default", "ultrafast", "ultrafast"], 1), (["priority"] * 3, 2)],
+)
+async def test_no_probe_follows_a_reply_at_a_tier_whose_price_is_unknown(tiers, probes):
+    usage = {"prompt_tokens": 4000, "completion_tokens": 1, "cached_tokens": 4000}
+    replies = (stream({**delta("stop"), "service_tier": tier, "usage": usage}) for tier in tiers)
+    async with scripted(replies) as url, running(f"{url}/v1", interval="4m") as proxy:
+        await proxy.post(GPT)
+        await proxy.idle(500)
+        [conversation] = await proxy.conversations()
+    assert len(ledger_rows("role = 'probe'")) == probes
+    assert ("tier" in conversation["explanation"]) == ("ultrafast" in tiers)
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,8 @@ class Probes:
             self._schedule.learn(_cost_lesson(call, call.usage, context), now)
         if call.usage and call.usage.did_paid_work:
             stop = breaker.PAID_WORK
+        elif call.usage and call.usage.conditions.unknown_tier:
+            stop = breaker.UNKNOWN_TIER
         if probe.is_bet:
             lost = breaker.net_changed(call, -(call.cost or 0), context.miss_cost)
             self._schedule.learn(lost, now)

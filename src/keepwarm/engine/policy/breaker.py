@@ -23,6 +23,9 @@ REPEATED = Reason(
 PAID_WORK = Reason(
     Why.PAID_WORK, f"paused: a probe was billed for a server tool or an extra pass; {_GO_ON}"
 )
+UNKNOWN_TIER = Reason(
+    Why.NO_PRICE, f"paused: a probe was served at a tier whose price is unknown; {_GO_ON}"
+)
 
 
 def objection(context: PlanningContext) -> Reason | None:

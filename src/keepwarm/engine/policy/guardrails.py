@@ -37,6 +37,8 @@ def forbidden(context: PlanningContext) -> Reason | None:
         return Reason(Why.TOO_SMALL, f"prefix too small: {request.tokens} tokens, under {smallest}")
     if profile.price is None:
         return Reason(Why.NO_PRICE, how_to_price(request.outline.model or "MODEL"))
+    if request.billed and (tier := request.billed.conditions.unknown_tier):
+        return Reason(Why.NO_PRICE, f"only observed: the price of the tier '{tier}' is unknown")
     if not profile.premium(request.tokens):
         return Reason(Why.NOT_WORTH_IT, "a cached read costs no less than a miss")
     if not profile.known.renews:
