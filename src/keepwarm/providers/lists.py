@@ -1,4 +1,8 @@
-"""Public price lists, in the format of genai-prices: the one it bundles and a downloaded one."""
+"""Public price lists, in the format of genai-prices: the one it bundles and a downloaded one.
+
+genai-prices has no public way to read a list from a file, so the part of its format that keepwarm
+uses is declared here.
+"""
 
 import os
 import re
@@ -7,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +21,6 @@ from keepwarm.errors import KeepwarmError
 from keepwarm.money import from_usd
 from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import DATED, PROVIDERS
-from keepwarm.providers.extracts import extracted
 from keepwarm.text import printable
 from keepwarm.wire.document import as_object
 
@@ -262,18 +265,14 @@ class PriceList:
     def _models_of(self, seller: str) -> list[ListedModel]:
         if self.download:
             return [m for each in self.download.providers if each.id == seller for m in each.models]
-        path = stored_file().with_name("bundled-prices") / seller
-        return extracted(path, list[ListedModel], partial(_bundled_models, seller))
+        # This import is slow, and Kimi's users never need it.
+        from genai_prices.data_snapshot import get_snapshot
+
+        models = [m for each in get_snapshot().providers if each.id == seller for m in each.models]
+        return msgspec.convert(models, list[ListedModel], from_attributes=True)
 
 
 BUNDLED = PriceList()
-
-
-def _bundled_models(seller: str) -> list[ListedModel]:
-    from genai_prices.data_snapshot import get_snapshot  # Slow, and Kimi's users never need it.
-
-    models = [m for each in get_snapshot().providers if each.id == seller for m in each.models]
-    return msgspec.convert(models, list[ListedModel], from_attributes=True)
 
 
 def _bundled_version() -> str:

@@ -2,5 +2,5 @@
 
 `history` sorts the logged calls by cache, `lifetime` reads each cache's lifetime off its hits and
 misses, `trial` replays them under the policy, `study` puts the figures together, and `actions`
-ranks what the user could change. None of them reads or writes a file.
+ranks what the user could change.
 """
