@@ -96,7 +96,8 @@ def after_entry(request: Request, lookup: Lookup, entry: Entry, is_compacted: bo
     goes_on = sketch.clues.ending in endings or (
         same_start and (new.messages > sketch.messages or not change)
     )
-    is_other_question = not (request.origin.named or goes_on)
+    is_own = request.origin.named and sketch.clues.sender == clues_of(prompt, request.origin).sender
+    is_other_question = not (is_own or goes_on)
     if is_other_question:
         _note_other_question(found, lookup, is_changed=bool(change))
     elif not change and entry.scope != prompt.scope:
@@ -167,12 +168,21 @@ def _judged(found: Precedent, lookup: Lookup, *, is_late: bool) -> Precedent:
         found.is_fault &= prompt.lacks_marker or found.sketch.messages <= prompt.outline.messages
         return found
     if change and not (found.obstacle or found.is_branch or found.is_compacted):
+        if change.section is not Section.HISTORY and _starts_over(prompt, found.sketch):
+            return found
         before = (change.index or 0) + 1 if change.section is Section.HISTORY else 1
         end = prefixes.message_ends[min(before, len(prefixes.message_ends)) - 1]
         reach = lookup.longest  # Another turn's entry may hold what this one changed.
         loses_much = prefixes.size_at(reach) < HIT_SHARE * found.size
         found.is_fault = loses_much or (not is_late and reach < min(end, prompt.cached_length))
     return found
+
+
+def _starts_over(prompt: Prompt, earlier: Sketch) -> bool:
+    """Whether it opens a conversation or only repeats one, even under the same session's name."""
+    new = prompt.outline
+    is_repeat = ending_clue(prompt, new.recent[-2:]) == earlier.clues.ending
+    return new.messages <= earlier.messages and (new.is_opening or is_repeat)
 
 
 def _size_through(prompt: Prompt, earlier: Sketch) -> int:

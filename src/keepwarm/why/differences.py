@@ -166,7 +166,7 @@ def _history(old: Request, new: Request) -> Iterator[Difference]:
         [part.digest for part in read_parts(one.sections.history, sort_keys=True)]
         for one in (old, new)
     )
-    for gap in islice(gaps(was, now), _MOST_GAPS):
+    for gap in _slid(was, now) or islice(gaps(was, now), _MOST_GAPS):
         if not gap.old and gap.old.start == len(was):
             return  # The turn's own new messages.
         is_last = gap.old.stop == len(was)
@@ -182,6 +182,13 @@ def _history(old: Request, new: Request) -> Iterator[Difference]:
         added = _message_lines(new, at) if gap.new else []
         where = f"message {old.outline.first_message + gap.old.start + 1}"
         yield Difference(Section.HISTORY, where, fate, "", size, removed, added, 1)
+
+
+def _slid(old: list[int], new: list[int]) -> list[Gap]:
+    """The gap of a history that has only lost its start. Equal replies can hide it from `gaps`."""
+    dropped = old.index(new[0]) if new and new[0] in old else 0
+    has_slid = dropped and old[dropped:] == new[: len(old) - dropped]
+    return [Gap(range(dropped), range(0))] if has_slid else []
 
 
 def _edited_message(size: int, old: Request, i: int, new: Request, j: int) -> Iterator[Difference]:
