@@ -50,6 +50,10 @@ def internet(agent, sandbox, tmp_path):
         DRIVERS[agent].set_up(sandbox, url := f"https://{ADDRESS}:{internet.port}")
         variable = "CODEX_CA_CERTIFICATE" if agent == "codex" else "NODE_EXTRA_CA_CERTS"
         sandbox.env[variable] = internet.authority_file
+        if agent == "opencode":  # As its first start with a network leaves things.
+            needs = {"dependencies": {"@opencode-ai/plugin": "*"}}
+            sandbox.write(".config/opencode/package-lock.json", {"packages": {"": needs}})
+            sandbox.write(".config/opencode/node_modules/@opencode-ai/plugin/package.json", {})
         (sandbox.project / "script.py").write_text(SCRIPT)
         gateway = f"OPENAI_BASE_URL={url}/gateway\nSSL_CERT_FILE={internet.authority_file}\n"
         (sandbox.project / ".env").write_text(gateway)

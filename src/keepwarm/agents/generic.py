@@ -71,10 +71,10 @@ class AnyProgram(Agent):
     def network(self, typed: Invocation) -> Network:
         path, in_file = _dotenv(typed)
         for name in NETWORK_VARIABLES:
-            if in_file.get(name) and not typed.environment.get(name):
+            if in_file.get(name) not in (None, "", typed.environment.get(name)):
                 raise Problem(
                     f"{path} sets {name}, and keepwarm cannot tell whether the program loads that",
-                    f"export {name} too, so that both take the same way out",
+                    f"export {name} with the same value, so that both take the same way out",
                 )
         check_for_a_system_proxy()
         return super().network(typed)

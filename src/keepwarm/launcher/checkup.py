@@ -14,6 +14,7 @@ from typing import Literal
 from keepwarm.agents.base import OTHER_COMMANDS, Agent, Invocation, ModelChoice, known_agents
 from keepwarm.agents.problem import Problem
 from keepwarm.agents.versions import installed_version, last_tested_before
+from keepwarm.control.network import AUTHORITIES
 from keepwarm.control.registry import Unreachable, lasting_warnings, running_proxies
 from keepwarm.control.spec import Route, check_route, listen
 from keepwarm.engine.settings import Settings
@@ -29,7 +30,6 @@ from keepwarm.store.ledger import Ledger
 from keepwarm.store.settings import load_settings
 
 OLDEST_SQLITE = (3, 35)
-CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _network(environment: Mapping[str, str]) -> Iterator[Check]:
         if name.lower() in ("https_proxy", "all_proxy") and value.startswith("socks"):
             finding = f"{name} names a SOCKS proxy, through which keepwarm refuses to send"
             yield Check("network", "warning", finding, "Set HTTPS_PROXY to an HTTP proxy.")
-        if name in CA_VARIABLES and value and not Path(value).is_file():
+        if name in (*AUTHORITIES, "CODEX_CA_CERTIFICATE") and value and not Path(value).is_file():
             yield Check("network", "warning", f"{name} names no file", "Correct it, or unset it.")
 
 
@@ -157,8 +157,12 @@ def _program(agent: Agent, typed: Invocation, settings: Settings | None) -> list
         found = agent.routes(typed, [])
         choice = agent.model_choice(typed, found)
         routes = tuple(check_route(route, settings) for route in found)
+        network = agent.network(typed)
+        proxies = [network.proxy_for(route.url) for route in routes]
         warnings = [_warning(name, problem) for problem in agent.problems()]
         way, lacks = agent.way(typed)
+        if any(proxies):
+            way += ", and on through its HTTP proxy"
     except (KeepwarmError, OSError) as error:
         return [_warning(name, error), *untested]
     if bypass := way_past(name, typed.environment):

@@ -1,5 +1,7 @@
 import pytest
 
+from keepwarm.agents.base import Invocation
+from keepwarm.agents.codex import AGENT
 from keepwarm.errors import KeepwarmError
 from tests.support.agent_user import PROXY
 
@@ -66,3 +68,22 @@ def test_only_subcommands_that_hold_a_session_are_routed(user):
     assert user.is_left_alone("codex", "exec", "--help")
     for arguments in ([], ["exec", "login"], ["resume"], ["-p", "debug"], ["fix the login"]):
         assert not user.is_left_alone("codex", *arguments)
+
+
+def test_its_dotenv_gives_the_way_out_and_must_leave_loopback_exempt(user):
+    user.write(".codex/config.toml", 'openai_base_url = "https://mine"')
+    user.env |= {"HTTPS_PROXY": "http://shell", "CODEX_CA_CERTIFICATE": "/ca.pem"}
+    user.write(".codex/.env", "HTTPS_PROXY=http://file\nHTTP_PROXY=http://file\nno_proxy=.corp")
+    network = AGENT.network(Invocation(["codex"], user.env))
+    assert (network.proxy_for("https://mine"), network.authorities) == ("http://file", ("/ca.pem",))
+    assert user.started("codex").environment["NO_PROXY"] == ".corp,127.0.0.1"
+    user.write(".codex/.env", "HTTP_PROXY=http://file\nNO_PROXY=localhost")
+    with pytest.raises(KeepwarmError, match=r"add 127\.0\.0\.1"):
+        user.started("codex")
+
+
+def test_it_is_not_routed_past_a_systems_proxy(user, monkeypatch):
+    monkeypatch.setattr("urllib.request.getproxies", lambda: {"https": "http://system"})
+    monkeypatch.setattr("sys.platform", "darwin")
+    with pytest.raises(KeepwarmError, match="system's proxy"):
+        AGENT.network(Invocation(["codex"], user.env))

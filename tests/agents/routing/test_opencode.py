@@ -53,6 +53,22 @@ def test_plain_http_is_routed_once_it_is_allowed(user):
     assert list(user.upstreams("opencode")) == ["lan"]
 
 
+def test_a_plugin_is_added_only_where_opencode_would_not_wait_for_npm(user):
+    user.env["MOONSHOT_API_KEY"] = "k"
+    user.install("opencode", "echo {}")
+
+    def plugins():
+        return json.loads(user.started("opencode").environment["OPENCODE_CONFIG_CONTENT"]).get(
+            "plugin"
+        )
+
+    assert plugins() is None
+    user.write(".config/opencode/node_modules/@opencode-ai/plugin/package.json", {})
+    assert plugins() == [SERVER_PLUGIN.as_uri()]
+    user.write("project/.opencode/opencode.json", {})
+    assert plugins() is None
+
+
 def test_the_users_inline_config_is_added_to(user):
     resolves_to(user, moonshotai={}, twin=gateway("https://api.moonshot.ai/v1"))
     theirs = {"model": "a/b", "provider": {"moonshotai": {"options": {"apiKey": "{env:KEY}"}}}}
@@ -60,7 +76,6 @@ def test_the_users_inline_config_is_added_to(user):
     started = user.started("opencode", "run", "hello", chosen=["extra=https://extra"])
     assert started.command == ("opencode", "run", "hello")
     assert json.loads(started.environment["OPENCODE_CONFIG_CONTENT"]) == {
-        "plugin": [SERVER_PLUGIN.as_uri()],
         "model": "a/b",
         "provider": {
             "moonshotai": {"options": {"apiKey": "{env:KEY}", "baseURL": f"{PROXY}/kimi"}},

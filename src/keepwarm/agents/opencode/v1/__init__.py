@@ -71,7 +71,8 @@ def behind(typed: Invocation, link: Link) -> Invocation:
         if route.provider
     }
     config = merged(inline_config(typed.environment), {"provider": moved})
-    config["plugin"] = [*config.get("plugin", ()), SERVER_PLUGIN.as_uri()]
+    if _loads_plugins_at_once(typed):
+        config["plugin"] = [*config.get("plugin", ()), SERVER_PLUGIN.as_uri()]
     added = {INLINE_CONFIG: json.dumps(config, ensure_ascii=False)}
     if not typed.environment.get(TUI_CONFIG):  # There is room for only one such file.
         write_private(path := link.scratch / "tui.json", json.dumps({"plugin": [PLUGIN.as_uri()]}))
@@ -87,6 +88,14 @@ def mcp_servers(typed: Invocation) -> tuple[str, ...]:
 def model_choice(typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
     provider, _, model = text(_settings(typed), "model").partition("/")
     return ModelChoice(model, next((r for r in routes if r.provider == provider), None))
+
+
+def _loads_plugins_at_once(typed: Invocation) -> bool:
+    """With a plugin, opencode waits until npm has filled each folder of settings, offline too."""
+    shell, here = typed.environment, Path.cwd()
+    folders = [agent_folder("XDG_CONFIG_HOME", ".config", shell) / "opencode"]
+    folders += filter(Path.is_dir, (each / ".opencode" for each in (here, *here.parents)))
+    return all((folder / "node_modules/@opencode-ai/plugin").is_dir() for folder in folders)
 
 
 def _url_of(name: str, provider: dict[str, Any], shell: Mapping[str, str]) -> str:

@@ -1,0 +1,24 @@
+"""With this folder on PYTHONPATH, every name that a Python process looks up is the test's mock."""
+
+import os
+import socket
+import sys
+
+_look_up = socket.getaddrinfo
+
+
+def getaddrinfo(host, port, *arguments, **options):
+    if host != "127.0.0.1":
+        host, port = "127.0.0.1", int(os.environ["MOCK_PORT"])
+    return _look_up(host, port, *arguments, **options)
+
+
+socket.getaddrinfo = getaddrinfo
+
+if "keepwarm.server.child" in sys.orig_argv:
+    import uvloop
+
+    async def _in_the_loop(_, *arguments, **options):
+        return getaddrinfo(*arguments, **options)
+
+    uvloop.Loop.getaddrinfo = _in_the_loop  # It has a resolver of its own.
