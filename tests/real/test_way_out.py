@@ -56,7 +56,7 @@ def internet(agent, sandbox, tmp_path):
             sandbox.write(".config/opencode/node_modules/@opencode-ai/plugin/package.json", {})
         (sandbox.project / "script.py").write_text(SCRIPT)
         gateway = f"OPENAI_BASE_URL={url}/gateway\nSSL_CERT_FILE={internet.authority_file}\n"
-        (sandbox.project / ".env").write_text(gateway)
+        (sandbox.project / ".env").write_text(f"{gateway}HTTPS_PROXY={internet.proxy('.env')}")
         yield internet
 
 
