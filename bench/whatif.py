@@ -47,10 +47,12 @@ def as_one_user(recordings: list[Recording]) -> list[Recording]:
 def run_whatif(history: list[tuple[Recording, Cache]]) -> tuple[dict, float]:
     with tempfile.TemporaryDirectory() as home:
         write_logs(Path(home), "claude", history, text=TEXT)
+        base_url = next(iter(identify(model=history[0][1].model).routes.values()))
+        own = {"HOME": home, "KEEPWARM_HOME": home, "ANTHROPIC_BASE_URL": base_url}
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         printed = subprocess.check_output(
             [sys.executable, "-m", "keepwarm", "whatif", "--json"],
-            env={"PATH": os.environ["PATH"], "HOME": home, "KEEPWARM_HOME": home},
+            env={"PATH": os.environ["PATH"], **own},
         )
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return json.loads(printed), after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime

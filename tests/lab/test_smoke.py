@@ -21,7 +21,10 @@ ON_VERTEX = {**CLAUDE, "where": {"model": "claude-opus-5-5", "provider_id": "ver
 MODELS = [
     *(("", model) for provider in PROVIDERS.values() for model in provider.prices),
     *(("", model) for style in ("anthropic", "openai") for model in STYLES[style].models),
-    *(("", model) for model in ("deepseek-v4-pro", "glm-5.3", "MiniMax-M3", "grok-4")),
+    *(
+        ("", model)
+        for model in ("deepseek-v4-pro", "glm-5.3", "MiniMax-M3", "grok-4-1-fast-non-reasoning")
+    ),
     *(("bedrock", model) for model in ("us.anthropic.claude-opus-5", "openai.gpt-6.2-sol")),
     *(("openrouter", model) for model in ("anthropic/claude-opus-5.5", "openai/gpt-6.2-sol")),
 ]
