@@ -37,7 +37,7 @@ from keepwarm.replay import (
     read_trace,
     replay,
 )
-from keepwarm.replay.provider import Entry
+from keepwarm.replay.provider import TrueEntry
 
 History = list[tuple[Recording, Cache]]
 NO_LIMITS = Settings(cap=0, dailycap=0, maxidle_s=0)
@@ -69,7 +69,7 @@ def context_guru(row: TraceRow, price: Price) -> tuple[float, int]:
 def peer(
     policy: Callable[[TraceRow, Price], tuple[float, int]], work: History, exits: bool
 ) -> Result:
-    entries = [Entry(recording, cache) for recording, cache in work]
+    entries = [TrueEntry(recording, cache) for recording, cache in work]
     for entry in entries:
         rows = entry.recording.rows
         for row, following in zip_longest(rows, rows[1:]):

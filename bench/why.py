@@ -48,7 +48,7 @@ async def proxy_for(dialect):
                 assert reply.status == 200, await reply.text()
                 await reply.read()
             simulator.calls.clear()
-            return [m for m in await proxy.proxy.control.misses() if m["at"] >= began - 0.001]
+            return [m for m in await proxy.misses() if m["at"] >= began - 0.001]
 
         yield send
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import psutil
 
-LAST_RELEASE = "49f00eb"
+LAST_RELEASE = "baf656b"
 _ROOT = Path(__file__).parents[2]
 _TOOLS = _ROOT / ".tools" / "bin"
 _QUIET = {"DO_NOT_TRACK": "1", "LITELLM_TELEMETRY": "False", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}

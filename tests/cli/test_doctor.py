@@ -85,7 +85,7 @@ def test_a_damaged_ledger_is_a_fault_and_is_left_as_it_is(user, home, damaged_fr
 
 
 def test_a_locked_ledger_is_not_to_be_moved(user, home, monkeypatch):
-    monkeypatch.setattr("keepwarm.store.database._LOCK_WAIT_S", 0)
+    monkeypatch.setattr("keepwarm.store.database.LOCK_WAIT_S", 0.01)
     with Ledger(), closing(sqlite3.connect(home / "ledger.db")) as other:
         other.execute("BEGIN IMMEDIATE")
         assert "Close the program" in found("ledger", status=1)["remedy"]

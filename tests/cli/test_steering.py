@@ -9,12 +9,10 @@ import socket
 import time
 
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 from click.testing import CliRunner
 
 from keepwarm.cli import COMMANDS, main
-from keepwarm.control.registry import Address, Unreachable, register
+from keepwarm.control.registry import Address, register
 from keepwarm.simulator import Simulator
 from keepwarm.store.files import settings_file
 from keepwarm.store.settings import stored_values
@@ -162,15 +160,6 @@ def test_a_proxy_that_does_not_answer_is_not_taken_for_none():
         register("silent", Address(os.getpid(), *unheard.getsockname(), "token"))
         assert keepwarm("status", "--line").output == "keepwarm: not answering\n"
         assert "is not answering" in keepwarm("status").stderr
-
-
-async def test_a_proxy_that_lacks_a_newer_command_is_said_to_need_a_restart():
-    async def refuse(_):
-        return web.Response(status=403)
-
-    async with RawTestServer(refuse) as older:
-        with pytest.raises(Unreachable, match="upgraded, restart"):
-            await asyncio.to_thread(Address(0, older.host, older.port, "token").ask, "why", {})
 
 
 @pytest.mark.parametrize("order", ["hold 10m --all", "done --all", "resume", "reset"])

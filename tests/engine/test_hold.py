@@ -129,7 +129,7 @@ def test_one_session_can_be_switched_alone():
     line = timeline()
     line.request("a")
     line.request("b", session="other")
-    line.tell(protocol.Switch("other", enabled=False))
+    line.switch("other", False)
     line.until(300)
     assert line.probed == ["a"]
 

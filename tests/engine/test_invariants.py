@@ -97,7 +97,7 @@ class Witness:
                     self._judge_request(self.entries[event.id], call)
         return commands
 
-    def _note(self, event, now):  # noqa: C901
+    def _note(self, event, now):
         match event:
             case protocol.RequestStarted(id_):
                 self.entries[id_] = Entry(event, now)
@@ -112,10 +112,6 @@ class Witness:
                 self.held_until[session] = getattr(event, "until", 0)
                 for entry in self._entries_of(session):
                     entry.is_done = isinstance(event, protocol.Done)
-            case protocol.Switch(session, enabled):
-                self.switches[session] = enabled
-            case protocol.SettingsChanged(chosen) if chosen.enabled != self.engine.settings.enabled:
-                self.switches.clear()
             case protocol.Resume(session):
                 for entry in self._entries_of(session):
                     entry.is_paused, entry.errors = False, 0
@@ -269,10 +265,12 @@ class Keepalive(RuleBasedStateMachine):
 
     @rule(session=SESSIONS, enabled=st.sampled_from([None, True, False]))
     def switch(self, session, enabled):
-        self.line.tell(protocol.Switch(session, enabled))
+        self.witness.switches[session] = enabled
+        self.line.switch(session, enabled)
 
     @rule(choice=CHOICES)
     def choose(self, choice):
+        self.witness.switches.clear()
         self.line.set(**choice)
 
     @rule(

@@ -55,7 +55,7 @@ async def test_a_sleep_just_as_a_probe_is_reserved_withdraws_it(proxy, upstream)
     with closing(sqlite3.connect(files.ledger_file(), isolation_level=None)) as db:
         db.execute("BEGIN IMMEDIATE")
         proxy.time.skipped += 281
-        proxy.proxy.control.driver.wake()
+        proxy.proxy.driver.wake()
         await asyncio.sleep(0.05)
         proxy.time.slept += HOUR
     await proxy.idle(10)

@@ -4,7 +4,6 @@ import gc
 
 import pytest
 
-from keepwarm.engine.protocol import Switch
 from tests.support.proxy import chat, until
 from tests.support.upstream import HIT, connect, probes_among, raw_post, whole
 
@@ -29,7 +28,7 @@ async def ask(proxy, turn=1):
 
 
 async def switch_off(proxy, _):
-    proxy.proxy.control.driver.tell(Switch("s", False))
+    await proxy.proxy.control.order("off", "s")
     await ask(proxy, 2)
     await proxy.idle(310)  # Until its entry has expired, `on` would let a probe use it.
 
@@ -51,7 +50,7 @@ async def test_it_is_forgotten_until_the_next_request(proxy, upstream, ending):
     await ending(proxy, upstream)
     assert not is_in_memory()
 
-    proxy.proxy.control.driver.tell(Switch("s", True))
+    await proxy.proxy.control.order("on", "s")
     assert not (await proxy.proxy.control.order("now", "s"))["ok"]
     sent = len(probes_among(upstream.received))
     await ask(proxy, 3)

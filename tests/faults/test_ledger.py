@@ -11,9 +11,9 @@ from keepwarm.control.registry import lasting_warnings
 from keepwarm.store import files
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.reading import probe_times, read_ledger
-from keepwarm.store.spool import spool
+from keepwarm.store.spool import count_spooled, spool
 from tests.support.audit import assert_ledger_is_whole
-from tests.support.ledger import probe, reported
+from tests.support.ledger import keepwarm, probe, reported
 from tests.support.proxy import chat, ledger_rows, running, until
 from tests.support.upstream import HIT, MISS_COST, probes_among, whole
 
@@ -29,7 +29,7 @@ def locked():
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("keepwarm.store.database._LOCK_WAIT_S", 0.02)
+    monkeypatch.setattr("keepwarm.store.database.LOCK_WAIT_S", 0.02)
 
 
 async def reasons(proxy):
@@ -42,7 +42,7 @@ def remove_ledger():
 
 
 async def test_a_real_request_does_not_wait_for_the_ledger(monkeypatch, upstream):
-    monkeypatch.setattr("keepwarm.store.database._LOCK_WAIT_S", 60)
+    monkeypatch.setattr("keepwarm.store.database.LOCK_WAIT_S", 60)
     async with running(upstream.url) as proxy:
         await proxy.status()
         with locked():
@@ -113,6 +113,17 @@ async def test_a_damaged_ledger_is_left_as_it_is_until_the_user_moves_it(upstrea
     assert [row["role"] for row in ledger_rows()] == ["main", "probe"]
 
 
+async def test_a_proxy_that_meets_a_newer_ledger_forwards_and_asks_for_a_restart(proxy, upstream):
+    await proxy.post(chat())
+    with closing(sqlite3.connect(files.ledger_file())) as db:
+        db.execute("PRAGMA user_version = 99")
+        await proxy.idle(285)
+        assert await proxy.post(chat(2)) == (200, HIT)
+        assert "restart what is running" in (await proxy.status())["warnings"][0]
+        assert probes_among(upstream.received) == []
+        await until(lambda: count_spooled() == 1)
+
+
 async def test_a_ledger_that_is_deleted_in_use_is_begun_again(proxy, upstream):
     await proxy.post(chat())
     remove_ledger()
@@ -158,7 +169,7 @@ def count_by(reader):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_every_reader_sees_every_row_once_whatever_locks_the_ledger(impatient, seed):
+def test_every_reader_sees_every_row_once_or_is_told_how_many_wait(impatient, seed):
     dice, rows = Random(seed), 0
     with Ledger() as ledger:
         for _ in range(15):
@@ -166,7 +177,9 @@ def test_every_reader_sees_every_row_once_whatever_locks_the_ledger(impatient, s
             rows += len(batch)
             dice.choice([ledger.record, lambda batch: spool(files.ledger_file(), batch, ())])(batch)
             with ledger.database.writing() if dice.random() < 0.5 else nullcontext():
-                assert count_by(dice.choice(["report", "dashboard", "whatif"])) == rows
+                counted = count_by(dice.choice(["report", "dashboard", "whatif"]))
+                assert counted + count_spooled() == rows
+                assert (counted < rows) == ("not yet in the ledger" in keepwarm("report").stderr)
     assert reported()["probes"] == len(ledger_rows("role = 'probe'")) == rows
 
 

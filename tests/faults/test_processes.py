@@ -14,8 +14,11 @@ import pytest
 
 from keepwarm.control import registry
 from keepwarm.store import files
+from keepwarm.store.ledger import Ledger
+from keepwarm.store.spool import count_spooled
 from tests.faults.test_storm import new_token
 from tests.support.audit import assert_ledger_is_whole, assert_nothing_private
+from tests.support.ledger import reported
 from tests.support.proxy import KEY, chat, ledger_rows, until
 from tests.support.upstream import HIT, MISS_COST, PROBE_COST, probes_among, stall, whole
 
@@ -133,6 +136,28 @@ async def test_two_processes_share_the_daily_cap_of_a_token_that_rotates(
             await until_all_show("dailycap")
     assert len(probes_among(upstream.received)) == len(ledger_rows(PROBES)) == 5
     assert {bool(row["payer"]) for row in ledger_rows(PROBES)} == {is_gateway}
+
+
+async def test_a_kill_under_a_locked_ledger_loses_no_row(upstream, home):
+    async with served(upstream, home, enabled="false") as process:
+        url = await url_of(process)
+        await until(files.ledger_file().exists)
+        with Ledger() as ledger, ledger.database.writing():
+            for turn in range(1, 51):
+                await post(url, chat(turn))
+            await until(lambda: count_spooled() == 50)
+            process.kill()
+    assert reported()["requests"] == 50
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+async def test_a_kill_on_a_full_disk_is_not_silent(upstream, home):
+    async with served(upstream, home, enabled="false") as process:
+        url = await url_of(process)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
+        await post(url, chat())
+        await until(lambda: list(home.glob("faults/*.json")))
+    assert "could not be written" in registry.lasting_warnings()[0]
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")

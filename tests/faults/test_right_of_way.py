@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.support.proxy import KEY, chat, ledger_rows, running, until
-from tests.support.upstream import HIT, MISS_COST, PROBE_COST, probes_among, stall, whole
+from tests.support.upstream import HIT, PROBE_COST, probes_among, whole
 
 PROBES = "role = 'probe'"
 
@@ -22,18 +22,6 @@ IN_FLIGHT = refusal(
     402, "No", "Retry-After: 120", metadata={"reason": "in_flight_budget_exhausted"}
 )
 BY_THE_MINUTE = refusal(429, "Rate limit reached on tokens per min (TPM)")
-NOT_MENDED = {
-    "a long wait": refusal(429, "Slow down", "Retry-After: 60"),
-    "tokens a minute": BY_THE_MINUTE,
-    "no balance": refusal(402, "Insufficient credits"),
-    "a used-up quota": refusal(429, "You exceeded your current quota"),
-    "overloaded": refusal(529, "Overloaded"),
-}
-
-
-@pytest.fixture(autouse=True)
-def hurried(monkeypatch):
-    monkeypatch.setattr("keepwarm.server.right_of_way._AFTER_CUTOFF_S", 0.05)
 
 
 @asynccontextmanager
@@ -53,38 +41,36 @@ def arrivals(upstream):
 
 
 @pytest.mark.parametrize("refused", [AT_ONCE, IN_FLIGHT], ids=["429", "402"])
-@pytest.mark.parametrize("terminals", [1, 2])
-async def test_it_goes_again_when_the_probe_has_ended(proxy, upstream, refused, terminals):
+async def test_it_goes_again_when_the_probe_has_ended(proxy, upstream, refused):
     async def then_answer_the_probe(*_):
         answer.set()
 
-    async with running(upstream.url) as other, probing(proxy, upstream) as answer:
+    async with probing(proxy, upstream) as answer:
         upstream.will(refused[1], then_answer_the_probe)
-        assert await [proxy, other][terminals - 1].post(chat(salt="refused")) == (200, HIT)
+        assert await proxy.post(chat(salt="refused")) == (200, HIT)
     assert arrivals(upstream) == 2
     assert [(row["outcome"], row["cost"]) for row in ledger_rows(PROBES)] == [("hit", PROBE_COST)]
 
 
-async def test_a_slow_probe_is_cut_off_and_a_second_refusal_stands(proxy, upstream, monkeypatch):
+async def test_it_waits_only_so_long_for_a_slow_probe_and_a_second_refusal_stands(
+    proxy, upstream, monkeypatch
+):
     monkeypatch.setattr("keepwarm.server.right_of_way._PATIENCE_S", 0.05)
-    async with probing(proxy, upstream, stall):
+    async with probing(proxy, upstream):
         upstream.otherwise = lambda: [AT_ONCE[1]]
         assert await proxy.post(chat(salt="refused")) == AT_ONCE[0]
     assert arrivals(upstream) == 2
-    assert [row["cost"] for row in ledger_rows(PROBES)] == [MISS_COST]
 
 
-@pytest.mark.parametrize(
-    ("refused", "key"),
-    [*((refused, KEY) for refused in NOT_MENDED.values()), (AT_ONCE, "sk-another")],
-    ids=[*NOT_MENDED, "another key"],
-)
-async def test_any_other_refusal_passes_and_leaves_the_probe_alone(proxy, upstream, refused, key):
+@pytest.mark.parametrize("whose", ["another key", "another proxy", "an overloaded provider"])
+async def test_any_other_refusal_passes_while_the_probe_is_in_flight(proxy, upstream, whose):
+    refused = refusal(529, "Overloaded") if whose == "an overloaded provider" else AT_ONCE
     async with running(upstream.url) as other, probing(proxy, upstream):
-        for terminal in (proxy, other):
-            upstream.will(refused[1])
-            assert await terminal.post(chat(salt="refused"), key=key) == refused[0]
-    assert arrivals(upstream) == 2
+        upstream.will(refused[1])
+        terminal = other if whose == "another proxy" else proxy
+        key = "sk-another" if whose == "another key" else KEY
+        assert await terminal.post(chat(salt="refused"), key=key) == refused[0]
+    assert arrivals(upstream) == 1
     assert [row["outcome"] for row in ledger_rows(PROBES)] == ["hit"]
 
 
@@ -112,20 +98,3 @@ async def test_a_refused_probe_says_why_and_goes_again_beside_a_running_request(
     assert [row["outcome"] for row in ledger_rows(PROBES)] == ["error"] * 3 + ["hit"]
     ends.set()
     await running_request
-
-
-@pytest.mark.parametrize(
-    ("body", "status"),
-    [
-        (b'{"host": "example.com", "within_s": 1}', 200),
-        *(
-            (bad, 400)
-            for bad in (b"", b"[]", b'{"within_s": 1}', b'{"host": "a", "within_s": "1"}')
-        ),
-    ],
-)
-async def test_make_way_checks_what_it_is_asked(proxy, body, status):
-    url, token = f"{proxy.proxy.url}/_keepwarm/make_way", proxy.spec.control_token
-    headers = {"Authorization": f"Bearer {token}"}
-    async with proxy.client.post(url, data=body, headers=headers) as response:
-        assert response.status == status

@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 from keepwarm.money import from_usd
-from tests.faults.test_right_of_way import AT_ONCE, IN_FLIGHT, NOT_MENDED
+from tests.faults.test_right_of_way import AT_ONCE, IN_FLIGHT, refusal
 from tests.support.audit import assert_ledger_is_whole
 from tests.support.proxy import chat, ledger_rows, running, until
 from tests.support.upstream import (
@@ -26,7 +26,7 @@ from tests.support.upstream import (
 
 MISS = json.dumps({"usage": USAGE | {"cached_tokens": 0}}).encode()
 MENDED = [AT_ONCE[1], IN_FLIGHT[1]]
-REFUSALS = [*MENDED * 3, *(reply for _, reply in NOT_MENDED.values())]
+REFUSALS = [*MENDED * 3, *(refusal(status, "No")[1] for status in (400, 500, 529))]
 LOST = [[reset], [close], [whole(b"", "504 Late")], [whole(b"", "502 Lost")], [whole()[:-9], close]]
 PROBES = "role = 'probe'"
 CAP, DAILYCAP = 0.7, 1.5
@@ -74,8 +74,6 @@ async def test_requests_go_once_and_caps_hold_on_a_gateway_whose_tokens_rotate(
     upstream, monkeypatch, seed
 ):
     monkeypatch.setattr("keepwarm.server.right_of_way._PATIENCE_S", 0.05)
-    for name in ("_AFTER_CUTOFF_S", "_AFTER_REPLY_S", "_CLOSED_S"):
-        monkeypatch.setattr(f"keepwarm.server.right_of_way.{name}", 0.01)
     random, ids, turns = Random(seed), count(), Counter()
     provider = Provider(upstream, Random(seed))
     upstream.otherwise = provider.answer
@@ -88,7 +86,7 @@ async def test_requests_go_once_and_caps_hold_on_a_gateway_whose_tokens_rotate(
 
     limits = {"cap": CAP, "dailycap": DAILYCAP, "miss": 3}
     async with running(upstream.url, spec=GATEWAY, **limits) as proxy:
-        driver = proxy.proxy.control.driver
+        driver = proxy.proxy.driver
         for provider.round in range(30):
             # Real requests arrive while the probes that are due wait for their answers.
             provider.wake_probes = asyncio.Event()

@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 
-from keepwarm.launcher import shells
 from tests.support.shells import KEEPWARM, STAND_IN, ShellUser
 
 
@@ -46,14 +45,6 @@ def test_an_install_that_runs_out_of_room_anywhere_changes_nothing(user, seed):
     assert done.returncode == 1
     assert "nothing was installed or changed" in done.stderr
     assert user.files() == before
-
-
-@pytest.mark.parametrize("length", [15, 60, 100, 150])
-def test_half_a_block_from_an_earlier_release_is_mended_or_removed(length):
-    line = "export PATH=" + "x" * 60
-    whole = shells.with_block(b"mine", line)
-    assert shells.without_block(whole[: 4 + length], line) == b"mine"
-    assert shells.with_block(whole[: 4 + length], line) == whole
 
 
 def prospects(user):

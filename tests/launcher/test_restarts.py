@@ -10,6 +10,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -17,9 +18,6 @@ import pytest
 
 import keepwarm
 from keepwarm.control.registry import running_proxies
-from keepwarm.control.spec import ProxySpec, Route, listen
-from keepwarm.launcher import spawning, supervisor
-from keepwarm.launcher.standby import Standby
 from keepwarm.simulator import Simulator
 from keepwarm.store.ledger import Ledger
 from tests.support.ledger import keepwarm as command
@@ -64,41 +62,46 @@ def reasons(warm):
 
 
 @pytest.fixture
-def python(tmp_path, monkeypatch):
-    """The proxy's interpreter, as a script that a test can break."""
-    script = tmp_path / "python"
-    script.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
-    script.chmod(0o700)
-    monkeypatch.setattr(spawning, "PROXY_COMMAND", (script, *spawning.PROXY_COMMAND[1:]))
-    monkeypatch.setattr(supervisor, "_LONGEST_PAUSE_S", 0.2)
-    return script
+def reinstalling(tmp_path, monkeypatch):
+    """While this file exists, no new proxy can start."""
+    flag, site = tmp_path / "reinstalling", tmp_path / "site"
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(
+        f"import os\nif os.path.exists({str(flag)!r}):\n"
+        f"    open({str(flag)!r}, 'a').write('.'); print('{{ half'); os._exit(1)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    return flag
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_each_request_arrives_once_while_keepwarm_is_reinstalled(
-    provider, python, monkeypatch, seed
-):
-    faults = {
-        "deleted": python.unlink,
-        "forbidden": lambda: python.chmod(0o600),
-        "fails": lambda: python.write_text("#!/bin/sh\necho '{ half'; exit 1\n"),
-        "hangs": lambda: python.write_text("#!/bin/sh\nexec sleep 600\n"),
-    }
-    dice, working, sent = random.Random(seed), python.read_text(), 0
-    with keepwarm.proxy(f"{provider.url}/v1") as warm:
-        for fault in dice.sample(sorted(faults), k=3):
-            with monkeypatch.context() as patch:
-                patch.setattr(supervisor, "_START_S", 0.3)
-                faults[fault]()
-                kill_the_proxy()
-                for _ in range(dice.randint(1, 3)):
-                    reply = ask(warm.url, stream=dice.random() < 0.5, pieces=dice.random() < 0.5)
-                    assert reply.startswith(b"{") or reply.endswith(b"[DONE]\n\n")
-                    sent += 1
-            python.write_text(working)
-            python.chmod(0o700)
-            until(lambda: answers(warm))
-        assert len(provider.calls) == sent
+def test_a_request_waits_while_keepwarm_is_reinstalled_and_arrives_once(provider, reinstalling):
+    with keepwarm.proxy(f"{provider.url}/v1") as warm, ThreadPoolExecutor() as threads:
+        reinstalling.touch()
+        kill_the_proxy()
+        reply = threads.submit(ask, warm.url, stream=True, pieces=True)
+        until(lambda: len(reinstalling.read_text()) >= 2)
+        reinstalling.unlink()
+        assert reply.result().endswith(b"[DONE]\n\n")
+    assert len(provider.calls) == 1
+
+
+def test_a_proxy_that_cannot_start_is_an_error_before_anything_is_sent(provider, reinstalling):
+    reinstalling.touch()
+    with pytest.raises(keepwarm.KeepwarmError, match="doctor"), keepwarm.proxy(provider.url):
+        pass
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=str)
+def test_a_proxy_that_dies_or_hangs_is_replaced_and_its_hold_says_so(provider, number):
+    with keepwarm.proxy(f"{provider.url}/v1", enabled=True, provider="kimi") as warm:
+        ask(warm.url)
+        assert warm.hold("1h", force=True)[0]["ok"]
+        kill_the_proxy(number)
+        status = until(lambda: answers(warm))
+        assert "which ends any hold" in status["warnings"][0]
+        assert status["sessions"][0]["hold_stopped"] == "the proxy was restarted"
+        assert "hold stopped" in command("status", "--line").stdout
+        assert ask(warm.url)
 
 
 def answers(warm):
@@ -106,31 +109,6 @@ def answers(warm):
         return warm.status()
     except keepwarm.KeepwarmError:
         return None
-
-
-@pytest.mark.parametrize(
-    ("path", "headers", "status"),
-    [
-        ("secret/up/v1?", {}, 404),  # The provider's own answer.
-        ("guess/up/v1", {}, 503),
-        ("up/v1", {}, 503),
-        ("secret/upper/v1", {}, 503),
-        ("secret/up/v1", {"Origin": "https://page.test"}, 503),
-        ("secret/up/v1", {"Host": "page.test"}, 503),
-        ("secret/up/v1", {"Authorization": "AWS4-HMAC-SHA256 Credential=made-up"}, 503),
-        ("secret/up/v1", {"Upgrade": "websocket"}, 426),
-    ],
-)
-def test_the_standby_lets_in_no_more_than_the_proxy_would(provider, path, headers, status):
-    spec = ProxySpec((Route("up", provider.url),), secret="secret")
-    with listen() as listener:
-        standby = Standby(spec, listener)
-        standby.take_over()
-        with pytest.raises(urllib.error.HTTPError) as refused:
-            ask(f"http://127.0.0.1:{listener.getsockname()[1]}/{path}", headers=headers)
-        standby.step_back()
-    with refused.value as reply:
-        assert (reply.status, standby.forwarded) == (status, status == 404)
 
 
 def test_run_works_in_a_folder_whose_name_is_not_utf_8(provider, tmp_path):
@@ -152,13 +130,11 @@ def test_run_works_in_a_folder_whose_name_is_not_utf_8(provider, tmp_path):
 
 
 @contextmanager
-def served(provider, room=resource.RLIM_INFINITY):
+def served(provider):
     with subprocess.Popen(
         [KEEPWARM, "serve", "--port=0", "--json", f"--route=up={provider.url}/v1"],
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     ) as process:
         try:
             yield json.loads(process.stdout.readline())["url"] + "/up"
@@ -171,22 +147,19 @@ def conversations():
     return [conversation for one in sessions for conversation in one["conversations"]]
 
 
-def test_a_proxy_that_starts_on_a_full_disk_is_found(provider):
-    with served(provider, room=0) as url:
-        ask(url)
-        assert len(conversations()) == 1
-        assert "done: no probes" in command("done").stdout
-    assert not running_proxies()
-
-
-def test_a_proxy_that_could_not_be_listed_is_found_once_it_can(provider, home):
-    home.mkdir()
-    (home / "proxies").touch()
+def test_off_is_obeyed_on_a_full_disk(provider):
+    command("set", "enabled=true", "mode=fixed", "route.up.provider=kimi")
     with served(provider) as url:
         ask(url)
-        assert not running_proxies()
-        (home / "proxies").unlink()
-        assert len(until(conversations)) == 1
+        assert conversations()[0]["state"] == "warm"
+        done = subprocess.run(
+            [KEEPWARM, "off"],
+            capture_output=True,
+            text=True,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),
+        )
+        assert "has stopped probing" in done.stderr
+        assert conversations()[0]["reason"] == "off"
 
 
 def session_of(warm):
@@ -210,7 +183,7 @@ def test_the_latest_order_stands_through_restarts_and_locks(provider, seed):
 
 
 def test_a_session_stays_off_in_a_server_that_is_started_again(provider):
-    command("set", "enabled=true", "route.up.provider=kimi")
+    command("set", "enabled=true", "mode=fixed", "route.up.provider=kimi")
     for order in ("off --session mine", "on", ""):
         with served(provider) as url:
             ask(url, headers={"x-keepwarm-session": "mine"})

@@ -13,7 +13,6 @@ import keepwarm
 from keepwarm.cli import main
 from keepwarm.cli.install import installable
 from keepwarm.launcher import wrappers
-from keepwarm.simulator import Simulator
 from tests.support.shells import KEEPWARM, STAND_IN, ShellUser
 
 ARGUMENTS = ["-p", "two words", "", "$HOME `x` 'é'\n*", "--", "--help"]
@@ -94,7 +93,7 @@ def break_module(user, module, source="half a file("):
 
 
 @pytest.mark.parametrize(
-    "module", ["__init__.py", "launcher/wrapped.py", "launcher/standby.py", "agents/base.py"]
+    "module", ["__init__.py", "agents/base.py", "launcher/supervisor.py", "server/forward.py"]
 )
 def test_a_broken_module_of_keepwarm_does_not_stop_the_agent(user, wrapper, module):
     break_module(user, module)
@@ -103,51 +102,19 @@ def test_a_broken_module_of_keepwarm_does_not_stop_the_agent(user, wrapper, modu
     assert len(said.splitlines()) == 1
 
 
-def test_the_agent_does_not_wait_for_its_proxy_nor_need_one(user, wrapper):
-    """This proxy neither serves nor fails until the agent has started."""
-    started = user.programs / "started"
-    wait = f"import os, time\nwhile not os.path.exists({str(started)!r}): time.sleep(0.02)"
-    break_module(user, "server/child.py", wait)
-    agent = f"""#!{sys.executable}
-import os, urllib.request
-open({str(started)!r}, "w").close()
-body = b'{{"model": "m", "max_tokens": 9, "messages": [{{"role": "user", "content": "hi"}}]}}'
-print(urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body).status)
-"""
-    user.add_program(user.programs / "claude", agent)
-    with Simulator(style="anthropic") as provider:
-        user.env["ANTHROPIC_BASE_URL"] = provider.url
-        done = user.run(wrapper)
-    assert done.stdout == "200\n"
-    assert "1 request went on without being counted or kept warm" in done.stderr
-
-
-def test_an_agent_that_needs_the_proxy_to_sign_starts_without_a_broken_one(user, wrapper):
-    break_module(user, "server/child.py")
-    user.env |= {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "us-east-1"}
-    user.env["AWS_EC2_METADATA_DISABLED"] = "true"
-    assert "starts without keepwarm: the proxy did not start" in start_once(user, wrapper)[1]
-
-
-def test_the_agents_start_waits_for_nothing_heavy(user):
-    path = "import sys, keepwarm.launcher.launch, keepwarm.agents.claude; print(*sys.modules)"
-    loaded = user.run(sys.executable, "-c", path).stdout.split()
-    assert "keepwarm.launcher.launch" in loaded
-    assert {"aiohttp", "asyncio", "click", "keepwarm.engine.engine", "sqlite3"}.isdisjoint(loaded)
-
-
-def test_the_last_releases_wrapper_works_and_is_renewed(user, wrapper):
-    current = wrapper.read_text()
-    run = f'exec {KEEPWARM} run --fail-open -- {user.programs}/claude "$@"'
-    wrapper.write_text(f"#!/bin/sh\n# Written by `keepwarm install claude` (version 1).\n{run}\n")
+def test_the_last_releases_wrapper_works(user, wrapper):
+    script = (Path(__file__).parents[1] / "released" / "baf656b" / "wrapper.sh").read_text()
+    blanks = {"AGENT": wrapper.name, "RECORD": ".keepwarm-wrappers.json", "PYTHON": sys.executable}
+    for blank, value in (blanks | {"KEEPWARM": str(KEEPWARM)}).items():
+        script = script.replace(f"@{blank}@", value)
+    wrapper.write_text(script)
     assert start_once(user, wrapper)[0]
-    assert wrapper.read_text() == current
 
 
 def test_a_fault_after_the_agent_has_run_neither_starts_it_again_nor_hides_its_status(
     user, wrapper
 ):
-    break_module(user, "launcher/summary.py")
+    break_module(user, "launcher/summary.py", "costliest = summary = verdict = None")
     routed, said = start_once(user, wrapper)
     assert routed
     assert said.startswith("keepwarm: no summary")

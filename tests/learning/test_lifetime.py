@@ -98,8 +98,8 @@ def test_an_estimate_shifts_the_odds_but_is_not_knowledge():
 
 
 def test_hits_and_misses_are_dropped_at_the_same_ages():
-    assert [LifetimeBelief().informative(20, hit) for hit in (True, False)] == [False, False]
-    assert [LifetimeBelief(3).informative(2.7, hit) for hit in (True, False)] == [True, True]
+    assert not LifetimeBelief().informative(20)
+    assert LifetimeBelief(3).informative(2.7)
 
 
 ages = st.floats(0, 1e9)

@@ -160,9 +160,7 @@ def test_nothing_done_during_a_hold_leads_to_a_probe_that_rewrites(sandbox, plan
         (proxy,) = running_proxies()
         os.kill(proxy.pid, signal.SIGKILL)
         day.wait(lambda: set(running_proxies()) - {proxy}, "the next proxy")
-        day.stay_away(2 * HOUR)
-        assert len(day.probes()) == before + 2, "the hold has not outlasted the restart"
-        day.sandbox.run("keepwarm", "done")
+        day.screen.expect("hold stopped")
 
     with subscriber(sandbox, plan) as day:
         agent, first = day.agent, None
@@ -179,7 +177,7 @@ def test_nothing_done_during_a_hold_leads_to_a_probe_that_rewrites(sandbox, plan
             deed(day)
             day.wait_for_no_plan()
             day.stay_away(2 * HOUR)
-            assert len(day.probes()) == before + 1 + (deed is kill_keepwarm)
+            assert len(day.probes()) == before + 1
     assert all(call.cached_tokens >= 0.95 * call.prompt_tokens for call in day.probes())
 
 

@@ -135,9 +135,7 @@ def test_a_proxy_killed_between_two_calls_fails_no_turn_and_is_replaced(
         first = the_proxy()
         pi.say(f"USE_TOOL `kill -9 {first.pid}`")
         assert [call.status for call in provider.calls] == [200, 200]
-        assert "x-keepwarm-session" not in provider.calls[1].headers
         pi.wait(lambda: the_proxy().pid != first.pid, "a new proxy")
-        pi.expect_footer("waiting for a request")
         assert went_through_the_proxy(pi, DOCUMENT)
         assert "probe hit" in pi.keepalive("now")
 

@@ -29,15 +29,6 @@ TRACE = (
     "ended_with,kind\ns,u,a,0,5,9000,0,10,end_turn,main\ns,u,a,600,5,9100,9000,10,end_turn,main\n"
 )
 
-SIGNALS = "turn_started settled subagent_ended compacting compacted cleared model_changed exited"
-# Those that end the session come last.
-CONTROL_POSTS = [
-    *("now", "hold", "resume", "reset", "off", "on", "done", "follow", "make_way"),
-    *(f"agent/{name}" for name in ("line", "command", "prompt")),
-    *(f"pi/{name}" for name in ("hello", "attach", "signal", "poll", "token", "warmer")),
-    *("pi/command", "pi/complete", *(f"signal/{name}" for name in SIGNALS.split()), "halt"),
-]
-
 
 def fields(value, within=""):
     """Every field at any depth, as in `sessions.conversations.state`."""
@@ -149,25 +140,9 @@ def routes(folder):
     """The routes of a running proxy that exist, with the fields or the metrics of each answer."""
     commands, found = Commands(folder), {}
     with commands.proxy_with_a_session() as url:
-        [session] = commands.run("status")["sessions"]
-        [registered] = folder.glob("**/proxies/*.json")
-        found["the proxy's file"] = fields(address := json.loads(registered.read_text()))
-        order = {"session": session["session"], "session_id": session["session"], "text": "status"}
-        order = json.dumps(
-            order | {"duration_s": 600, "force": True, "host": "", "within_s": 0}
-        ).encode()
-        asked = dict.fromkeys(("/healthz", "/metrics", "/_keepwarm/status"))
-        for path, body in (asked | {f"/_keepwarm/{name}": order for name in CONTROL_POSTS}).items():
-            headers = {"Authorization": f"Bearer {address['token']}"}
-            try:
-                reply = urllib.request.urlopen(urllib.request.Request(url + path, body, headers))
-            except urllib.error.HTTPError as refusal:
-                reply = refusal
-            with reply:
-                if reply.status == 400:  # It exists, and wants another body.
-                    found[path] = []
-                elif reply.status < 300:
-                    found[path] = _names_in(reply)
+        for path in ("/healthz", "/metrics"):
+            with urllib.request.urlopen(url + path) as reply:
+                found[path] = _names_in(reply)
     return found
 
 

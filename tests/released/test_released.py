@@ -29,6 +29,7 @@ FIRST_LESSONS = {"survival", "waited", "left", "lifetime", "renewal", "backoff",
 LESSON_TYPES = {
     "8109bc5": FIRST_LESSONS,
     "49f00eb": FIRST_LESSONS | {"fallback", "opening", "billed", "net", "paused"},
+    "baf656b": {"survival", "net", "waited"},
 }
 
 
@@ -103,7 +104,7 @@ def test_the_ledger_keeps_every_lesson(released, release):
     assert {lesson["type"] for lesson in stored} == LESSON_TYPES[release.name]
 
 
-@pytest.mark.parametrize("release", [HERE / "49f00eb"], ids=["49f00eb"])
+@pytest.mark.parametrize("release", [HERE / "49f00eb", HERE / "baf656b"], ids=lambda p: p.name)
 def test_the_ledger_keeps_every_entry_of_the_shadow_cache(released):
     stored = [
         msgspec.msgpack.decode(row["entry"]) for row in rows(released / "ledger.db", "shadow")
@@ -115,7 +116,7 @@ def test_the_ledger_keeps_every_entry_of_the_shadow_cache(released):
     assert [new[: len(old)] for old, new in zip(stored, read, strict=True)] == stored != []
 
 
-@pytest.mark.parametrize("release", [HERE / "49f00eb"], ids=["49f00eb"])
+@pytest.mark.parametrize("release", [HERE / "49f00eb", HERE / "baf656b"], ids=lambda p: p.name)
 def test_a_proxy_works_on_with_all_that_the_release_learned(released, printed):
     revive_shadow(released / "ledger.db")
     with Simulator(style="kimi") as provider, proxy(f"{provider.url}/v1", mode="fixed") as warm:

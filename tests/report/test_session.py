@@ -6,7 +6,7 @@ import pytest
 
 from keepwarm.money import to_usd
 from keepwarm.report.figures import report_of
-from keepwarm.report.session import Fate, account_of
+from keepwarm.report.session import IdleOutcome, account_of
 from keepwarm.store.files import ledger_file
 from keepwarm.store.reading import read_ledger
 from tests.support.ledger import call, miss, probe, record, reported
@@ -24,13 +24,16 @@ def fates():
 @pytest.mark.parametrize(
     ("then", "fate"),
     [
-        ([], Fate.NO_RETURN),
-        ([call(outcome="error"), call(role="side"), miss(conversation="new")], Fate.NO_RETURN),
-        ([call()], Fate.NOT_NEEDED),
-        ([miss(cause="expired")], Fate.EXPIRED),
-        ([miss(cause="tools_changed")], Fate.MISSED),
-        ([miss(cause="model_changed", conversation="new")], Fate.MISSED),
-        ([call(session="other", **RESCUE)], Fate.RESCUE_ELSEWHERE),
+        ([], IdleOutcome.NO_RETURN),
+        (
+            [call(outcome="error"), call(role="side"), miss(conversation="new")],
+            IdleOutcome.NO_RETURN,
+        ),
+        ([call()], IdleOutcome.NOT_NEEDED),
+        ([miss(cause="expired")], IdleOutcome.EXPIRED),
+        ([miss(cause="tools_changed")], IdleOutcome.MISSED),
+        ([miss(cause="model_changed", conversation="new")], IdleOutcome.MISSED),
+        ([call(session="other", **RESCUE)], IdleOutcome.RESCUE_ELSEWHERE),
     ],
 )
 def test_probes_that_earned_the_session_nothing(then, fate):
@@ -44,7 +47,7 @@ def test_probes_that_earned_the_session_nothing(then, fate):
 )
 def test_any_request_can_be_the_rescue(how):
     record(miss(START), probe(START + 280), call(START + 500, **RESCUE | how), call())
-    assert fates() == [(Fate.RESCUE, 1, 0.24)]
+    assert fates() == [(IdleOutcome.RESCUE, 1, 0.24)]
 
 
 @pytest.mark.parametrize(
@@ -74,12 +77,12 @@ def test_a_warm_session_has_lost_only_what_its_ended_idle_periods_lost():
     assert sides() == (1, 0, {})
     record(miss(START + 4000, "expired"), probe(START + 4280), probe(START + 4560))
     undecided, lost, losses = sides()
-    assert (undecided, lost, losses["s"].fate) == (0, 1, Fate.EXPIRED)
+    assert (undecided, lost, losses["s"].fate) == (0, 1, IdleOutcome.EXPIRED)
 
 
 def test_a_rescue_by_another_sessions_probes_is_set_apart():
     record(call(saved="0.27", probed_by="other"))
-    assert fates() == [(Fate.RESCUE_BY_ANOTHER, 0, 0.27)]
+    assert fates() == [(IdleOutcome.RESCUE_BY_ANOTHER, 0, 0.27)]
 
 
 def test_conversations_side_by_side_each_meet_their_own_fate():
@@ -88,7 +91,7 @@ def test_conversations_side_by_side_each_meet_their_own_fate():
         probe(START, **a), call(START + 1, **b), probe(START + 2, **b), probe(START + 3, **b),
         call(START + 4, **a, **RESCUE), miss(START + 5, "expired", **b),
     )  # fmt: skip
-    assert fates() == [(Fate.EXPIRED, 2, -0.06), (Fate.RESCUE, 1, 0.24)]
+    assert fates() == [(IdleOutcome.EXPIRED, 2, -0.06), (IdleOutcome.RESCUE, 1, 0.24)]
 
 
 @pytest.mark.parametrize("seed", range(10))

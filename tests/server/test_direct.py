@@ -68,7 +68,7 @@ class Mod:
             )
         if self.refusal:
             return None
-        now = self.proxy.proxy.control.driver.clock.now()
+        now = self.proxy.proxy.driver.clock.now()
         self.sent.append(call := self.provider.post("/v1/messages", json.dumps(body).encode(), now))
         return {
             "input_tokens": call.prompt_tokens - call.cached_tokens - call.written_tokens,
@@ -131,7 +131,7 @@ async def mod(settings=None, **options):
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    monkeypatch.setattr("keepwarm.server.hooks.POLL_S", 0.01)
+    monkeypatch.setattr("keepwarm.bridges.hooks.POLL_S", 0.01)
 
 
 either_way = pytest.mark.parametrize("hidden", [False, True], ids=["seen", "hidden"])

@@ -139,7 +139,7 @@ async def test_a_subscription_is_served_but_never_held(provider, key):
     options = {"spec": GATEWAY, "route": {"provider": provider}}
     async with Simulator() as sim, running(sim.url, **options) as proxy:
         assert (await proxy.post(chat(), key=key))[0] == 200
-        (conversation,) = proxy.proxy.control.driver.engine._tracker.conversations.values()
+        (conversation,) = proxy.proxy.driver.engine._tracker.conversations.values()
         assert conversation.request.capture is None
         assert "subscription" in (await proxy.conversations())[0]["explanation"]
 

@@ -22,7 +22,7 @@ async def test_an_exit_is_not_blamed_for_a_hold_that_the_user_left_earlier(moved
         if moved_on:
             await proxy.post(chat(salt="other"), headers=named("second"))
         await proxy.status()
-        assert proxy.proxy.control.driver.is_held() is not moved_on
+        assert (await proxy.proxy.control.seen())["was_held"] is not moved_on
 
 
 async def test_a_server_that_stops_during_a_hold_says_so(monkeypatch):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from keepwarm.bridges.keepalive import Subcommand, completions, parse, wizard
 from keepwarm.errors import UsageError
-from keepwarm.server.keepalive import Subcommand, completions, parse, wizard
 from keepwarm.store.keys import build_settings, describe
 
 DEFAULTS = describe({})

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from keepwarm.bridges import pi as bridge
 from keepwarm.control.choices import CONSENT
-from keepwarm.server import pi as bridge
 from keepwarm.simulator import Simulator
 from keepwarm.store.settings import stored_values
 from tests.support.proxy import chat, running
@@ -57,7 +57,7 @@ async def extension(settings=None, **model):
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    monkeypatch.setattr("keepwarm.server.hooks.POLL_S", 0.01)
+    monkeypatch.setattr("keepwarm.bridges.hooks.POLL_S", 0.01)
 
 
 async def test_the_footer_follows_the_turn():
@@ -104,7 +104,7 @@ async def test_after_a_logout_no_token_is_asked_for():
         await pi.ask("attach")
         pi.model["login"] = False
         await pi.ask("attach")
-        assert pi.proxy.proxy.control.driver.logins.sources == {}
+        assert pi.proxy.proxy.driver.logins.sources == {}
 
 
 @pytest.mark.parametrize(

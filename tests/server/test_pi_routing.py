@@ -1,8 +1,8 @@
 import pytest
 
+from keepwarm.bridges.pi import PiModel, Unrouted, route_for
 from keepwarm.control.network import Network
 from keepwarm.control.spec import Route
-from keepwarm.server.pi import PiModel, Unrouted, route_for
 from keepwarm.store.keys import build_settings
 
 SOCKS = Network("socks5://proxy", "socks5://proxy")

@@ -118,7 +118,7 @@ async def test_a_claude_or_chatgpt_login_is_only_observed(sim, login):
         await proxy.post(chat(), headers=login)
         await proxy.idle(900, sim)
         assert await shown(proxy) == ["unsafe"]
-        (conversation,) = proxy.proxy.control.driver.engine._tracker.conversations.values()
+        (conversation,) = proxy.proxy.driver.engine._tracker.conversations.values()
         assert conversation.request.capture is None
     assert [(row["role"], row["notional"]) for row in ledger_rows()] == [("main", 1)]
 
@@ -223,7 +223,7 @@ async def test_a_miss_is_stored_by_position_and_offset_alone(sim):
 async def test_a_hook_is_answered_at_once_and_heeded_however_slow_inspection_is(monkeypatch):
     go_on = threading.Event()
     monkeypatch.setattr(
-        "keepwarm.server.inspect.list_price", lambda *a, **k: go_on.wait() and list_price(*a, **k)
+        "keepwarm.server.events.list_price", lambda *a, **k: go_on.wait() and list_price(*a, **k)
     )
     async with Simulator() as sim, running(sim.url) as proxy:
         url, session = f"{proxy.url}/chat/completions", {"x-session-id": "s"}

@@ -16,13 +16,11 @@ from urllib.request import Request, urlopen
 
 import aiohttp
 import pytest
-from aiohttp import web
 from click.testing import CliRunner
 
 from keepwarm.cli import main
 from keepwarm.control.registry import running_proxies
 from keepwarm.money import from_usd
-from keepwarm.server.connections import ClientConnection
 from keepwarm.simulator import Fault, Simulator
 from keepwarm.store.files import ledger_file, settings_file
 from keepwarm.store.settings import LiveSettings, snapshot
@@ -113,8 +111,8 @@ async def test_a_new_process_is_credited_with_what_an_earlier_ones_probe_saved()
 async def test_a_probe_makes_way_where_the_provider_allows_one_call_at_a_time():
     async with Simulator(concurrency=1) as sim, running(sim.url) as proxy:
         await proxy.post(chat())
-        sim.fail(Fault("ok", delay=20))
-        (session,) = proxy.proxy.control.driver.engine.sessions
+        sim.fail(Fault("ok", delay=1))
+        (session,) = proxy.proxy.driver.engine.sessions
         probing = asyncio.create_task(proxy.proxy.control.order("now", session))
         await until(lambda: len(sim.calls) == 2)
         assert (await proxy.post(chat(2)))[0] == 200
@@ -131,24 +129,12 @@ async def test_a_socks_proxy_is_refused_and_not_bypassed(monkeypatch):
 
 
 async def test_an_internal_fault_is_counted_in_the_status(monkeypatch):
-    monkeypatch.setattr("keepwarm.server.inspect.read_reply", lambda *_: 1 / 0)
+    monkeypatch.setattr("keepwarm.server.events.read_reply", lambda *_: 1 / 0)
     async with Simulator() as sim, running(sim.url) as proxy:
         assert (await proxy.post(chat()))[0] == 200
         assert any("1 internal fault" in warning for warning in (await proxy.status())["warnings"])
     for command in ("status", "doctor"):
         assert "last week, 1 internal fault" in CliRunner().invoke(main, [command]).output
-
-
-async def test_a_client_that_has_closed_its_sending_half_gets_its_reply():
-    body = b'{"model": "kimi-k3", "messages": [{"role": "user", "content": "Hello."}]}'
-    head = b"POST /up/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n"
-    async with Simulator() as sim, running(sim.url) as proxy:
-        port = int(proxy.proxy.url.rpartition(":")[2])
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        writer.write(head % len(body) + body)
-        writer.write_eof()
-        assert b" 200 " in await reader.readline()
-        writer.close()
 
 
 async def test_rows_outlast_a_ledger_that_is_locked_at_exit():
@@ -165,7 +151,6 @@ async def test_rows_outlast_a_ledger_that_is_locked_at_exit():
 async def test_the_private_attributes_of_aiohttp_are_where_they_are_expected():
     async with aiohttp.TCPConnector() as connector:
         assert connector._factory()._payload is None
-    assert len(ClientConnection(web.Server(lambda _: None))._messages) == 0
 
 
 def test_a_hand_edit_outranks_an_earlier_option_after_a_restart_with_the_clock_set_back():

@@ -42,7 +42,7 @@ async def test_an_unknown_host_is_observed_until_the_user_runs_the_command_in_it
 
         _, _, assignment = observed["explanation"].split("`")[1].split()
         choose(parse_assignments([assignment]))
-        await until(lambda: proxy.proxy.control.driver.engine.settings.route("up").provider)
+        await until(lambda: proxy.proxy.driver.engine.settings.route("up").provider)
         await proxy.post(CLAUDE, "/v1/messages")
         await proxy.idle(290, sim)
     assert [row["outcome"] for row in ledger_rows("role = 'probe'")] == ["hit"]

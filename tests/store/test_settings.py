@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from keepwarm.engine.settings import subject_of
 from keepwarm.errors import UsageError
 from keepwarm.money import DOLLAR
 from keepwarm.store.files import settings_file
@@ -152,17 +153,27 @@ def test_a_restart_over_a_typo_keeps_the_earlier_settings_and_sends_no_probe():
     given_over = snapshot()
     write("cap = lots")
     live = LiveSettings({}, given_over)
-    assert (live.current.cap, live.current.enabled, bool(live.fault)) == (7 * DOLLAR, False, True)
+    assert (live.current.cap, bool(live.current.fault)) == (7 * DOLLAR, True)
     write("enabled = true")
-    assert live.refresh() and live.current.enabled
+    assert live.refresh() and not live.current.fault
 
 
-def test_a_bad_edit_changes_nothing_in_a_running_proxy():
+def test_a_bad_edit_stops_probes_and_keeps_the_other_settings():
     write("cap = 7")
     live = LiveSettings({})
     write("cap = lots")
-    assert not live.refresh()
-    assert (live.current.cap, "TOML" in live.fault) == (7 * DOLLAR, True)
+    assert live.refresh()
+    assert (live.current.cap, "TOML" in live.current.fault) == (7 * DOLLAR, True)
+
+
+@pytest.mark.parametrize("file", ["off", f"sessions-off-1/{subject_of('mine')}"])
+def test_an_off_that_the_last_release_stored_apart_stands_until_on(home, file):
+    write("enabled = true")
+    (home / file).parent.mkdir(exist_ok=True)
+    (home / file).touch()
+    assert not LiveSettings({}).current.is_enabled("mine")
+    store_values({"enabled": "true"})
+    assert LiveSettings({}).current.is_enabled("mine")
 
 
 def test_processes_that_edit_at_once_lose_nothing():

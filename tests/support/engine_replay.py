@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
 from keepwarm.engine import protocol
 from keepwarm.engine.calls import Origin, Target
@@ -15,7 +15,7 @@ from keepwarm.engine.reasons import Reason, Why
 from keepwarm.engine.settings import Settings
 from keepwarm.replay.driver import LONGEST_ENDLESS_S, LONGEST_IDLE_S, target_of
 from keepwarm.replay.history import DAY_S, clock_offsets_s
-from keepwarm.replay.provider import Cache, Entry, Result
+from keepwarm.replay.provider import Cache, Result, TrueEntry
 from keepwarm.replay.trace import Recording, TraceRow
 from keepwarm.wire.outline import Change, Outline, Section
 from keepwarm.wire.prefixes import Prefixes
@@ -33,7 +33,7 @@ def engine_replay(
     With `exits`, each agent reports its exit as its last response ends.
     """
     settings = replace(settings, enabled=True)
-    entries = [Entry(recording, cache, settings.maxoutput) for recording, cache in history]
+    entries = [TrueEntry(recording, cache, settings.maxoutput) for recording, cache in history]
     by_user = defaultdict(list)
     for entry in entries:
         if entry.recording.rows:
@@ -62,10 +62,15 @@ class _Prompt(Outline):
 
 
 @dataclass(slots=True)
+class _Prefixes(Prefixes):
+    estimated_tokens: int = 0
+
+
+@dataclass(slots=True)
 class _Agent(Replayable):
     """One conversation in play. It stands in for its own captures."""
 
-    entry: Entry
+    entry: TrueEntry
     origin: Origin
     target: Target
     offset_s: float
@@ -88,7 +93,7 @@ class _User:
         self._spent_by_day: Counter[float] = Counter()
         self._now = -math.inf
 
-    def play(self, entries: list[Entry]) -> None:
+    def play(self, entries: list[TrueEntry]) -> None:
         agents = list(self._agents(entries))
         requests = [(agent, row) for agent in agents for row in agent.entry.recording.rows]
         times: list[float] = []
@@ -102,7 +107,7 @@ class _User:
             (self._finish if finishes else self._start)(id_, *requests[id_])
         self._wait_until(math.inf)
 
-    def _agents(self, entries: list[Entry]) -> Iterator[_Agent]:
+    def _agents(self, entries: list[TrueEntry]) -> Iterator[_Agent]:
         for number, (entry, offset_s) in enumerate(
             zip(entries, clock_offsets_s(entries), strict=True)
         ):
@@ -124,7 +129,8 @@ class _User:
         is_edited = not agent.target.rules.is_hit(row.reusable_tokens, previous)
         agent.started += 1
         kept = min(1.0, row.reusable_tokens / max(previous, 1))
-        prompt = _Prompt(agent.entry.cache.model, agent.prefixes, kept=kept, is_edited=is_edited)
+        prefixes = _Prefixes(*astuple(agent.prefixes), tokens)
+        prompt = _Prompt(agent.entry.cache.model, prefixes, kept=kept, is_edited=is_edited)
         cached = agent.entry.request(row)
         usage = Usage(tokens, cached, row.output_tokens, written=tokens - cached)
         self._replies[id_] = Reply(200, usage, wants_tool=row.ended_with == "tool_use")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from keepwarm.replay import Cache, Recording
-from keepwarm.replay.provider import Entry
+from keepwarm.replay.provider import TrueEntry
 
 EPOCH_S = 1_790_000_000.0
 
@@ -15,7 +15,7 @@ def write_logs(home: Path, agent: str, history: list[tuple[Recording, Cache]], *
     folder, lines_of = _FORMATS[agent]
     (home / folder).mkdir(parents=True, exist_ok=True)
     for recording, cache in history:
-        entry = Entry(recording, cache)
+        entry = TrueEntry(recording, cache)
         with (home / folder / f"{recording.session}.jsonl").open("w") as file:
             for number, row in enumerate(recording.rows):
                 for line in lines_of(recording, number, cache.model, entry.request(row), **options):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from keepwarm.bridges.hooks import agent_endpoints
 from keepwarm.control.spec import ProxySpec, Route, listen
 from keepwarm.server.clock import Clock
 from keepwarm.server.serving import RunningProxy, serving
@@ -81,12 +82,15 @@ class Running:
     async def status(self):
         return await self.proxy.control.status()
 
+    async def misses(self):
+        return (await self.proxy.control.seen())["misses"]
+
     async def conversations(self):
         return [c for s in (await self.status())["sessions"] for c in s["conversations"]]
 
     async def idle(self, seconds, simulator=None):
         """Let this much time pass, stopping at each of the engine's alarms until its probes end."""
-        driver = self.proxy.control.driver
+        driver = self.proxy.driver
         end = driver.clock.now() + seconds
         while (now := driver.clock.now()) < end:
             step = max(0.0, min(driver.engine.wakeup_at, end) - now) + 0.001
@@ -109,9 +113,10 @@ async def running(upstream_url, *, route=None, spec=None, **settings):
     overrides = {key: str(value) for key, value in overrides.items() if value is not None}
     spec = ProxySpec((Route("up", upstream_url, **(route or {})),), overrides, **(spec or {}))
     times = SkippingTime()
+    clock = Clock(times.wall, times.monotonic)
     with listen() as listener:
         async with (
-            serving(spec, listener, drain_s=0.1, clock=Clock(times.wall, times.monotonic)) as proxy,
+            serving(spec, listener, agent_endpoints, drain_s=0.1, clock=clock) as proxy,
             aiohttp.ClientSession(auto_decompress=False) as client,
         ):
             yield Running(proxy, spec, client, times)

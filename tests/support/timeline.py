@@ -21,6 +21,7 @@ from keepwarm.engine.protocol import (
     SettleProbe,
     Signal,
 )
+from keepwarm.engine.settings import subject_of
 from keepwarm.learning.lessons import CacheId
 from keepwarm.money import per_token
 from keepwarm.providers.catalog import Rules
@@ -133,6 +134,12 @@ class Timeline:
     def set(self, **settings):
         self._typed |= {key.replace("__", "."): str(value) for key, value in settings.items()}
         self.tell(protocol.SettingsChanged(build_settings(self._typed)))
+
+    def switch(self, session, enabled):
+        """With None, the session follows the settings again."""
+        settings, subject = self.engine.settings, subject_of(session)
+        switches = {**settings.switches, subject: enabled}
+        self.tell(protocol.SettingsChanged(replace(settings, switches=switches)))
 
     def tell(self, event):
         for command in self.engine.handle(event, self.now):

@@ -20,8 +20,8 @@ from keepwarm.engine import protocol
 from keepwarm.engine.calls import Role
 from keepwarm.engine.engine import Engine
 from keepwarm.money import to_usd
+from keepwarm.server.events import Inspection
 from keepwarm.server.exchange import Exchange
-from keepwarm.server.inspect import Inspection
 from keepwarm.server.probe import probe_body
 from keepwarm.server.status import session_status
 from keepwarm.server.totals import Totals

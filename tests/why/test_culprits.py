@@ -71,7 +71,7 @@ async def summaries(agent, *steps, spec=None):
                 body, own = step if isinstance(step, tuple) else (step, {})
                 status, reply = await proxy.post(body, "/v1/messages", headers=headers | own)
                 assert status == 200, reply
-        misses = await proxy.proxy.control.misses()
+        misses = await proxy.misses()
     return [[finding["summary"] for finding in miss["findings"]] for miss in misses]
 
 

@@ -60,7 +60,7 @@ async def test_each_injected_change_is_named_located_and_priced(dialect):
         for headers, bodies, *_ in cases:
             for body in bodies:
                 await proxy.post(body, path, headers=headers)
-        misses = await proxy.proxy.control.misses()
+        misses = await proxy.misses()
     for miss, (*_, truth, _) in zip(misses, cases, strict=True):
         assert truth.is_named_by(miss["findings"][0]), (truth, miss)
         assert truth.is_located_by(miss["findings"][0]), (truth, miss)
@@ -78,7 +78,7 @@ async def test_forks_subagents_and_side_requests_raise_no_alarm(dialect):
         for seed in range(4):
             for headers, body, _ in healthy_session(dialect, seed):
                 await proxy.post(body, path, headers=headers)
-        assert await proxy.proxy.control.misses() == []
+        assert await proxy.misses() == []
 
 
 @pytest.mark.parametrize("away_s", [400, 86_400])
@@ -93,7 +93,7 @@ async def test_a_session_resumed_after_expiry_is_warned_and_then_charged_as_warn
             line = (await ask(proxy, "agent/line", session_id="s1"))["line"]
             warning = (await ask(proxy, "agent/prompt", session_id="s1"))["systemMessage"]
             await send(proxy, chat, CLAUDE)
-            [miss] = await proxy.proxy.control.misses()
+            [miss] = await proxy.misses()
     assert (miss["cause"], miss["own_fault"]) == ("expired", False)
     assert miss["extra_usd"] == pytest.approx(simulator.calls[0].prompt_tokens * 3.45e-6)
     assert f"next prompt costs ${miss['extra_usd']:.4f} extra" in line
@@ -122,7 +122,7 @@ async def test_a_resumed_session_that_was_never_seen_is_not_compared_with_anothe
     async with Simulator(DIALECTS[dialect][0]) as simulator, proxy_before(simulator) as proxy:
         await send(proxy, other, CLAUDE)
         await send(proxy, resumed, CLAUDE | {"x-claude-code-session-id": "s2"})
-        assert await proxy.proxy.control.misses() == []
+        assert await proxy.misses() == []
     assert [(row["cause"], row["extra"]) for row in ledger_rows()] == [("first_request", 0)] * 2
 
 
@@ -156,7 +156,7 @@ async def test_what_changed_between_two_processes_is_named_from_hashes(change, c
             }
             await proxy.post(check, "/v1/messages", headers=CLAUDE)  # As on Bedrock.
             await send(proxy, chat, CLAUDE | newer)
-            [miss] = await proxy.proxy.control.misses()
+            [miss] = await proxy.misses()
     assert (miss["cause"], miss["culprit"]) == (cause, truth.culprit)
     assert truth.is_located_by(miss["findings"][0])
     assert ledger_rows()[-1]["extra"] > 0
@@ -171,7 +171,7 @@ async def test_a_missing_marker_costs_what_one_would_have_saved():
             chat.marked = False
             await send(proxy, chat)
             chat.go_on()
-        misses, said = await proxy.proxy.control.misses(), await why()
+        misses, said = await proxy.misses(), await why()
     true_usd = float(simulator.provider.bill) - injected.bill_for("messages", marked)
     assert {miss["cause"] for miss in misses} == {"marker_missing"}
     assert sum(miss["extra_usd"] for miss in misses) == pytest.approx(true_usd, rel=0.05)
@@ -186,7 +186,7 @@ async def test_single_questions_under_a_system_prompt_with_an_id_are_explained_b
             if change:
                 change(chat)
             await send(proxy, chat)
-        [miss] = await proxy.proxy.control.misses()
+        [miss] = await proxy.misses()
     assert [finding["culprit"] for finding in miss["findings"]] == ["time_or_id"]
     assert not miss["own_fault"]
 
@@ -219,7 +219,7 @@ async def test_expiry_a_declared_compaction_and_a_stray_miss_are_nobodys_fault()
         await send(proxy, chat, {**named, "x-keepwarm-purpose": "compaction"})
         chat.messages[:-2] = [["A summary."]]
         await send(proxy, chat, named)
-        misses = await proxy.proxy.control.misses()
+        misses = await proxy.misses()
     assert [miss["culprit"] for miss in misses] == ["provider", "expiry", "compaction"]
     assert not any(miss["own_fault"] for miss in misses)
 
@@ -261,7 +261,7 @@ async def told_of_a_secret(proxy):
     chat.go_on()
     chat.system[3] = "Quokka \x1b[2J uses sk-made-up-1234567890"
     await send(proxy, chat)
-    return json.dumps(await proxy.proxy.control.misses())
+    return json.dumps(await proxy.misses())
 
 
 async def test_the_text_is_masked_needs_the_token_and_reaches_no_file(caplog):
@@ -287,4 +287,4 @@ async def test_texts_stay_within_a_share_of_memory():
     async with Simulator() as simulator, proxy_before(simulator, memory=1) as proxy:
         for seed in range(30):
             await send(proxy, Chat("chat", random.Random(seed)))
-        assert 0 < proxy.proxy.control.driver.explainer.size <= 2**20 / 4
+        assert 0 < proxy.proxy.driver.explainer.size <= 2**20 / 4

@@ -173,7 +173,7 @@ async def culprits_of(requests, dialect, is_named):
                 headers["x-keepwarm-purpose"] = one["purpose"]
             status, reply = await proxy.post(body_of(dialect, **one), path, headers=headers)
             assert status == 200, reply
-        misses = await proxy.proxy.control.misses()
+        misses = await proxy.misses()
     return {miss["culprit"] for miss in misses if miss["own_fault"]}
 
 

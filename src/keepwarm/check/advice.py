@@ -20,7 +20,7 @@ from keepwarm.wire.parts import MEDIA, evened
 _MOST_VOLATILE = 5
 
 
-class Finding(NamedTuple):
+class Advice(NamedTuple):
     kind: str
     message: str
 
@@ -31,7 +31,7 @@ class Probe(NamedTuple):
     cost: Money | None = None
 
 
-def findings(saved: SavedRequest) -> list[Finding]:
+def findings(saved: SavedRequest) -> list[Advice]:
     return [*_too_short(saved), *_markers(saved), *islice(_volatile(saved), _MOST_VOLATILE)]
 
 
@@ -47,19 +47,19 @@ def probe(saved: SavedRequest, settings: Settings) -> Probe:
     return Probe("", saved.profile.probe_price(saved.tokens, read, recipe.output_tokens))
 
 
-def _too_short(saved: SavedRequest) -> Iterator[Finding]:
+def _too_short(saved: SavedRequest) -> Iterator[Advice]:
     if (tokens := saved.cached_tokens) < saved.rules.minimum:
         what = "The prompt" if tokens == saved.tokens else "The part up to the last marker"
-        yield Finding(
+        yield Advice(
             "too_short",
             f"{what} is too short to cache: about {tokens:,} tokens, where {saved.model} "
             f"needs {saved.rules.minimum:,}.",
         )
 
 
-def _markers(saved: SavedRequest) -> Iterator[Finding]:
+def _markers(saved: SavedRequest) -> Iterator[Advice]:
     if saved.prompt.lacks_marker:
-        yield Finding(
+        yield Advice(
             "missing_marker",
             f"There is no cache_control marker, and {saved.model} caches nothing without one. "
             + culprit_of("no_marker").remedy,
@@ -68,14 +68,14 @@ def _markers(saved: SavedRequest) -> Iterator[Finding]:
     unmarked = tokens_in(saved.size_before(len(saved.parts) - 1)) - saved.cached_tokens
     if unmarked > (1 - HIT_SHARE) * saved.tokens:
         marked = saved.name_of(saved.part_ending(saved.prompt.cached_length))
-        yield Finding(
+        yield Advice(
             "missing_marker",
             f"The last cache_control marker is on {marked}, so about {unmarked:,} tokens of "
             "history are paid for in full each turn. Mark the last message too.",
         )
 
 
-def _volatile(saved: SavedRequest) -> Iterator[Finding]:
+def _volatile(saved: SavedRequest) -> Iterator[Advice]:
     """Later messages are only ever repeated, so a time or an id in them does no harm."""
     seen = set()
     for part, raw in enumerate(saved.parts[: len(saved.prefixes.head_ends) + 1]):
@@ -89,7 +89,7 @@ def _volatile(saved: SavedRequest) -> Iterator[Finding]:
                 # An id may well be a key, and a bare number a PIN.
                 shape = f"{len(value)} characters, after about {tokens_in(before):,} tokens"
                 shown = value if shape_of(value) == value else shape
-                yield Finding(
+                yield Advice(
                     kind,
                     f"There is {noun} in {saved.name_of(part)}: {shown}. Whenever it changes, "
                     f"about {after:,} tokens after it miss. Put it at the end of the newest "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from keepwarm.check.advice import Finding, Probe, findings, probe
+from keepwarm.check.advice import Advice, Probe, findings, probe
 from keepwarm.check.comparison import Comparison, compare
 from keepwarm.check.prompt import SavedRequest
 from keepwarm.engine.settings import Settings
@@ -22,7 +22,7 @@ class Verdict:
     """The findings and the probe are those of the last request given."""
 
     saved: SavedRequest
-    findings: list[Finding]
+    findings: list[Advice]
     probe: Probe
     comparison: Comparison | None
 
@@ -77,7 +77,7 @@ def in_words(verdict: Verdict) -> Iterator[str]:
     else:
         yield f"- It can be probed, for about {format_usd(verdict.probe.cost)} a time."
     yield ""
-    notional = "notional " * saved.provider.subscription
+    notional = "notional " if saved.provider.subscription else ""
     dollars = f", and so are {notional}dollars ({saved.price.source})" if saved.price else ""
     yield from _wrapped(f"Tokens are estimated from the text's size{dollars}.")
 

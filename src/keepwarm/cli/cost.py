@@ -110,5 +110,5 @@ def _print_as_table(model: str, usage: Usage, price: Price, notional: bool) -> N
     elif bill.fees:
         click.echo(f"The total includes ${exact_usd(bill.fees)} of fees for server tools.")
     caveat = "notional, since a plan has no price per token" if notional else "not an invoice"
-    caveat += ", and an estimate" * bill.estimated
+    caveat += ", and an estimate" if bill.estimated else ""
     click.echo(f"{model} ({price.source}); {caveat}.")

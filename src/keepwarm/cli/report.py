@@ -7,7 +7,8 @@ from typing import Any, get_args
 
 import click
 
-from keepwarm.cli.output import console, json_option, print_json
+from keepwarm.cli.output import console, json_option, print_json, warn
+from keepwarm.control.registry import lasting_warnings
 from keepwarm.errors import UsageError
 from keepwarm.report import data
 from keepwarm.report.figures import By, breakdown, parse_moment, report_of
@@ -16,7 +17,7 @@ from keepwarm.store import files
 from keepwarm.store.reading import read_ledger
 
 
-class Moment(click.ParamType[float]):
+class SinceType(click.ParamType[float]):
     """An option typed as `7d` or `2026-12-01`, and passed on as a Unix time."""
 
     name = "when"
@@ -37,7 +38,9 @@ class Moment(click.ParamType[float]):
     help="One row each.  [default: day; a page has every table]",
 )
 @click.option(
-    "--since", type=Moment(), help="A duration (7d, 2h), a date (2026-12-01), today or yesterday."
+    "--since",
+    type=SinceType(),
+    help="A duration (7d, 2h), a date (2026-12-01), today or yesterday.",
 )
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print the rows as CSV.")
@@ -62,6 +65,8 @@ def report(
             return
     by = by or "day"
     with read_ledger(files.ledger_file(), since) as ledger:
+        for warning in lasting_warnings():
+            warn(warning)
         if as_csv:
             data.write_csv(sys.stdout, by, breakdown(ledger, by))
         elif as_json:

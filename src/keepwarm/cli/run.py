@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import click
 
@@ -9,8 +8,7 @@ from keepwarm.control.spec import parse_routes
 from keepwarm.errors import UsageError
 from keepwarm.launcher.foreground import exit_like
 from keepwarm.launcher.launch import launch
-from keepwarm.launcher.wrapped import say
-from keepwarm.launcher.wrappers import renew, without_wrappers
+from keepwarm.launcher.wrappers import without_wrappers
 from keepwarm.store.keys import parse_assignments
 
 
@@ -46,6 +44,4 @@ def run(
         options.append("--fail-on-miss")
     chosen, overrides = parse_routes(routes), parse_assignments(assignments)
     typed = Invocation(command, without_wrappers(os.environ), overrides, options)
-    if fail_open:
-        renew(Path(command[0]).name)
-    exit_like(launch(typed, chosen, overrides, say, fail_open=fail_open, fail_on_miss=fail_on_miss))
+    exit_like(launch(typed, chosen, fail_open=fail_open, fail_on_miss=fail_on_miss))

@@ -12,6 +12,7 @@ import click
 from keepwarm.agents.base import loopback_exemption
 from keepwarm.agents.claude.sessions import OpenSessions
 from keepwarm.agents.generic import SDKS, variables_of
+from keepwarm.bridges.hooks import agent_endpoints
 from keepwarm.cli.output import json_option, route_option, set_option
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route, listen, parse_routes
 from keepwarm.control.words import settings_line
@@ -102,9 +103,9 @@ async def _serve(
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     monitor = partial(monitor_routes, token=metrics_token)
-    async with serving(spec, listener, monitor=monitor) as proxy:
+    async with serving(spec, listener, agent_endpoints, monitor=monitor) as proxy:
         if log_json:
-            proxy.control.driver.recorder.listeners.append(log_call)
+            proxy.driver.recorder.listeners.append(log_call)
         status = await proxy.control.status()
         if as_json or log_json:
             click.echo(json.dumps({"url": url, "routes": proxy.routes.urls()}))
@@ -128,7 +129,7 @@ async def _end_closed_sessions(proxy: RunningProxy) -> None:
     sessions = OpenSessions()
     while True:
         if closed := await asyncio.to_thread(sessions.newly_closed):
-            for name in closed.intersection(proxy.control.driver.engine.sessions):
+            for name in closed.intersection(proxy.driver.engine.sessions):
                 proxy.control.signal(name, Signal.EXITED)
         await asyncio.sleep(_LOOK_EVERY_S)
 

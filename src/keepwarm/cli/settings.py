@@ -9,11 +9,11 @@ from keepwarm.cli.output import json_option, print_json, warn
 from keepwarm.cli.prompt import read_answer
 from keepwarm.cli.sessions import order
 from keepwarm.control.choices import CONSENT, LAST_QUESTION, STEPS, choose
-from keepwarm.control.survey import one_session, tell_all
-from keepwarm.errors import KeepwarmError, UsageError
+from keepwarm.control.survey import one_session
+from keepwarm.errors import UsageError
 from keepwarm.store import files
 from keepwarm.store.keys import build_settings, conflicts, describe, parse_assignments
-from keepwarm.store.settings import BadSettingsFile, stored_values, switch_off_apart
+from keepwarm.store.settings import stored_values
 
 
 @click.command("set")
@@ -53,17 +53,10 @@ def on(session: str | None, as_json: bool) -> None:
 @json_option
 def off(session: str | None, as_json: bool) -> None:
     """Send no probes; only observe."""
-    if session is not None:
-        order("off", one_session(session), as_json)
-        return
-    try:
+    if session is None:
         _store({"enabled": "false"}, as_json)
-    except BadSettingsFile as error:
-        with suppress(OSError):
-            switch_off_apart()
-        tell_all("halt")
-        advice = "Every running proxy has stopped probing. Mend the file, and run this again."
-        raise KeepwarmError(f"{error}\n{advice}") from None
+    else:
+        order("off", one_session(session), as_json)
 
 
 @click.command()
@@ -103,8 +96,6 @@ def _offer_installs() -> None:
 def _store(values: Mapping[str, str], as_json: bool, with_consent: bool = True) -> None:
     if values:
         stored, warnings = choose(values)
-        if "enabled" in values:
-            tell_all("follow")
     else:
         stored = stored_values()
         warnings = conflicts(build_settings(stored))

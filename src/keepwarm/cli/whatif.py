@@ -15,7 +15,7 @@ from keepwarm.agents.logs import (
     find_logs,
 )
 from keepwarm.cli.output import console, json_option, print_json, set_option, warn
-from keepwarm.cli.report import Moment
+from keepwarm.cli.report import SinceType
 from keepwarm.errors import KeepwarmError
 from keepwarm.learning.knowledge import Knowledge
 from keepwarm.store import files
@@ -45,7 +45,7 @@ then shows what expiry costs. `keepwarm demo` needs no agent at all."""
     type=click.Choice(agents_with_logs(), case_sensitive=False),
     help="Only this agent's logs. Repeats.",
 )
-@click.option("--since", type=Moment(), help="A duration (30d) or a date (2026-12-01).")
+@click.option("--since", type=SinceType(), help="A duration (30d) or a date (2026-12-01).")
 @click.option("--detail", is_flag=True, help="Also show each cache, mode, limit and tier.")
 @set_option
 @json_option

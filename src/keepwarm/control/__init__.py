@@ -1,4 +1,4 @@
-"""A proxy as other processes see it: how one is started, found, asked and shown.
+"""A proxy as other processes see it: how one is described, found, asked and shown.
 
-Everything here is quick to import, since a status line runs it every few seconds.
+A status line runs `hook` every few seconds, so that and `registry` must stay quick to import.
 """

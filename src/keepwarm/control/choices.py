@@ -1,14 +1,11 @@
 """Asking for the user's choices and storing them, from the shell or from inside an agent."""
 
-import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from keepwarm.control.registry import Address, running_proxies
-from keepwarm.control.survey import ask_each
 from keepwarm.learning.lessons import SettingChosen
 from keepwarm.store.database import LedgerError
-from keepwarm.store.keys import KEYS, build_settings, conflicts, parse_value
+from keepwarm.store.keys import build_settings, conflicts, parse_value
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.settings import store_values
 
@@ -37,26 +34,7 @@ def choose(values: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
                 ledger.remember(fresh_starts)
         except LedgerError as error:
             warnings.append(f"any back-off or parking stays, since {error}")
-    left_behind = _left_behind(stored)
-    if "enabled" in values and not build_settings(stored).enabled:
-        ask_each(left_behind, "halt", {})
-    if left_behind:
-        pids = ", ".join(str(proxy.pid) for proxy in left_behind)
-        warnings.append(
-            f"a proxy from before the upgrade (process {pids}) cannot read the newer settings, "
-            "so it follows no change but `keepwarm off`; restart it or its agent"
-        )
     return stored, warnings
-
-
-def _left_behind(stored: Mapping[str, str]) -> list[Address]:
-    """A proxy refuses the whole settings file once it holds a key from a later release."""
-    others = [proxy for proxy in running_proxies() if proxy.pid != os.getpid()]
-    return [
-        proxy
-        for proxy, status in ask_each(others, "status?newest", timeout_s=2).items()
-        if status and (stored.keys() & KEYS.keys()) - status["settings"].keys()
-    ]
 
 
 class SetupStep(NamedTuple):

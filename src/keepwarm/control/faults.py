@@ -28,13 +28,20 @@ class FaultCount(msgspec.Struct):
             faults = counted(self.internal, "internal fault")
             warnings.append(f"{faults} (the latest: {self.latest}); please report this")
         if self.lost_rows:
-            lost = counted(self.lost_rows, "ledger row")
-            warnings.append(f"{lost} lost, so reports are incomplete; check the disk for space")
+            lost = f"at least {counted(self.lost_rows, 'ledger row')}"
+            warnings.append(
+                f"{lost} could not be written, so reports are incomplete; check the disk for space"
+            )
         return warnings
 
     def save(self, name: str) -> None:
-        with suppress(OSError):
-            files.write_private(_folder() / f"{name}.json", msgspec.json.encode(self).decode())
+        """On a full disk only an empty file can be made, and that stands for a loss of rows."""
+        path = _folder() / f"{name}.json"
+        try:
+            files.write_private(path, msgspec.json.encode(self).decode())
+        except OSError:
+            with suppress(OSError):
+                path.write_bytes(b"")
 
 
 def past_faults(running: set[int]) -> FaultCount:
@@ -42,10 +49,8 @@ def past_faults(running: set[int]) -> FaultCount:
     found = []
     for path in _folder().glob("*.json"):
         with suppress(OSError, msgspec.DecodeError):
-            at, count = (
-                path.stat().st_mtime,
-                msgspec.json.decode(path.read_bytes(), type=FaultCount),
-            )
+            at, text = path.stat().st_mtime, path.read_bytes() or b'{"lost_rows": 1, "pid": 0}'
+            count = msgspec.json.decode(text, type=FaultCount)
             if at < time.time() - _KEPT_S:
                 path.unlink()
             elif count.version == _VERSION and count.pid not in running:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from keepwarm.control.registry import Address, Unreachable, fields_in, running_proxies
+from keepwarm.control.registry import Address, Unreachable, running_proxies
 from keepwarm.text import printable
 
 OWN_PROXY = "KEEPWARM_PROXY"
@@ -39,7 +39,7 @@ def ask(registry_file: Path | str, what: str, body: Mapping[str, Any]) -> dict[s
 
 def address_in(registry_file: Path | str) -> Address | None:
     try:
-        fields = fields_in(Path(registry_file))
+        fields = json.loads(Path(registry_file).read_bytes())
         return Address(*(fields[name] for name in Address._fields))
     except (OSError, ValueError, LookupError, TypeError):
         return None

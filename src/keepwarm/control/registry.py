@@ -1,18 +1,18 @@
 """The private file by which each running proxy is found, and the requests that it answers."""
 
 import json
-import os
-import socket
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from keepwarm.errors import KeepwarmError
 from keepwarm.store import files
+from keepwarm.system import is_alive
 
 CONTROL_PATH = "/_keepwarm"
-VERSION = 1
+VERSION = 2
 
 
 class Unreachable(KeepwarmError):
@@ -26,45 +26,20 @@ class Address(NamedTuple):
     token: str
 
     def ask(self, what: str, body: object = None, *, timeout_s: float = 5) -> Any:
-        """GET `what` from the control API, or POST it if there is a body."""
-        # Importing http.client would take a quarter of a status line's time. An HTTP/1.0 answer
-        # needs no framing, since it ends with its connection.
-        method, content = ("GET", "") if body is None else ("POST", json.dumps(body))
-        request = (
-            f"{method} {CONTROL_PATH}/{what} HTTP/1.0\r\nHost: localhost\r\n"
-            f"Authorization: Bearer {self.token}\r\n"
-            f"Content-Length: {len(content)}\r\n\r\n{content}"
-        )
+        """Returns the control API's answer. Raises `Unreachable` if there is none."""
+        headers = {"Host": "localhost", "Authorization": f"Bearer {self.token}"}
         try:
-            with socket.create_connection((self.host, self.port), timeout_s) as connection:
-                connection.sendall(request.encode())
-                with connection.makefile("rb") as reply:
-                    head, _, answer = reply.read().partition(b"\r\n\r\n")
-            if (status := int(head.split()[1])) == 200:
-                return json.loads(answer)
-        except (OSError, ValueError, IndexError) as error:
+            with closing(HTTPConnection(self.host, self.port, timeout_s)) as connection:
+                connection.request("POST", f"{CONTROL_PATH}/{what}", json.dumps(body), headers)
+                if (reply := connection.getresponse()).status == 200:
+                    return json.load(reply)
+        except (OSError, ValueError, HTTPException) as error:
             raise Unreachable(f"the proxy on port {self.port} does not answer") from error
-        # Older proxies answer so to a command that they do not know.
-        hint = "; if it began before keepwarm was upgraded, restart its agent" * (status == 403)
-        raise Unreachable(f"the proxy on port {self.port} answered {status}{hint}")
+        raise Unreachable(f"the proxy on port {self.port} answered {reply.status}")
 
 
 def register(name: str, address: Address) -> None:
-    """On a full disk the entry is a link whose target is the text, since that takes no block."""
-    if file_of(name).is_symlink():  # It would be followed.
-        unregister(name)
-    try:
-        files.write_private(file_of(name), json.dumps({"version": VERSION, **address._asdict()}))
-    except OSError:
-        unregister(name)
-        file_of(name).symlink_to(" ".join(map(str, (VERSION, *address))))
-
-
-def fields_in(entry: Path) -> Any:
-    if not entry.is_symlink():
-        return json.loads(entry.read_bytes())
-    version, pid, host, port, token = str(entry.readlink()).split()
-    return {"version": int(version), **Address(int(pid), host, int(port), token)._asdict()}
+    files.write_private(file_of(name), json.dumps({"version": VERSION, **address._asdict()}))
 
 
 def unregister(name: str) -> None:
@@ -97,26 +72,23 @@ def lasting_warnings() -> list[str]:
     warnings = [f"in the last week, {warning}" for warning in warnings]
     if waiting := count_spooled():
         rows = counted(waiting, "row")
-        warnings.append(f"{rows} not yet in the ledger; `keepwarm report` puts them in if it can")
+        warnings.append(f"{rows} not yet in the ledger; a report puts them in if it can")
     for fields in running:
         if fields.get("version") != VERSION:
             process = f"process {fields['pid']} is the proxy of another version of keepwarm"
-            warnings.append(f"{process}; steer it with that version, or restart it")
+            warnings.append(f"{process}; restart it or its agent")
     return warnings
 
 
 def _registered() -> Iterator[dict[str, Any]]:
     """A proxy that was killed leaves its file behind, which is removed here."""
     for path in sorted(_folder().glob("*.json")):
-        try:
-            fields = fields_in(path)
-            os.kill(fields["pid"], 0)
-        except ProcessLookupError:
-            unregister(path.stem)
-        except (OSError, ValueError, LookupError, TypeError, OverflowError):
-            continue
-        else:
-            yield fields
+        with suppress(OSError, ValueError, LookupError, TypeError, OverflowError):
+            fields = json.loads(path.read_bytes())
+            if is_alive(fields["pid"]):
+                yield fields
+            else:
+                unregister(path.stem)
 
 
 def _folder() -> Path:
@@ -125,4 +97,4 @@ def _folder() -> Path:
 
 def is_running(name: str) -> bool:
     running_proxies()  # This clears away the files of those that have died.
-    return os.path.lexists(file_of(name))
+    return file_of(name).exists()

@@ -72,6 +72,9 @@ class ProxySpec(Struct, frozen=True):
     given_over: Snapshot | None = None
     """What was stored when the overrides were given; by default, what is stored now."""
     given_at: float = field(default_factory=time.time)
+    restarts: int = 0
+    held: tuple[str, ...] = ()
+    """The sessions that were under a hold when the proxy before this one died."""
     mcp_servers: tuple[str, ...] = ()
     """Those whose tools the agent calls SERVER_TOOL, with nothing else to mark them."""
     network: Network = field(default_factory=lambda: Network.read(os.environ))

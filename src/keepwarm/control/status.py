@@ -1,6 +1,6 @@
 """A proxy's status, as its control API and `status --json` give it. Fields are only ever added."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 
 class Counters(TypedDict):
@@ -32,7 +32,8 @@ class ConversationStatus(Counters):
     reason: str | None
     explanation: str
     last_miss: str | None
-    # A proxy that was started before an upgrade may lack the rest.
+    last_miss_cause: str | None
+    last_miss_where: str | None
     expires_in_s: float | None
     """With no further probe. It is below zero once the entry has expired."""
     warm_for_s: float | None
@@ -42,7 +43,7 @@ class ConversationStatus(Counters):
     miss_usd: float | None
     last_miss_usd: float | None
     last_miss_ago_s: float | None
-    last_miss_culprit: NotRequired[str | None]
+    last_miss_culprit: str | None
 
 
 class SessionStatus(Counters):
@@ -53,10 +54,10 @@ class SessionStatus(Counters):
     notional: bool
     conversations: list[ConversationStatus]
     """The newest first."""
-    started_ago_s: NotRequired[float | None]
-    hold_stopped: NotRequired[str | None]
+    started_ago_s: float | None
+    hold_stopped: str | None
     """Why its hold is not being kept, unless the user ended it or its time has come."""
-    can_hold: NotRequired[bool]
+    can_hold: bool
     """False where a hold of any length would be refused."""
 
 

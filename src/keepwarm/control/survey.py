@@ -51,10 +51,6 @@ def ask_each(
         return dict(zip(proxies, threads.map(ask, proxies), strict=True))
 
 
-def tell_all(what: str) -> None:
-    ask_each(running_proxies(), what, {})
-
-
 def one_session(name: str | None, *, or_all: bool = False) -> list[RunningSession]:
     """The one with this name, in each proxy that has it. With no name, the only one there is.
 
@@ -66,7 +62,7 @@ def one_session(name: str | None, *, or_all: bool = False) -> list[RunningSessio
         return sessions_named([(own, own.ask("status?newest"))], None)
     sessions = sessions_in_use(survey())
     if len({session.name for session in sessions}) > 1:
-        how = "pick one with --session" + ", or give --all" * or_all
+        how = "pick one with --session" + (", or give --all" if or_all else "")
         raise UsageError(f"several sessions run; {how}:{_listed(sessions)}")
     return sessions
 
@@ -97,9 +93,9 @@ def sessions_named(statuses: Statuses, name: str | None) -> list[RunningSession]
 def _readings(every: list[RunningSession], name: str) -> Iterator[list[RunningSession]]:
     yield [session for session in every if session.name == name]
     yield [session for session in every if session.name.startswith(name)]
-    yield [session for session in every if session.status.get("project") == name]
+    yield [session for session in every if session.status["project"] == name]
 
 
 def _listed(sessions: list[RunningSession]) -> str:
     lines = [f"\n  {session_title(session.status)}" for session in sessions[:_MOST_LISTED]]
-    return "".join(lines) + "\n  ..." * (len(sessions) > _MOST_LISTED)
+    return "".join(lines) + ("\n  ..." if len(sessions) > _MOST_LISTED else "")

@@ -40,13 +40,15 @@ def one_line(session: SessionStatus | None, enabled: bool) -> str:
     """`enabled` is the setting, which is all that there is to show before the first request."""
     conversation = main_conversation(session)
     if not (session and conversation):
+        if session and session["hold_stopped"]:
+            return f"keepwarm: hold stopped, since {session['hold_stopped']}"
         enabled = session["enabled"] if session else enabled
         return "keepwarm: waiting for a request" if enabled else "keepwarm: off"
     parts = [*_warmth(conversation, session["notional"]), *_miss(conversation, session["notional"])]
-    if session.get("hold_stopped"):
+    if session["hold_stopped"]:
         parts.insert(0, "hold stopped")
     if session["probes"]:
-        notional = " (notional)" * session["notional"]
+        notional = " (notional)" if session["notional"] else ""
         parts.append(f"net {_usd(session['net_usd'], signed=True)}{notional}")
     return printable(f"keepwarm: {' · '.join(parts)}", 300)
 
@@ -81,6 +83,11 @@ def _next_prompt(tokens: int, usd: float | None) -> str:
     )
 
 
+def restart_warning(restarts: int) -> str:
+    times = counted(restarts, "time")
+    return f"the proxy was restarted {times}, which ends any hold and can lose its last call"
+
+
 def time_of_day(in_s: float) -> str:
     then = time.localtime(time.time() + in_s)
     days = abs(in_s) / 86_400
@@ -89,8 +96,8 @@ def time_of_day(in_s: float) -> str:
 
 def session_title(session: SessionStatus) -> str:
     """People know a session by its folder and its start. The id is for `--session`."""
-    ago_s = session.get("started_ago_s")
-    folder = session.get("project") and f"in {session['project']}"
+    ago_s = session["started_ago_s"]
+    folder = session["project"] and f"in {session['project']}"
     start = "" if ago_s is None else f"since {time_of_day(-ago_s)}"
     about = " ".join(filter(None, (session["agent"], folder, start)))
     return printable(f"{session['session']} ({about})" if about else session["session"], 400)
@@ -105,7 +112,9 @@ def _warmth(c: ConversationStatus, notional: bool) -> Iterator[str]:
         if c["held_for_s"] and (reason or (c["warm_for_s"] or math.inf) >= c["held_for_s"]):
             yield f"held until {time_of_day(c['held_for_s'])}"
         elif c["warm_for_s"] and not reason:
-            yield f"warm until {time_of_day(c['warm_for_s'])}" + ", short of the hold" * is_held
+            yield f"warm until {time_of_day(c['warm_for_s'])}" + (
+                ", short of the hold" if is_held else ""
+            )
         else:
             yield "warm"
         yield reason or f"next probe {_countdown(c['next_probe_s'] or 0)}"
@@ -134,7 +143,7 @@ def _has_expired(c: ConversationStatus) -> bool:
 def _miss(c: ConversationStatus, notional: bool) -> Iterator[str]:
     usd = c["last_miss_usd"] or 0
     if usd >= COSTLY_USD and (c["last_miss_ago_s"] or 0) < _MISS_SHOWN_S:
-        kind = c.get("last_miss_culprit")
+        kind = c["last_miss_culprit"]
         culprit = culprit_of(kind).label if kind else _cause(c)
         yield f"{'miss' if notional else _usd(usd) + ' miss'}: {culprit}"
 
@@ -162,7 +171,7 @@ def proxy_lines(proxy: ProxyStatus) -> Iterator[str]:
         yield f"Session {session_title(session)}: {counted(session['requests'], 'request')}"
         if session.get("enabled", proxy["enabled"]) != proxy["enabled"]:
             yield f"  probes are {'on' if session['enabled'] else 'off'} for this session alone"
-        if stopped := session.get("hold_stopped"):
+        if stopped := session["hold_stopped"]:
             yield f"  its hold has stopped: {printable(stopped, 600)}"
         for conversation in session["conversations"]:
             yield from _conversation_lines(conversation, is_stopped=bool(stopped))
@@ -174,23 +183,23 @@ def _conversation_lines(c: ConversationStatus, *, is_stopped: bool) -> Iterator[
     plan = "" if c["reason"] else f"next probe in {_duration(c['next_probe_s'] or 0)}; "
     state = "" if c["explanation"].startswith(c["state"]) else f"{c['state']}: "
     lines = [f"{state}{plan}{c['explanation']}"]
-    if (held_for_s := c.get("held_for_s")) and not is_stopped:
+    if (held_for_s := c["held_for_s"]) and not is_stopped:
         lines.append(f"held until {time_of_day(held_for_s)}, or until your next prompt")
     lines += _expiry_lines(c)
     if c["last_miss"] not in (None, "first_request"):
         lines.append(
-            f"last miss: {_cause(c)}" + "; see `keepwarm why`" * bool(c.get("last_miss_culprit"))
+            f"last miss: {_cause(c)}" + ("; see `keepwarm why`" if c["last_miss_culprit"] else "")
         )
     yield from (f"    {printable(line, 600)}" for line in lines)
 
 
 def _expiry_lines(c: ConversationStatus) -> Iterator[str]:
-    if (in_s := c.get("expires_in_s")) is None or c["reason"] == "too_small":
+    if (in_s := c["expires_in_s"]) is None or c["reason"] == "too_small":
         return
     when = f"with no probe it expires in {_duration(in_s)}"
     if in_s <= 0:
         when = f"it expired {_duration(-in_s)} ago"
-    assumed = " (at an assumed price)" * bool(c.get("price_assumed"))
+    assumed = " (at an assumed price)" if c["price_assumed"] else ""
     yield when + (f"; a miss costs {_usd(c['miss_usd'])} extra{assumed}" if c["miss_usd"] else "")
 
 
@@ -207,8 +216,8 @@ def _account_lines(counts: Counters, notional: bool) -> Iterator[str]:
 
 
 def _cause(conversation: ConversationStatus) -> str:
-    cause, colon, where = (conversation["last_miss"] or "").partition(":")
-    return f"{cause.replace('_', ' ')}{colon}{where}"
+    cause = (conversation["last_miss_cause"] or "").replace("_", " ")
+    return ": ".join(filter(None, (cause, conversation["last_miss_where"])))
 
 
 def _countdown(seconds: float) -> str:

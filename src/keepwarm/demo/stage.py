@@ -148,7 +148,7 @@ class Stage:
 
     async def skip_to(self, at: float) -> None:
         """Time jumps from each of the engine's alarms to the next, and waits there for probes."""
-        driver = self._proxy.control.driver
+        driver = self._proxy.driver
         while (left_s := at - self._time.wall()) > 0:
             alarm_s = driver.engine.wakeup_at - driver.clock.now()
             self._time.shift_s += max(0.0, min(alarm_s, left_s)) + _POLL_S

@@ -1,16 +1,16 @@
 """Every decision that keepwarm makes: events and the time go in, commands come out.
 
-The engine has no socket, database or clock. The proxy and the tests drive it the same way: call
+The engine has no socket, file, database or clock. The proxy and the tests drive it alike: call
 `Engine.handle`, carry out the commands, and send `Wakeup` at `Engine.wakeup_at`. Nothing else
-changes its state. The replay calls only its policy, once for each idle period.
+changes its state. The replay keeps the time itself, and shares the policy and what it learns.
 
 Theory
 ======
 
 A provider keeps *entries*. Each is a prefix of some prompt, and lives for a lifetime after its last
 use. A call reads the longest live entry that it can reach, which restarts that entry's clock, and
-writes the rest of its prompt. The provider knows nothing of sessions, processes or probes, and
-nor does our model of it (`cache`). For each entry the model keeps two last uses:
+writes the rest of its prompt. The provider knows nothing of sessions, processes or probes. Our
+model of it (`cache`) also notes who used an entry, and keeps two last uses for each:
 
 - the real one, which every call moves, whoever sent it;
 - the unprobed one, which it would have if no probe had ever been sent. Only real requests move
@@ -24,8 +24,8 @@ Every question about a cache is a question to that model:
 - What did probes save? What a request read, less what the shadow cache had for it (`rescues`).
 
 A *conversation* adds only what the provider cannot know: which request to replay, and what its user
-is doing (`conversations`, `tracker`). The engine adds up no money. It prices each call for the
-ledger, and is told what a session has spent.
+is doing (`conversations`, `tracker`). The engine prices each call, and the ledger keeps the
+totals. Between two readings of the ledger, the engine adds a session's probes to what it has spent.
 
 An example
 ==========

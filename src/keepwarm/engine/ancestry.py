@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from keepwarm.engine.cache import Lookup, Prompt, ProviderCache
 from keepwarm.engine.calls import Origin, Role
-from keepwarm.engine.conversations import Conversation, Request, Session
+from keepwarm.engine.conversations import Conversation, SeenRequest, Session
 from keepwarm.engine.entries import Entry
 from keepwarm.engine.roles import is_unlabelled_subagent
 from keepwarm.engine.sketches import Clues, Sketch
@@ -45,7 +45,7 @@ class Ancestry:
             if self._by_clue.get(clue) is conversation:
                 del self._by_clue[clue]
 
-    def predecessor(self, request: Request, session: Session, lookup: Lookup) -> Predecessor:
+    def predecessor(self, request: SeenRequest, session: Session, lookup: Lookup) -> Predecessor:
         origin, new = request.origin, request.outline
         whose = origin.session, origin.subagent, origin.account
         for key in _prefixes_sought(new.prefixes):
@@ -63,7 +63,7 @@ class Ancestry:
             return Predecessor(kin=kin)
         return Predecessor(remembered=self._remembered(request, lookup))
 
-    def _remembered(self, request: Request, lookup: Lookup) -> Entry | None:
+    def _remembered(self, request: SeenRequest, lookup: Lookup) -> Entry | None:
         prompt, origin, new = request.prompt, request.origin, request.outline
         entries, clues = self._cache.entries, clues_of(prompt, origin)
         if origin.named and (own := entries.with_clue(clues.sender)):
@@ -116,7 +116,7 @@ def _sender_clue(session: str, subagent: str, has_tools: bool) -> int:
     return HASHER.of_json((session, subagent, has_tools)) if session else 0
 
 
-def _left_by(request: Request) -> Iterator[Hashable]:
+def _left_by(request: SeenRequest) -> Iterator[Hashable]:
     """Yields the clues to a live turn: its prompt, that less its last message, and its two ends."""
     origin, prefixes, recent = request.origin, request.outline.prefixes, request.outline.recent
     whose, ends = (origin.session, origin.subagent, origin.account), prefixes.message_ends

@@ -50,7 +50,7 @@ _TRANSITIONS = {
 
 
 @dataclass(slots=True, eq=False)
-class Request:
+class SeenRequest:
     """A real request that a probe could replay."""
 
     origin: Origin
@@ -105,7 +105,7 @@ class Request:
 class IdlePeriod:
     """The time from the start of one turn until the next. Side requests do not end it."""
 
-    request: Request
+    request: SeenRequest
     started: float
     finished: float | None = None
     """When the turn's reply ended. None while it is in flight."""
@@ -181,7 +181,6 @@ class Session:
     compacting: bool = False
     uses_tools: bool = False
     ended: bool = False
-    enabled: bool | None = None
 
     def set_hold(self, until: float = -math.inf, *, ended_by: str = "") -> None:
         self.held_until, self.hold_ended = until, ended_by
@@ -221,7 +220,7 @@ class Conversation:
     paces: defaultdict[IdleKind, Pace] = field(default_factory=lambda: defaultdict(Pace))
 
     @property
-    def request(self) -> Request:
+    def request(self) -> SeenRequest:
         return self.period.request
 
     @property

@@ -143,15 +143,12 @@ class Engine:
                 self._hold(named(session), until, now)
             case protocol.Done(session):
                 self._done(named(session), now)
-            case protocol.Switch(session, enabled):
-                self._switch([named(session)] if session else self.sessions.values(), enabled, now)
+            case protocol.HoldLost(session):
+                named(session).set_hold(ended_by="the proxy was restarted")
             case protocol.Stopping():
                 state.stopping = True
             case protocol.SettingsChanged(settings):
-                before, state.settings = state.settings, settings
-                if settings.enabled != before.enabled:  # The latest word wins.
-                    self._switch(self.sessions.values(), None, now)
-                self._lift(self._tracker.conversations.values(), (Why.CAP, Why.DAILYCAP), now)
+                self._follow(settings, now)
             case protocol.Recalled(lessons, entries):
                 state.cache.recall(entries, now)
                 schedule.learn(lessons, now, is_news=False)
@@ -230,12 +227,15 @@ class Engine:
         if amount != before:
             self._lift(session.conversations.values(), [Why.CAP] if amount < before else [], now)
 
-    def _switch(self, sessions: Collection[Session], enabled: bool | None, now: float) -> None:
-        for session in list(sessions):
-            session.enabled = enabled
-            if not (self._state.settings.enabled if enabled is None else enabled):
+    def _follow(self, settings: Settings, now: float) -> None:
+        """A hold on a login needs no `on`, so it is ended by each `off`, even a repeated one."""
+        before, self._state.settings = self._state.settings, settings
+        is_switched = settings.last_switched != before.last_switched
+        for name, session in list(self.sessions.items()):
+            is_news = is_switched or before.is_enabled(name) or settings.switch(name) is False
+            if is_news and not settings.is_enabled(name):
                 self._end_plan_hold(session, "probes were turned off", now)
-            self._schedule.review_all(now, session)
+        self._lift(self._tracker.conversations.values(), (Why.CAP, Why.DAILYCAP), now)
 
     def _lift(
         self, conversations: Collection[Conversation], pauses: Collection[Why], now: float

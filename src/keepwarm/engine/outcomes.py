@@ -3,10 +3,10 @@
 from keepwarm.durations import format_duration
 from keepwarm.engine.cache import SIZING_ERROR, Lookup, ProviderCache, opening_tokens
 from keepwarm.engine.calls import Call, Cause, Outcome
-from keepwarm.engine.conversations import Request
+from keepwarm.engine.conversations import SeenRequest
 from keepwarm.engine.precedents import Loss, Precedent, foreseen_loss
 from keepwarm.engine.profile import CacheProfile
-from keepwarm.engine.state import Clock
+from keepwarm.engine.state import EntryClock
 from keepwarm.learning.lessons import EntryUse, Lesson, WarmOpening
 from keepwarm.providers.catalog import HIT_SHARE
 from keepwarm.wire.outline import Section
@@ -16,9 +16,9 @@ from keepwarm.wire.usage import Usage
 
 def judge_request(
     call: Call,
-    request: Request,
+    request: SeenRequest,
     precedent: Precedent | None,
-    earlier: Clock | None,
+    earlier: EntryClock | None,
     lookup: Lookup,
     profile: CacheProfile,
 ) -> list[Lesson]:
@@ -50,7 +50,7 @@ def judge_request(
 
 
 def loss_of(
-    call: Call, request: Request, precedent: Precedent, lookup: Lookup, profile: CacheProfile
+    call: Call, request: SeenRequest, precedent: Precedent, lookup: Lookup, profile: CacheProfile
 ) -> Loss | None:
     """Of a call that has been judged. Where no reply shows a fault's cost, sizes stand in."""
     if call.usage and call.cause not in (None, Cause.FIRST_REQUEST, Cause.TOO_SMALL):
@@ -61,12 +61,12 @@ def loss_of(
     return foreseen_loss(precedent, lookup, profile) if precedent.is_fault else None
 
 
-def _lost(request: Request, cached: int) -> int:
+def _lost(request: SeenRequest, cached: int) -> int:
     """The tokens past the last whole block would not have been read anyway."""
     return max(0, request.prompt.whole_blocks(request.repeated) - cached)
 
 
-def _repeated(request: Request, precedent: Precedent, earlier: Clock | None) -> int:
+def _repeated(request: SeenRequest, precedent: Precedent, earlier: EntryClock | None) -> int:
     """By the earlier reply's count, where all that it cached comes again."""
     tokens, size = request.tokens, request.prompt.prefixes.size
     before = earlier.period.request if earlier else None
@@ -79,7 +79,9 @@ def _repeated(request: Request, precedent: Precedent, earlier: Clock | None) -> 
     return tokens * precedent.size // size
 
 
-def _reusable(request: Request, precedent: Precedent, earlier: Clock | None, lookup: Lookup) -> int:
+def _reusable(
+    request: SeenRequest, precedent: Precedent, earlier: EntryClock | None, lookup: Lookup
+) -> int:
     if not precedent.change:
         return request.repeated
     if not earlier:
@@ -92,7 +94,11 @@ def _reusable(request: Request, precedent: Precedent, earlier: Clock | None, loo
 
 
 def _cause(
-    call: Call, request: Request, precedent: Precedent, earlier: Clock | None, profile: CacheProfile
+    call: Call,
+    request: SeenRequest,
+    precedent: Precedent,
+    earlier: EntryClock | None,
+    profile: CacheProfile,
 ) -> tuple[Cause, str]:
     assert call.usage
     cached, age_s, reusable = call.usage.last_pass.cached or 0, call.age_s or 0, call.reusable or 0
@@ -111,7 +117,7 @@ def _cause(
 
 
 def lifetime_lesson(
-    lookup: Lookup, clock: Clock, profile: CacheProfile, tokens: int, read: int, readable: int
+    lookup: Lookup, clock: EntryClock, profile: CacheProfile, tokens: int, read: int, readable: int
 ) -> list[Lesson]:
     """Whether the entry lived to this age, judged by the tokens that nothing else kept warm."""
     rules, others = profile.target.rules, lookup.owed_to_others(clock.last_use, profile, tokens)
@@ -121,7 +127,7 @@ def lifetime_lesson(
         return []
     # The tokens that others kept are guessed from bytes, so the nearer end decides.
     hit = read - others > own / 2 if others else rules.is_hit(read, readable)
-    informative = profile.belief.informative(age_s, hit)
+    informative = profile.belief.informative(age_s)
     return [EntryUse(profile.target.cache, age_s, hit)] if informative else []
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from keepwarm.engine.ancestry import clues_of, ending_clue
 from keepwarm.engine.cache import OTHER_CACHE, Lookup, Prompt
 from keepwarm.engine.calls import Cause, Origin
-from keepwarm.engine.conversations import Request
+from keepwarm.engine.conversations import SeenRequest
 from keepwarm.engine.entries import Entry
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.sketches import Sketch
@@ -83,7 +83,9 @@ def after_turn(lookup: Lookup, earlier: Prompt, sketch: Sketch, is_compacted: bo
     return _judged(found, lookup, is_late=is_late)
 
 
-def after_entry(request: Request, lookup: Lookup, entry: Entry, is_compacted: bool) -> Precedent:
+def after_entry(
+    request: SeenRequest, lookup: Lookup, entry: Entry, is_compacted: bool
+) -> Precedent:
     """Returns the same as `after_turn`, for a turn of which only a sketch is left."""
     prompt, new, sketch = request.prompt, request.outline, entry.sketch
     assert sketch

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from keepwarm.engine.calls import Call, Outcome, Role
-from keepwarm.engine.conversations import Conversation, Move, Phase, Request
+from keepwarm.engine.conversations import Conversation, Move, Phase, SeenRequest
 from keepwarm.engine.outcomes import lifetime_lesson
 from keepwarm.engine.policy import breaker, guardrails, rebuilt
 from keepwarm.engine.policy.mode import PlanningContext
@@ -193,7 +193,7 @@ class Probes:
                     yield context.miss_cost
 
 
-def _is_repeat(reply: Reply, request: Request) -> bool:
+def _is_repeat(reply: Reply, request: SeenRequest) -> bool:
     """Some servers give every reply one id, so the counts must be the same as well."""
     first, *later = request.replies or [("", None)]
     this = reply.id, reply.usage

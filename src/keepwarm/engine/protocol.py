@@ -135,11 +135,10 @@ class Done(Event):
     session: str
 
 
-class Switch(Event):
-    """Probes on or off for one session alone. `Switch()` has every session follow the settings."""
+class HoldLost(Event):
+    """The proxy before this one died while the session was held."""
 
-    session: str | None = None
-    enabled: bool | None = None
+    session: str
 
 
 class Stopping(Event):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from keepwarm.engine.ancestry import last_turn
 from keepwarm.engine.cache import Lookup, Prompt
 from keepwarm.engine.calls import Call, Cause, Outcome, Role
-from keepwarm.engine.conversations import Conversation, IdlePeriod, LastMiss, Request, Session
+from keepwarm.engine.conversations import Conversation, IdlePeriod, LastMiss, SeenRequest, Session
 from keepwarm.engine.outcomes import judge_request, loss_of, opening_lesson
 from keepwarm.engine.policy import breaker
 from keepwarm.engine.precedents import after_entry, after_turn, sketch_of
@@ -21,7 +21,7 @@ from keepwarm.engine.protocol import (
 from keepwarm.engine.rescues import Unsettled, credits_for, estimated_credits
 from keepwarm.engine.roles import is_prompt
 from keepwarm.engine.schedule import Schedule
-from keepwarm.engine.state import Clock, State
+from keepwarm.engine.state import EntryClock, State
 from keepwarm.engine.tracker import Placement
 from keepwarm.engine.watch import IdleWatch
 from keepwarm.learning.idle_times import IdleKind
@@ -33,9 +33,9 @@ from keepwarm.wire.sender import Purpose
 class _InFlight(NamedTuple):
     event: RequestStarted
     placement: Placement
-    request: Request | None
+    request: SeenRequest | None
     lookup: Lookup | None
-    earlier: Clock | None
+    earlier: EntryClock | None
     """The clock of the request that it continues, as it began."""
 
     @property
@@ -59,7 +59,7 @@ class Requests:
                 event.outline.prefixes.estimated_tokens,
             )
             lookup = self._cache.look_up(prompt, event.started)
-            request = Request(
+            request = SeenRequest(
                 event.origin, prompt, event.started, event.capture, tokens, tokens,
                 event.no_probe, event.token_expires,
             )  # fmt: skip
@@ -138,7 +138,7 @@ class Requests:
         self,
         record: RecordRequest,
         flight: _InFlight,
-        request: Request,
+        request: SeenRequest,
         lookup: Lookup,
         profile: CacheProfile,
     ) -> list[Lesson]:
@@ -151,7 +151,7 @@ class Requests:
         if _is_judged(flight.event, flight.placement):
             request.sketch = sketch_of(request.prompt, request.origin, request.cacheable, profile)
             age_s = lookup.at - flight.earlier.last_use if flight.earlier else None
-            is_telling = age_s is None or profile.belief.informative(age_s, hit=True)
+            is_telling = age_s is None or profile.belief.informative(age_s)
             known = self._cache.caught_up(lookup) if is_telling else lookup
             lessons += self._judge(record, flight, request, known, profile)
         if conversation and period:
@@ -182,7 +182,7 @@ class Requests:
         self,
         record: RecordRequest,
         flight: _InFlight,
-        request: Request,
+        request: SeenRequest,
         lookup: Lookup,
         profile: CacheProfile,
     ) -> list[Lesson]:
@@ -215,7 +215,7 @@ class Requests:
     def _note_turn(
         self,
         record: RecordRequest,
-        request: Request,
+        request: SeenRequest,
         conversation: Conversation,
         period: IdlePeriod,
     ) -> list[Lesson]:
@@ -237,7 +237,7 @@ class Requests:
         return self._watch.end(conversation, replaced, period.started, kept)
 
     def _note_in_cache(
-        self, call: Call, request: Request, lookup: Lookup, profile: CacheProfile
+        self, call: Call, request: SeenRequest, lookup: Lookup, profile: CacheProfile
     ) -> None:
         read, cached = (call.usage.last_pass.cached, request.cacheable) if call.usage else (None, 0)
         is_resumable = request.origin.named and call.role is Role.MAIN
@@ -246,7 +246,7 @@ class Requests:
         )
         self._state.commands.append(CacheChanged(*changes))
 
-    def _note_side_request(self, side: Request, conversation: Conversation) -> None:
+    def _note_side_request(self, side: SeenRequest, conversation: Conversation) -> None:
         """Makes it the request to replay if only it keeps an entry that the next turn will read."""
         turn, period = conversation.request, conversation.period
         if side.prompt.change_from(turn.prompt) or turn.started > side.started:

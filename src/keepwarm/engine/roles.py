@@ -1,7 +1,7 @@
 """What a request is for. These functions only read, so no request can teach a wrong answer."""
 
 from keepwarm.engine.calls import Role
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Request, Session
+from keepwarm.engine.conversations import Conversation, IdlePeriod, SeenRequest, Session
 from keepwarm.learning.idle_times import IdleKind
 from keepwarm.providers.catalog import HIT_SHARE
 from keepwarm.wire.outline import ToolResults
@@ -11,7 +11,7 @@ _WAITS_FOR_SUBAGENTS_S = 3600
 
 
 def purpose_of(
-    request: Request, label: Purpose, session: Session, continued: Conversation | None
+    request: SeenRequest, label: Purpose, session: Session, continued: Conversation | None
 ) -> Purpose:
     """Tells a turn from a side request or a compaction. The agent's own label always wins."""
     if label:
@@ -25,7 +25,7 @@ def purpose_of(
     return Purpose.TURN
 
 
-def _is_a_remark(request: Request, conversation: Conversation) -> bool:
+def _is_a_remark(request: SeenRequest, conversation: Conversation) -> bool:
     """Whether it puts one short question after the last turn's reply, and is not meant to go on.
 
     That shows where the agent has announced no prompt, or has not asked to cache the question. A
@@ -48,7 +48,7 @@ def _is_a_remark(request: Request, conversation: Conversation) -> bool:
     )
 
 
-def is_unlabelled_subagent(request: Request, main: Conversation) -> bool:
+def is_unlabelled_subagent(request: SeenRequest, main: Conversation) -> bool:
     """Whether it starts a fresh history under other instructions while the main agent may wait."""
     new, old = request.outline, main.request.outline
     if new.asked_at and not main.awaits_tool:

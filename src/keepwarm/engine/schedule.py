@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Call, Origin, Target
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Phase, Request, Session
+from keepwarm.engine.conversations import Conversation, IdlePeriod, Phase, SeenRequest, Session
 from keepwarm.engine.policy import guardrails, rebuilt
 from keepwarm.engine.policy.decide import (
     MODES,
@@ -222,7 +222,7 @@ class Schedule:
             period.unsent, probes = None, min(run.probes, run.due_by(now))
             self._state.commands.append(RecordUnsent(run._replace(probes=probes)))
 
-    def _forget_credential(self, request: Request) -> None:
+    def _forget_credential(self, request: SeenRequest) -> None:
         if request.capture and request.has_credential and not request.capture.is_rebuilt:
             request.has_credential = False
             self._state.commands.append(ForgetCredential(request.capture))

@@ -14,7 +14,7 @@ from keepwarm.learning.knowledge import Knowledge
 from keepwarm.wire.usage import Usage
 
 
-class Clock(NamedTuple):
+class EntryClock(NamedTuple):
     """When an idle period's prompt was last read or written, by anyone."""
 
     period: IdlePeriod
@@ -42,10 +42,10 @@ class State:
     def profile_of(self, conversation: Conversation) -> CacheProfile:
         return self.profile(conversation.request.prompt.target, conversation.request.billed)
 
-    def clock(self, period: IdlePeriod, at: float, longer: Lookup | None = None) -> Clock:
+    def clock(self, period: IdlePeriod, at: float, longer: Lookup | None = None) -> EntryClock:
         """By the cache model, or by the request's start while the model has nothing later."""
         prompt, started = period.request.prompt, period.request.started
         lookup = (longer and longer.narrowed_to(prompt)) or self.cache.look_up(prompt, at)
         if (entry := lookup.last_use()) and entry.at >= started:
-            return Clock(period, entry.at, entry.is_sure, lookup)
-        return Clock(period, started, period.finished is None, lookup)
+            return EntryClock(period, entry.at, entry.is_sure, lookup)
+        return EntryClock(period, started, period.finished is None, lookup)

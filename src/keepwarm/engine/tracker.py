@@ -9,7 +9,7 @@ from cachetools import FIFOCache
 from keepwarm.engine.ancestry import Ancestry, Predecessor, conversation_of
 from keepwarm.engine.cache import Lookup, ProviderCache
 from keepwarm.engine.calls import Role
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Move, Request, Session
+from keepwarm.engine.conversations import Conversation, IdlePeriod, Move, SeenRequest, Session
 from keepwarm.engine.entries import Entry
 from keepwarm.engine.protocol import RequestStarted
 from keepwarm.engine.reasons import Reason, Why
@@ -53,7 +53,7 @@ class Tracker:
         return self.sessions[name]
 
     def place(
-        self, event: RequestStarted, request: Request | None, lookup: Lookup | None
+        self, event: RequestStarted, request: SeenRequest | None, lookup: Lookup | None
     ) -> Placement:
         """Gives a request its role and, if it is a turn, makes it its conversation's capture."""
         origin = event.origin
@@ -91,7 +91,9 @@ class Tracker:
         is_new = conversation.requests == 1
         return self._follow_ups_of(conversation.request).chance if is_new else 1.0
 
-    def recapture(self, conversation: Conversation, period: IdlePeriod, request: Request) -> None:
+    def recapture(
+        self, conversation: Conversation, period: IdlePeriod, request: SeenRequest
+    ) -> None:
         """Makes this its idle period, and this the request to replay."""
         self._ancestry.remove(conversation)
         conversation.period, period.request = period, request
@@ -125,7 +127,7 @@ class Tracker:
         if not (session.conversations or origin.session):
             del self.sessions[session.name]
 
-    def _follow_ups_of(self, request: Request) -> FollowUps:
+    def _follow_ups_of(self, request: SeenRequest) -> FollowUps:
         program = request.origin.account, request.origin.agent, request.prompt.target.cache
         return self._follow_ups.setdefault(program, FollowUps())
 
@@ -166,7 +168,7 @@ def release(conversation: Conversation, because: str) -> None:
     conversation.period.move(Move.RELEASE, Reason(Why.RELEASED, because))
 
 
-def _on_other_routes(session: Session, request: Request) -> list[Conversation]:
+def _on_other_routes(session: Session, request: SeenRequest) -> list[Conversation]:
     """Returns the main conversations that a request leaves behind, if its session is named."""
     route, others = request.prompt.target.route, session.conversations.values()
     mains = (c for c in others if c.role is Role.MAIN) if request.origin.named else ()

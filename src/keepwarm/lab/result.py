@@ -122,7 +122,8 @@ class LabResult:
         for call in self.failed:
             errors.setdefault(call.error, []).append(str(call.number))
         for error, numbers in errors.items():
-            yield f"Call{'s' * (len(numbers) > 1)} {', '.join(numbers)} failed, unretried: {error}"
+            calls = "Calls" if len(numbers) > 1 else "Call"
+            yield f"{calls} {', '.join(numbers)} failed, unretried: {error}"
         others = {call.returned_model or protocol.model for call in self.scores} - {protocol.model}
         if others:
             yield f"{protocol.model} was requested, but {', '.join(sorted(others))} answered."

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -11,10 +10,10 @@ from msgspec.structs import replace
 
 from keepwarm.agents.base import check_for_a_system_proxy, loopback_exemption
 from keepwarm.control.registry import Address
-from keepwarm.control.spec import LOOPBACK, ProxySpec, Route, check_route, listen, new_secret
+from keepwarm.control.spec import ProxySpec, Route, check_route, new_secret
 from keepwarm.durations import parse_duration
 from keepwarm.errors import KeepwarmError
-from keepwarm.launcher.supervisor import Supervisor
+from keepwarm.launcher.owned import OwnedProxy
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.urls import parse_base_url
@@ -31,34 +30,24 @@ class Embedded:
         route = check_route(Route(_ROUTE, parse_base_url(str(upstream))), load_settings(overrides))
         spec = ProxySpec((route,), overrides, agent="python", secret=new_secret())
         self._spec = replace(spec, session=f"python-{spec.name}")
-        self._running = ExitStack()
-        self._address: Address | None = None
-        self._supervisor: Supervisor | None = None
-        self._seen: Seen | None = None
+        self._proxy: OwnedProxy | None = None
+        self._last_seen: list[Seen | None] = []
+        """What the proxy had seen at the end of the block, once that has ended."""
 
     def start(self) -> None:
         check_for_a_system_proxy()
-        if (
-            self._spec.network.http_proxy
-        ):  # An SDK would send it our URL, with the key in the clear.
+        if self._spec.network.http_proxy:
+            # An SDK would send it our URL, with the key in the clear.
             os.environ.update(loopback_exemption(os.environ))
-        with ExitStack() as starting:
-            listener = starting.enter_context(listen())
-            supervisor = starting.enter_context(Supervisor(self._spec, listener))
-            if not supervisor.has_started():
-                raise KeepwarmError(supervisor.failure)
-            self._running, self._supervisor = starting.pop_all(), supervisor
-        port = listener.getsockname()[1]
-        self._address = Address(os.getpid(), LOOPBACK, port, self._spec.control_token)
+        self._proxy, self._last_seen = OwnedProxy(self._spec).__enter__(), []
 
     def stop(self) -> None:
+        assert self._proxy
         try:
-            self._seen = None
-            with suppress(KeepwarmError):
-                self._seen = self.ask("why", {})
+            self._last_seen = [self._proxy.seen()]
         finally:
-            self._address = None
-            self._running.close()
+            self._proxy.__exit__()
+            self._proxy = None
 
     def url(self) -> str:
         return f"{self._spec.url_on(self._reached().port)}/{_ROUTE}"
@@ -71,9 +60,7 @@ class Embedded:
         return status
 
     def misses(self) -> list[Miss]:
-        has_ended = self._supervisor and not self._address
-        seen = self._seen if has_ended else self.ask("why", {})
-        return faults_in(None if self._supervisor and self._supervisor.restarts else seen)
+        return faults_in(self._last_seen[0] if self._last_seen else self.ask("why"))
 
     def end(self, session: str | None) -> None:
         for name in self._sessions(session):
@@ -92,9 +79,9 @@ class Embedded:
         return [name] if name else [one["session"] for one in self.ask("status")["sessions"]]
 
     def _reached(self) -> Address:
-        if self._address is None:
+        if self._proxy is None:
             raise KeepwarmError("the proxy runs only inside its `with` block")
-        return self._address
+        return self._proxy.address
 
 
 def _as_assignments(options: dict[str, Any]) -> Iterator[str]:

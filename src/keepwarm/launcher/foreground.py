@@ -79,6 +79,13 @@ def _wake_on_change(pid: int) -> None:
     signal.pthread_kill(threading.main_thread().ident or 0, _WAKE)
 
 
+def become(invocation: Invocation) -> NoReturn:
+    """Replaces this process by the program."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; exec would too.
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(invocation.command[0], list(invocation.command), invocation.environment)
+
+
 def exit_like(returncode: int) -> NoReturn:
     if returncode < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core would overwrite the program's.

@@ -64,18 +64,16 @@ def start_up_files(folder: Path) -> dict[Path, str]:
 
 def with_block(content: bytes, line: str) -> bytes:
     """The block comes last, since a later line could put another folder before ours."""
-    rest = without_block(content, line)
+    rest = without_block(content)
     if os.fsencode(line) in rest:
         return content  # The user has placed the line themselves.
     is_last = (found := _BLOCK.search(content)) and not content[found.end() :].strip()
     return content if is_last and os.fsencode(line) in content else rest + _block(line)
 
 
-def without_block(content: bytes, line: str) -> bytes:
+def without_block(content: bytes) -> bytes:
     if not (block := _BLOCK.search(content)):
-        # An earlier release could run out of disk in the middle of its block.
-        cut = content.rfind(_block(line)[: len("\n# >>> keepwarm")])
-        return content[:cut] if cut >= 0 and _block(line).startswith(content[cut:]) else content
+        return content
     before, after = content[: block.start()], content[block.end() :]
     if before and after and not before.endswith(b"\n"):
         after = block["newline"] + after  # The user's lines on either side must not become one.

@@ -72,7 +72,10 @@ def costliest(misses: Sequence[Miss]) -> Iterator[str]:
     avoidable = [miss for miss in misses if is_avoidable(miss) and not miss["estimated"]]
     for group in by_culprit(avoidable)[:_MOST_NAMED]:
         if to_usd(extra := extra_of(group)) >= COSTLY_USD:
-            finding, notional = group[0]["findings"][0], " (notional)" * group[0]["notional"]
+            finding, notional = (
+                group[0]["findings"][0],
+                " (notional)" if group[0]["notional"] else "",
+            )
             cost = f"{counted(len(group), 'miss', 'misses')} cost {format_usd(extra)} extra"
             yield f"{cost}{notional}: {finding['summary']}. {finding['remedy']}"
 
@@ -87,7 +90,11 @@ def verdict(seen: Seen | None) -> str:
         return ""
     lines = [f"{counted(len(faults), 'request')} broke the prefix or left out a marker"]
     for first, *alike in by_culprit(faults)[:_MOST_EXPLAINED]:
-        lines += ["", *miss_lines(first), *[f"  And {len(alike):,} more like it."] * bool(alike)]
+        lines += [
+            "",
+            *miss_lines(first),
+            *([f"  And {len(alike):,} more like it."] if alike else []),
+        ]
     return "\n".join(lines)
 
 
@@ -97,7 +104,7 @@ def _totals(rows: list[Row], *, could_turn_on: bool) -> str:
     if total.hit_rate is not None:
         text += f", {total.hit_rate:.0%} of prompt tokens cached"
     if not total.probes:
-        return f"{text}; no probes" + " (off; `keepwarm on` allows them)" * could_turn_on
+        return f"{text}; no probes" + (" (off; `keepwarm on` allows them)" if could_turn_on else "")
     net = format_usd(total.net, signed=True)
     text += f"; {counted(total.probes, 'probe')}, spent {format_usd(total.spent)}"
     text += f", saved {format_usd(total.saved)}, net {net}"

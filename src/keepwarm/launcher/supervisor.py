@@ -1,144 +1,171 @@
-"""Keeps one port answering for as long as its owner lives: by a proxy, or else by the standby."""
+"""The process that every owner starts for a proxy: `python -P -m keepwarm.launcher.supervisor`.
+
+The owner writes a `ProxySpec` as one line of JSON, and reads one line back: the proxy's `url`,
+`port` and control `token` once it serves, or else an `error`. It may then write the id of a process
+that also uses the proxy, or an empty line to stop it. The proxy also stops once the owner's pipe
+has closed and that process has ended, so it never outlives them, however they die.
+
+This process keeps the listening socket, and a worker serves on it. A worker that dies or falls
+silent is replaced, and requests wait in the socket's queue meanwhile. Only the standard library is
+needed for that, so it goes on while keepwarm is being reinstalled.
+"""
 
 import json
 import os
 import socket
 import subprocess
+import sys
 import threading
-from collections.abc import Iterator
+import time
 from contextlib import suppress
-from typing import Any, Self
+from itertools import count
+from queue import Empty, Queue
+from typing import IO, Any
 
-import msgspec
-from msgspec.structs import replace
+from keepwarm.system import is_alive
 
-from keepwarm.control import registry
-from keepwarm.control.spec import LOOPBACK, ProxySpec
-from keepwarm.launcher.spawning import spawn
-from keepwarm.launcher.standby import Standby
-from keepwarm.store.settings import snapshot
-
-_RESTART_PAUSE_S = 0.1
-_LONGEST_PAUSE_S = 10
-_START_S = 20
+# -P keeps the user's project, which is the working folder, off the import path.
+_WORKER = (sys.executable, "-P", "-m", "keepwarm.launcher.worker")
+_TICK_S = 0.25
+_START_TICKS, _SILENT_TICKS = 120, 40
+"""Silence is counted in ticks and not in seconds, so that a machine's sleep is not held against a
+worker."""
 _STOP_S = 10
+_PATIENT_STARTS = 20
+"""After so many failed starts in a row, a waiting client is hung up on, so that it can say so."""
 _UNEXPLAINED = "the proxy did not start; try `keepwarm doctor`"
 
 
-class Supervisor:
-    """This process keeps the socket, so a request that comes during a start only waits."""
-
-    def __init__(
-        self, spec: ProxySpec, listener: socket.socket, first: subprocess.Popen[bytes] | None = None
-    ) -> None:
-        self._first = first
-        self.standby = Standby(spec, listener)
-        self.restarts = 0
-        self.failure = ""
-        """Why a proxy last failed to start."""
-        self.ended_a_hold = False
-        self._spec, self._listener = replace(spec, given_over=snapshot()), listener
-        self._owner, self._agent = os.getpid(), 0
-        self._orders = ""
-        """What the proxy wants its successor to have. It may hold a prompt and a key."""
-        self._tried, self._stopping = threading.Event(), threading.Event()
-        self._writing = threading.Lock()
-        self._thread = threading.Thread(target=self._keep_answering, daemon=True)
-
-    def __enter__(self) -> Self:
-        """Does not wait for the proxy, which can be found and asked from now on."""
-        self._brief(self._first or spawn(self._listener))
-        self._thread.start()
-        return self
+class _Owner:
+    def __init__(self) -> None:
+        self._users, self._said_stop, self._has_hung_up = [os.getppid()], False, False
+        threading.Thread(target=self._listen, daemon=True).start()
 
     @property
-    def is_starting(self) -> bool:
-        return not self._tried.is_set()
+    def has_users(self) -> bool:
+        return any(map(is_alive, self._users))
 
-    def has_started(self) -> bool:
-        """Waits for the first proxy to serve or to fail."""
-        self._tried.wait()
-        return not self.failure
+    @property
+    def is_finished(self) -> bool:
+        return self._said_stop or (self._has_hung_up and not any(map(is_alive, self._users[1:])))
 
-    def outlive_us_for(self, agent: int) -> None:
-        """If this process is killed, the proxy goes on for as long as that one does."""
-        with self._writing:
-            self._agent = agent
-            self._send(b"%d" % agent)
+    def _listen(self) -> None:
+        for line in sys.stdin.buffer:
+            if not line.strip():
+                self._said_stop = True
+                _NEWS.put({})
+                return
+            self._users.append(int(line))
+        self._has_hung_up = True
+        _NEWS.put({})
 
-    def __exit__(self, *_: object) -> None:
-        if os.getpid() != self._owner:
-            return  # A forked worker leaves the proxy to its parent.
-        self._stopping.set()
-        self._proxy.terminate()
-        self._thread.join(_STOP_S)
-        self._proxy.kill()
-        registry.unregister(self._spec.name)
 
-    def _brief(self, proxy: subprocess.Popen[bytes]) -> None:
-        with self._writing:
-            self._proxy = proxy
-            self._deadline = threading.Timer(_START_S, self._proxy.kill)
-            self._deadline.daemon = True
-            self._deadline.start()
-            port, token = self._listener.getsockname()[1], self._spec.control_token
-            with suppress(OSError):
-                address = registry.Address(self._proxy.pid, LOOPBACK, port, token)
-                registry.register(self._spec.name, address)
-            self._send(msgspec.json.encode(self._spec))
-            self._send(msgspec.json.encode(self._orders))
-            if self._agent:
-                self._send(b"%d" % self._agent)
+_NEWS: Queue[dict[str, Any] | None] = Queue()
+"""What the worker reports, and None at its end. An empty report only wakes the main thread."""
 
-    def _send(self, line: bytes) -> None:
-        assert self._proxy.stdin is not None
-        with suppress(OSError, ValueError):  # It has died.
-            self._proxy.stdin.write(line + b"\n")
-            self._proxy.stdin.flush()
 
-    def _keep_answering(self) -> None:
-        pause_s = _RESTART_PAUSE_S
-        while True:
-            if self._follow_until_dead():
-                pause_s = _RESTART_PAUSE_S
-            else:
-                self.standby.take_over()
-                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-            self._tried.set()
-            if self._stopping.wait(pause_s):
+class _Supervisor:
+    def __init__(self, spec: bytes, listener: socket.socket, owner: _Owner) -> None:
+        self._spec, self._listener, self._owner = spec, listener, owner
+        self._is_announced = False
+
+    def run(self) -> None:
+        failure = self._serve_once()
+        if not self._is_announced:
+            _announce({"error": failure})
+            return
+        while not self._owner.is_finished:
+            for starts in count(1):
+                if self._owner.is_finished or not self._serve_once():
+                    break
+                if starts >= _PATIENT_STARTS:
+                    self._hang_up_on_waiting_clients()
+                time.sleep(min(starts * _TICK_S, 2))
+
+    def _serve_once(self) -> str:
+        """Runs one worker to its end. Returns why it never served, or nothing if it did."""
+        try:
+            worker = _spawn(self._listener)
+        except OSError:  # Even Python may be gone.
+            return _UNEXPLAINED
+        assert worker.stdin and worker.stdout
+        reader = threading.Thread(target=_read_reports, args=[worker.stdout])
+        reader.start()
+        _send(worker.stdin, self._spec)
+        failure = self._follow(worker.stdin)
+        with suppress(OSError):
+            worker.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(_STOP_S if self._owner.is_finished and not failure else 0)
+        worker.kill()
+        worker.wait()
+        reader.join()
+        while not _NEWS.empty():
+            _NEWS.get()
+        return failure
+
+    def _follow(self, to_worker: IO[bytes]) -> str:
+        failure, patience = _UNEXPLAINED, _START_TICKS
+        while patience and not self._owner.is_finished:
+            try:
+                report = _NEWS.get(timeout=_TICK_S)
+            except Empty:
+                patience -= 1
+                continue
+            if report is None:
                 break
-            with suppress(OSError):  # Even Python may be gone, while it is being reinstalled.
-                self._brief(spawn(self._listener))
-            if self._stopping.is_set():
-                self._proxy.kill()
-        self.standby.step_back()
+            failure = report.get("error", failure)
+            if successor := report.pop("successor", None):
+                self._spec, failure, patience = json.dumps(successor).encode(), "", _SILENT_TICKS
+                if not self._is_announced:
+                    self._is_announced = True
+                    _announce(report)
+                # A forked child may keep the pipe open. It is served, but it never asked to pay.
+                if not self._owner.has_users:
+                    _send(to_worker, b"orphaned")
+        return failure
 
-    def _follow_until_dead(self) -> bool:
-        """Whether this proxy ever served."""
-        served, failure = False, _UNEXPLAINED
-        for said in _reports_of(self._proxy):
-            if "url" in said:
-                served = True
-                self._deadline.cancel()
-                self.standby.step_back()
-                self.restarts += self._tried.is_set()
-                self._tried.set()
-            self._orders = said.get("orders", self._orders)
-            failure = said.get("error", failure)
-            self.ended_a_hold = said.get("was_held", False)
-        self._deadline.cancel()
-        if not (served or self._stopping.is_set()):
-            self.failure = failure
-        return served
+    def _hang_up_on_waiting_clients(self) -> None:
+        self._listener.setblocking(False)
+        with suppress(OSError):
+            while True:
+                self._listener.accept()[0].close()
 
 
-def _reports_of(proxy: subprocess.Popen[bytes]) -> Iterator[dict[str, Any]]:
-    """Up to its end, after which its pipes are closed."""
-    assert proxy.stdout is not None
-    with suppress(OSError, ValueError), proxy:
-        for line in proxy.stdout:
-            if not line.endswith(b"\n") and line.startswith(b'{"orders"'):
-                yield {"orders": ""}  # The earlier ones may have been taken back.
-            with suppress(ValueError):  # A site's start-up hook may print anything.
-                if isinstance(said := json.loads(line), dict):
-                    yield said
+def _spawn(listener: socket.socket) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [*_WORKER, str(listener.fileno())],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,  # The screen is the agent's. `status` shows any fault.
+        pass_fds=[listener.fileno()],
+    )
+
+
+def _read_reports(from_worker: IO[bytes]) -> None:
+    with from_worker:
+        for line in from_worker:
+            with suppress(ValueError, TypeError):  # A site's start-up hook may print anything.
+                _NEWS.put(dict(json.loads(line)))
+    _NEWS.put(None)
+
+
+def _send(pipe: IO[bytes], line: bytes) -> None:
+    with suppress(OSError):  # The reader has died.
+        pipe.write(line.strip() + b"\n")
+        pipe.flush()
+
+
+def _announce(report: dict[str, Any]) -> None:
+    _send(sys.stdout.buffer, json.dumps(report).encode())
+
+
+def main() -> None:
+    spec = sys.stdin.buffer.readline()
+    with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+        _Supervisor(spec, listener, _Owner()).run()
+    os._exit(0)  # Python's own exit would wait for the thread that reads the owner's pipe.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Written by `keepwarm install @AGENT@` (version 2). `keepwarm uninstall @AGENT@` removes it.
+# Written by `keepwarm install @AGENT@`. `keepwarm uninstall @AGENT@` removes it.
 # It starts @AGENT@ through keepwarm or, if keepwarm is gone or broken, just as you typed it.
 
 # The agent is looked up at each start, so it may be upgraded or moved. It gets a PATH without the
@@ -25,13 +25,8 @@ fi
 case "$#$*" in 1--version | 1--help | 1-h) exec "$keepwarm_agent" "$@" ;; esac
 
 # What a running agent starts is left alone: a second proxy in line would probe twice.
-if ! [ -e "${KEEPWARM_PROXY:-}" ] && ! [ -h "${KEEPWARM_PROXY:-}" ]; then
-    # This module loads next to nothing. Once it runs, it sees to it that the agent starts.
-    keepwarm_file=@PYTHON@ keepwarm_rest='import keepwarm.launcher.wrapped as wrapped'
-    if [ "$("$keepwarm_file" -P -c "$keepwarm_rest; print(2)" </dev/null 2>/dev/null)" = 2 ]; then
-        exec "$keepwarm_file" -P -c "$keepwarm_rest; wrapped.main()" "$keepwarm_agent" "$@"
-    fi
-    # keepwarm may have moved, or be of another version.
+if ! [ -e "${KEEPWARM_PROXY:-}" ]; then
+    # Its help needs all that `run` imports, so that shows whether it works. It may have moved.
     for keepwarm_file in @KEEPWARM@ keepwarm; do
         case $("$keepwarm_file" run --help </dev/null 2>/dev/null) in
             *--fail-open*) exec "$keepwarm_file" run --fail-open -- "$keepwarm_agent" "$@" ;;

@@ -10,7 +10,6 @@ import os
 import re
 import shlex
 import shutil
-import sys
 import sysconfig
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -110,13 +109,6 @@ def _install(agent: str, undo: ExitStack) -> Changes:
     return changes
 
 
-def renew(agent: str) -> None:
-    """An upgrade needs no new `install`, and the first version's wrapper is slow."""
-    with suppress(OSError):
-        if agent in WRAPPED_AGENTS and b"(version 1)" in _read(wrapper_file(agent)):
-            _write_wrapper(agent)
-
-
 def uninstall(agent: str) -> Changes:
     """The shells' files are put back when the last wrapper goes."""
     changes, wrapper = Changes(), wrapper_file(agent)
@@ -127,10 +119,9 @@ def uninstall(agent: str) -> Changes:
         return changes
 
     footprint = _read_footprint()
-    lines = dict.fromkeys(map(Path, footprint.edited), "") | shells.start_up_files(_folder())
-    for path, line in lines.items():
+    for path in dict.fromkeys([*map(Path, footprint.edited), *shells.start_up_files(_folder())]):
         try:
-            if (content := shells.without_block(_read(path), line)) != _read(path):
+            if (content := shells.without_block(_read(path))) != _read(path):
                 _overwrite(path, content)
                 changes.done.append(f"Took keepwarm's lines out of {path}")
         except OSError as error:
@@ -179,7 +170,6 @@ def _script(agent: str) -> str:
     blanks = {
         "@AGENT@": agent,
         "@RECORD@": _RECORD,
-        "@PYTHON@": shlex.quote(sys.executable),
         "@KEEPWARM@": shlex.quote(shutil.which("keepwarm", path=near_us) or "keepwarm"),
     }
     return re.sub("|".join(blanks), lambda blank: blanks[blank[0]], _TEMPLATE.read_text())

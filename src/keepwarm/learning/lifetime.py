@@ -118,8 +118,8 @@ class LifetimeBelief:
         self._median_s = 0.0
         self._sum_up()
 
-    def informative(self, age_s: float, hit: bool) -> bool:
-        """False for ages that every cliff survives.
+    def informative(self, age_s: float) -> bool:
+        """Whether a use at this age teaches anything. One that every cliff survives does not.
 
         Misses are dropped together with hits: kept alone, they would inflate the stray share.
         """
@@ -127,7 +127,7 @@ class LifetimeBelief:
 
     def observe(self, age_s: float, hit: bool) -> None:
         """Learn from one use of an entry that had been unused for `age_s`."""
-        if not self.informative(age_s, hit):
+        if not self.informative(age_s):
             return
         stray, surviving = self.stray, self._unexpired(age_s)
         spread = 1 - stray - _LATE_HIT

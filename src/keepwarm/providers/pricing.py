@@ -159,7 +159,7 @@ class _PriceQuery:
         asked = replace(
             self,
             at=_rounded(conditions.at) if conditions.at else self.at,
-            zone=self.zone or "regional" * (conditions.region == "us"),
+            zone=self.zone or ("regional" if conditions.region == "us" else ""),
             speed=conditions.speed,
             service_tier=conditions.service_tier,
         )

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable
 from itertools import pairwise
 
-from keepwarm.replay.provider import Cache, Entry, Result
+from keepwarm.replay.provider import Cache, Result, TrueEntry
 from keepwarm.replay.trace import Recording
 
 
 def no_probes(history: Iterable[tuple[Recording, Cache]]) -> Result:
-    entries = [Entry(recording, cache) for recording, cache in history]
+    entries = [TrueEntry(recording, cache) for recording, cache in history]
     for entry in entries:
         for row in entry.recording.rows:
             entry.bill_unprobed(row)
@@ -18,7 +18,7 @@ def no_probes(history: Iterable[tuple[Recording, Cache]]) -> Result:
 
 def oracle(history: Iterable[tuple[Recording, Cache]], probe_output_tokens: int = 16) -> Result:
     """Knows the lifetime and each next request, needs no margin, and obeys no guardrail."""
-    entries = [Entry(recording, cache, probe_output_tokens) for recording, cache in history]
+    entries = [TrueEntry(recording, cache, probe_output_tokens) for recording, cache in history]
     for entry in entries:
         rows, lifetime_s = entry.recording.rows, entry.cache.lifetime_s
         for first in rows[:1]:

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 from keepwarm.engine.cache import Lookup, Prompt
 from keepwarm.engine.calls import Call, Origin, Role, Target
 from keepwarm.engine.captures import Replayable
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Move, Request, Session
+from keepwarm.engine.conversations import Conversation, IdlePeriod, Move, SeenRequest, Session
 from keepwarm.engine.policy import breaker, guardrails
 from keepwarm.engine.policy.decide import MODES, decide, decide_again_at, quiet_until
 from keepwarm.engine.policy.mode import PlanningContext
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.reasons import Plan
 from keepwarm.engine.settings import Settings
-from keepwarm.engine.state import Clock
+from keepwarm.engine.state import EntryClock
 from keepwarm.engine.timers import Timers
 from keepwarm.engine.watch import IdleWatch
 from keepwarm.learning.idle_times import FollowUps, IdleKind
@@ -28,7 +28,7 @@ from keepwarm.learning.lessons import CacheId, EntryUse, Lesson
 from keepwarm.money import Money
 from keepwarm.providers.catalog import Rules
 from keepwarm.replay.history import DAY_S, IdleHistory, Moment, Turn
-from keepwarm.replay.provider import Cache, Change, Entry, Result
+from keepwarm.replay.provider import Cache, NetStep, Result, TrueEntry
 from keepwarm.replay.trace import Recording
 from keepwarm.wire.outline import Outline
 from keepwarm.wire.prefixes import Prefixes
@@ -76,12 +76,12 @@ class _Agent:
     """One conversation in play."""
 
     conversation: Conversation
-    entry: Entry
+    entry: TrueEntry
     profile: CacheProfile
     offset_s: float
     turn: Turn
     last_use: float
-    last_probe: Change | None = None
+    last_probe: NetStep | None = None
 
 
 class _Alone(PlanningContext):
@@ -136,7 +136,7 @@ class _User:
     def _start(self, index: int, turn: Turn, now: float) -> None:
         id_, entry, tokens = str(index), self._result.entries[index], turn.row.prompt_tokens
         prompt, profile = self._cache(entry.cache)
-        request = Request(_ORIGIN, prompt, now, self._capture, tokens, tokens)
+        request = SeenRequest(_ORIGIN, prompt, now, self._capture, tokens, tokens)
         period, agent, before = IdlePeriod(request, now), self._agents.get(id_), None
         if agent is None or turn.number == 1:
             role = Role.SUBAGENT if entry.recording.subagent else Role.MAIN
@@ -232,7 +232,7 @@ class _User:
         self._spent_by_day[now // DAY_S] += cost
         context.conversation.session.spent += cost
         idle_s = 0.0 if period.finished is None else now - period.finished
-        agent.last_probe = Change(-cost, context.conversation.session.spent, idle_s)
+        agent.last_probe = NetStep(-cost, context.conversation.session.spent, idle_s)
         self._result.changes.append(agent.last_probe)
         self._note_use(agent.profile, now - agent.last_use, hit)
         agent.last_use, period.renewed, period.request.billed = now, now, _BILLED
@@ -266,7 +266,7 @@ class _User:
     def _context(self, agent: _Agent, now: float) -> PlanningContext:
         conversation, profile = agent.conversation, agent.profile
         period, request = conversation.period, conversation.period.request
-        clock = Clock(period, agent.last_use, True, Lookup(request.prompt, now, []))
+        clock = EntryClock(period, agent.last_use, True, Lookup(request.prompt, now, []))
         chance = self._follow_ups[profile.target.cache].chance if agent.turn.number == 1 else 1.0
         return _Alone(
             conversation, period, request, profile, clock, now, None, chance, explains=False
@@ -286,7 +286,7 @@ class _User:
         self._probed.pop(agent.conversation.id, None)
 
     def _note_use(self, profile: CacheProfile, age_s: float, hit: bool) -> None:
-        if profile.belief.informative(age_s, hit):
+        if profile.belief.informative(age_s):
             self._knowledge.learn(EntryUse(profile.target.cache, age_s, hit))
 
     def _note_net(self, profile: CacheProfile, net: Money, miss_cost: Money = 0) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.lifetime import shortest_lifetime_s
-from keepwarm.replay.provider import Cache, Entry, Reads, Result
+from keepwarm.replay.provider import Cache, Reads, Result, TrueEntry
 from keepwarm.replay.trace import Recording, TraceRow
 
 DAY_S = 86400.0
@@ -25,7 +25,6 @@ class Turn(NamedTuple):
 
     row: TraceRow
     reads: Reads
-    previous: TraceRow | None
     number: int
     """From 1. A subagent that has ended its turn begins again."""
     until_s: float
@@ -50,7 +49,7 @@ class IdleHistory:
     """It serves every mode and limit, and any `interval` that is no shorter than the given one."""
 
     def __init__(self, history: Iterable[tuple[Recording, Cache]], settings: Settings) -> None:
-        self.unprobed = Result([Entry(recording, cache) for recording, cache in history])
+        self.unprobed = Result([TrueEntry(recording, cache) for recording, cache in history])
         self.offsets_s = list(clock_offsets_s(self.unprobed.entries))
         by_user: defaultdict[tuple[str, str], list[Moment]] = defaultdict(list)
         for index, entry in enumerate(self.unprobed.entries):
@@ -64,7 +63,7 @@ class IdleHistory:
         self.users = [sorted(moments, key=itemgetter(0)) for moments in by_user.values()]
 
 
-def clock_offsets_s(entries: Iterable[Entry]) -> Iterable[float]:
+def clock_offsets_s(entries: Iterable[TrueEntry]) -> Iterable[float]:
     """From each recording's clock to its user's. Those of a blank user lie a day apart."""
     free_s: dict[str, float] = {}
     for recording in (entry.recording for entry in entries):
@@ -76,8 +75,8 @@ def clock_offsets_s(entries: Iterable[Entry]) -> Iterable[float]:
         yield offset_s
 
 
-def _turns(entry: Entry, brief_s: float) -> Iterable[Turn]:
-    previous, number, was_brief = None, 1, True
+def _turns(entry: TrueEntry, brief_s: float) -> Iterable[Turn]:
+    number, was_brief = 1, True
     for row, following in pairwise([*entry.recording.rows, None]):
         assert row
         reads, until_s = entry.bill_unprobed(row), following.t_start_s if following else math.inf
@@ -85,6 +84,6 @@ def _turns(entry: Entry, brief_s: float) -> Iterable[Turn]:
         is_over = entry.recording.subagent and row.ended_with == "end_turn"
         # The policy also goes by how many conversations get a second request.
         if number <= 2 or is_over or not (is_brief and was_brief):
-            yield Turn(row, reads, previous, number, until_s, is_brief, row.duration_s >= brief_s)
-        previous, number = (None, 1) if is_over else (row, number + 1)
+            yield Turn(row, reads, number, until_s, is_brief, row.duration_s >= brief_s)
+        number = 1 if is_over else number + 1
         was_brief = is_brief

@@ -36,7 +36,7 @@ class Reads(NamedTuple):
     """If its entry is alive."""
 
 
-class Entry:
+class TrueEntry:
     """One conversation's cache entry, and its input bill with and without the probes."""
 
     def __init__(self, recording: Recording, cache: Cache, probe_output_tokens: int = 16) -> None:
@@ -49,9 +49,9 @@ class Entry:
         self._requested_s = self._used_s = -math.inf
         self._draws: dict[str, random.Random] = {}
 
-    def for_probes(self, output_tokens: int) -> "Entry":
+    def for_probes(self, output_tokens: int) -> "TrueEntry":
         """A copy that keeps the unprobed bill, for a run that only has to `answer` requests."""
-        entry = Entry(self.recording, self.cache, output_tokens)
+        entry = TrueEntry(self.recording, self.cache, output_tokens)
         entry.unprobed_bill, entry.expiry = self.unprobed_bill, self.expiry
         return entry
 
@@ -106,7 +106,7 @@ class Entry:
         return self._draws[use].random() >= self.cache.stray_share
 
 
-class Change(NamedTuple):
+class NetStep(NamedTuple):
     """A probe's cost or a rescue's saving, and the room that the limits had to leave for it."""
 
     net: Money
@@ -116,7 +116,7 @@ class Change(NamedTuple):
 
 @dataclass(slots=True)
 class Result:
-    entries: Sequence[Entry]
+    entries: Sequence[TrueEntry]
     """One for each conversation, in the order given."""
     ledger_saved: Money = 0
     """What the engine credited itself. `saved` is the truth, which only a replay can know."""
@@ -126,7 +126,7 @@ class Result:
     cap_needed: Money = 0
     maxidle_needed_s: float = 0.0
     """With `cap_needed`, the least limits that would have shortened none of `auto`'s plans."""
-    changes: list[Change] = field(default_factory=list)
+    changes: list[NetStep] = field(default_factory=list)
 
     @property
     def unprobed_bill(self) -> Money:

@@ -17,7 +17,7 @@ from aiohttp import web
 from keepwarm.control.spec import ProxySpec, new_secret
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.report.figures import parse_moment
-from keepwarm.report.orders import Answer, Order, give
+from keepwarm.report.orders import OrderResult, PageOrder, give
 from keepwarm.report.page import fill, page_contents
 from keepwarm.report.running import LiveSession, Lookout, Running
 from keepwarm.server.gate import Gate, Refusal
@@ -57,7 +57,7 @@ async def serving(listener: socket.socket, *, simulated: bool = False) -> AsyncI
         try:
             path = gate.admit(request).partition("?")[0]
             if request.method == "POST":
-                order = msgspec.json.decode(await request.read(), type=Order)
+                order = msgspec.json.decode(await request.read(), type=PageOrder)
                 answer = await asyncio.to_thread(_relay, path, order, lookout)
                 return web.json_response(answer._asdict(), headers=_HEADERS)
             query = msgspec.convert(dict(request.query), _Query, strict=False)
@@ -137,7 +137,7 @@ def _ledger_revision() -> str:
         return ledger.revision()
 
 
-def _relay(path: str, order: Order, lookout: Lookout) -> Answer:
+def _relay(path: str, order: PageOrder, lookout: Lookout) -> OrderResult:
     if path not in ("/hold", "/done"):
         raise Refusal(404, "there is no such button")
     return give(path[1:], order, lookout.look().sessions.get(order.session))

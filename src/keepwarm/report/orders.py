@@ -14,34 +14,34 @@ _TIMEOUT_S = 20.0
 _FOR_TERMINALS = "; add --force to hold anyway"
 
 
-class Order(msgspec.Struct):
+class PageOrder(msgspec.Struct):
     session: str
     duration: str = ""
     force: bool = False
 
 
-class Answer(NamedTuple):
+class OrderResult(NamedTuple):
     result: Literal["success", "refusal", "error"]
     message: str
     forceable: bool = False
 
 
-def give(what: str, order: Order, session: LiveSession | None) -> Answer:
+def give(what: str, order: PageOrder, session: LiveSession | None) -> OrderResult:
     """`what` is `hold` or `done`."""
     if session is None:
-        return Answer("refusal", "that session has ended")
+        return OrderResult("refusal", "that session has ended")
     body: dict[str, object] = {"session": order.session}
     places = session.places
     if what == "hold":
         try:
             body |= {"duration_s": parse_duration(order.duration), "force": order.force}
         except UsageError as error:
-            return Answer("error", str(error))
+            return OrderResult("error", str(error))
         places = session.holdable or places
     return _as_one(ask_each([place.proxy for place in places], what, body, timeout_s=_TIMEOUT_S))
 
 
-def _as_one(answers: dict[Address, Any]) -> Answer:
+def _as_one(answers: dict[Address, Any]) -> OrderResult:
     """A success only if every proxy obeyed."""
     given = [answer for answer in answers.values() if answer]
     lines = [line for answer in given for line in answer["message"].splitlines()]
@@ -52,7 +52,7 @@ def _as_one(answers: dict[Address, Any]) -> Answer:
     ]
     message = "\n".join(dict.fromkeys(lines)).replace(_FOR_TERMINALS, "")
     if len(given) < len(answers):
-        return Answer("error", message)
+        return OrderResult("error", message)
     if all(answer["ok"] for answer in given):
-        return Answer("success", message)
-    return Answer("refusal", message, any(answer.get("forceable") for answer in given))
+        return OrderResult("success", message)
+    return OrderResult("refusal", message, any(answer.get("forceable") for answer in given))

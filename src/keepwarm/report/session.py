@@ -18,7 +18,7 @@ MOST_CALLS = 3000
 """Of one session. Its totals cover the older ones too."""
 
 
-class Fate(enum.Enum):
+class IdleOutcome(enum.Enum):
     """How an idle period with probes ended."""
 
     RESCUE = enum.auto()
@@ -39,7 +39,7 @@ class Fate(enum.Enum):
 class ProbeGroup(NamedTuple):
     """The probes of a session that met one fate."""
 
-    fate: Fate
+    fate: IdleOutcome
     sums: Sums
     """Of those probes, and of the session's own rescues that followed."""
     causes: list[str]
@@ -61,13 +61,13 @@ class SessionAccount:
 
     @property
     def worst_probes(self) -> ProbeGroup | None:
-        settled = (group for group in self.probes if group.fate is not Fate.WAITING)
+        settled = (group for group in self.probes if group.fate is not IdleOutcome.WAITING)
         return next((group for group in settled if group.sums.net < 0), None)
 
     @property
     def at_stake(self) -> Money:
         """What has been spent on probes that can still pay."""
-        return sum(group.sums.spent for group in self.probes if group.fate is Fate.WAITING)
+        return sum(group.sums.spent for group in self.probes if group.fate is IdleOutcome.WAITING)
 
 
 class _ProbedPeriod(NamedTuple):
@@ -86,7 +86,7 @@ def account_of(ledger: LedgerView, session: str, *, is_warm: bool = False) -> Se
         within = [probe for probe in probes if probe.at >= since]
         if within or (ending and ending.at >= since and _is_credited(ending)):
             is_open = is_warm and not ending and probes[-1].at >= last_request
-            fate = Fate.WAITING if is_open else _fate(session, probes, ending)
+            fate = IdleOutcome.WAITING if is_open else _fate(session, probes, ending)
             by_fate[fate].append(_ProbedPeriod(within, ending))
     groups = [_group(session, fate, periods) for fate, periods in by_fate.items()]
     return SessionAccount(calls, sorted(groups, key=lambda group: group.sums.net))
@@ -127,25 +127,29 @@ def _probed_periods(session: str, calls: Sequence[Row]) -> Iterator[_ProbedPerio
     yield from (_ProbedPeriod(probes, None) for probes in waiting.values())
 
 
-def _fate(session: str, probes: list[Row], ending: Row | None) -> Fate:
+def _fate(session: str, probes: list[Row], ending: Row | None) -> IdleOutcome:
     if ending is None:
-        return _why_they_stopped(probes[-1]) or Fate.NO_RETURN
+        return _why_they_stopped(probes[-1]) or IdleOutcome.NO_RETURN
     if ending.cause == Cause.EXPIRED and not _is_credited(ending):
-        otherwise = Fate.LIMITED if ending.stopped_by else Fate.EXPIRED
+        otherwise = IdleOutcome.LIMITED if ending.stopped_by else IdleOutcome.EXPIRED
         return _why_they_stopped(probes[-1]) or otherwise
     if ending.session != session:
-        return Fate.RESCUE_ELSEWHERE
+        return IdleOutcome.RESCUE_ELSEWHERE
     if is_rescue(ending):
-        return Fate.RESCUE if ending.probed_by in ("", session) else Fate.RESCUE_BY_ANOTHER
+        return (
+            IdleOutcome.RESCUE
+            if ending.probed_by in ("", session)
+            else IdleOutcome.RESCUE_BY_ANOTHER
+        )
     if _is_credited(ending):
-        return Fate.FORFEITED
-    return Fate.MISSED if ending.outcome == Outcome.MISS else Fate.NOT_NEEDED
+        return IdleOutcome.FORFEITED
+    return IdleOutcome.MISSED if ending.outcome == Outcome.MISS else IdleOutcome.NOT_NEEDED
 
 
-def _why_they_stopped(last: Row) -> Fate | None:
+def _why_they_stopped(last: Row) -> IdleOutcome | None:
     if last.outcome == Outcome.MISS:
-        return Fate.PROBE_MISSED
-    return Fate.FAILED if _has_failed(last) else None
+        return IdleOutcome.PROBE_MISSED
+    return IdleOutcome.FAILED if _has_failed(last) else None
 
 
 def _has_failed(probe: Row) -> bool:
@@ -158,7 +162,7 @@ def _failure(probe: Row) -> str:
     return f"HTTP {probe.status}" if probe.status >= 300 else "no usage in the reply"
 
 
-def _group(session: str, fate: Fate, periods: list[_ProbedPeriod]) -> ProbeGroup:
+def _group(session: str, fate: IdleOutcome, periods: list[_ProbedPeriod]) -> ProbeGroup:
     endings = [period.ending for period in periods if period.ending]
     probes = [probe for period in periods for probe in period.probes]
     rescued = [call for call in endings if call.session == session and _is_credited(call)]

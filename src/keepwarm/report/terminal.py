@@ -117,7 +117,12 @@ class _SessionTable:
         for session, row in zip(self.sessions, rows, strict=True):
             yield from row
             is_cut = session.project not in "".join(segment.text for segment in row)
-            about = (session.project * is_cut, words.started(session), session.agent, session.name)
+            about = (
+                session.project if is_cut else "",
+                words.started(session),
+                session.agent,
+                session.name,
+            )
             notes = [Text(printable(", ".join(filter(None, about)), 600), "dim")]
             if probes := self.losses.get(session.name):
                 notes.append(Text(words.why_lost(probes)))

@@ -9,7 +9,7 @@ from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Basis, Outcome, Role
 from keepwarm.money import DOLLAR, Money, format_usd
 from keepwarm.report.figures import Report, Side, WaitingSaved, is_notional, verified
-from keepwarm.report.session import Fate, ProbeGroup, is_rescue
+from keepwarm.report.session import IdleOutcome, ProbeGroup, is_rescue
 from keepwarm.store.reading import Group, SessionTotal
 from keepwarm.store.rows import Row, Sums
 from keepwarm.text import counted, printable
@@ -17,28 +17,28 @@ from keepwarm.why.culprits import culprit_of
 
 ESTIMATES = "Dollars are estimates from dated prices, not an invoice."
 _FATES = {
-    Fate.RESCUE: "then a request was rescued",
-    Fate.RESCUE_ELSEWHERE: "then another session was rescued, and has the credit",
-    Fate.RESCUE_BY_ANOTHER: "then a request was rescued by another session's probes",
-    Fate.NO_RETURN: "then no request followed",
-    Fate.EXPIRED: "then the cache still expired before the return",
-    Fate.MISSED: "then the next request missed anyway ({causes})",
-    Fate.NOT_NEEDED: "then the next request gained nothing by it",
-    Fate.LIMITED: "then {limits} stopped probing before the return",
-    Fate.FAILED: "but the cache was not renewed",
-    Fate.PROBE_MISSED: "but the cache was already gone",
-    Fate.FORFEITED: "which kept a request from caching on a longer tier",
-    Fate.WAITING: "and the cache is still warm",
+    IdleOutcome.RESCUE: "then a request was rescued",
+    IdleOutcome.RESCUE_ELSEWHERE: "then another session was rescued, and has the credit",
+    IdleOutcome.RESCUE_BY_ANOTHER: "then a request was rescued by another session's probes",
+    IdleOutcome.NO_RETURN: "then no request followed",
+    IdleOutcome.EXPIRED: "then the cache still expired before the return",
+    IdleOutcome.MISSED: "then the next request missed anyway ({causes})",
+    IdleOutcome.NOT_NEEDED: "then the next request gained nothing by it",
+    IdleOutcome.LIMITED: "then {limits} stopped probing before the return",
+    IdleOutcome.FAILED: "but the cache was not renewed",
+    IdleOutcome.PROBE_MISSED: "but the cache was already gone",
+    IdleOutcome.FORFEITED: "which kept a request from caching on a longer tier",
+    IdleOutcome.WAITING: "and the cache is still warm",
 }
 _REMEDIES = {
-    Fate.NO_RETURN: "Say `keepwarm done` when you finish, or quit the agent.",
-    Fate.EXPIRED: "Say `keepwarm hold 1h` if you know when you will be back.",
-    Fate.NOT_NEEDED: "The cache would have lasted that long anyway.",
-    Fate.LIMITED: "`keepwarm set` raises a limit.",
-    Fate.FAILED: "While a session runs, `keepwarm status` quotes the provider's error.",
-    Fate.PROBE_MISSED: "If this recurs, measure the cache with `keepwarm lab lifetime`.",
-    Fate.FORFEITED: "Use one cache tier in all your terminals.",
-    Fate.WAITING: "They pay if the next request comes in time.",
+    IdleOutcome.NO_RETURN: "Say `keepwarm done` when you finish, or quit the agent.",
+    IdleOutcome.EXPIRED: "Say `keepwarm hold 1h` if you know when you will be back.",
+    IdleOutcome.NOT_NEEDED: "The cache would have lasted that long anyway.",
+    IdleOutcome.LIMITED: "`keepwarm set` raises a limit.",
+    IdleOutcome.FAILED: "While a session runs, `keepwarm status` quotes the provider's error.",
+    IdleOutcome.PROBE_MISSED: "If this recurs, measure the cache with `keepwarm lab lifetime`.",
+    IdleOutcome.FORFEITED: "Use one cache tier in all your terminals.",
+    IdleOutcome.WAITING: "They pay if the next request comes in time.",
 }
 _LONGEST_ID = 16
 _ROLES: dict[str, str] = {
@@ -100,7 +100,9 @@ def short_id(session: SessionTotal) -> str:
 
 def marks(line: Group | SessionTotal) -> str:
     """`caveats` explains them."""
-    return "*" * is_notional(line) + "†" * bool(line.sums.assumed or line.sums.saved_assumed)
+    return ("*" if is_notional(line) else "") + (
+        "†" if line.sums.assumed or line.sums.saved_assumed else ""
+    )
 
 
 def total_marks(report: Report) -> str:

@@ -1,13 +1,17 @@
 """Requests kept in memory, and the bound on that memory."""
 
 import weakref
+from abc import ABC, abstractmethod
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from multidict import CIMultiDict
 
 from keepwarm.control.spec import Route
 from keepwarm.engine.captures import Replayable
+from keepwarm.engine.protocol import ProbeFinished
+from keepwarm.engine.reasons import Reason
 from keepwarm.wire.compression import compress, decompress
 from keepwarm.wire.dialect import Dialect, Recipe
 from keepwarm.wire.document import Document
@@ -58,6 +62,20 @@ class Capture(Replayable):
 
     def read(self) -> Request:
         return read_request(self.dialect, decompress(*self.stored))
+
+
+class Delegated(Replayable, ABC):
+    """A request of which the agent builds and sends each probe itself, on our order."""
+
+    is_rebuilt = True
+
+    @abstractmethod
+    def objection(self) -> Reason | None:
+        """Returns why the agent cannot probe just now, if it cannot."""
+
+    @abstractmethod
+    async def send(self, id_: int, is_wanted: Callable[[], bool]) -> ProbeFinished | Reason | None:
+        """Returns how the probe ended, or else why none left."""
 
 
 class Captures:

@@ -7,7 +7,6 @@ import asyncio
 import logging
 import socket
 import struct
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,18 +19,16 @@ from aiohttp.http import StreamWriter
 from multidict import MultiMapping
 
 from keepwarm.server.logs import log_fault
-from keepwarm.urls import is_loopback
 
 LARGEST_HEADER = 2**18
 MOST_HEADERS = 1024
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-_RESET_COMES_WITHIN_S = 0.05
 # aiohttp's complaints about a malformed request quote it, headers and all.
 _SILENT = logging.Logger("keepwarm.silent", logging.CRITICAL + 1)
 
 
 class ClientConnection(web.RequestHandler):
-    """Left to itself, aiohttp hangs up on a client that has only finished sending, as `nc` does."""
+    """A connection that takes large heads, and whose faults are logged without quoting them."""
 
     def __init__(self, server: web.Server) -> None:
         super().__init__(
@@ -45,43 +42,6 @@ class ClientConnection(web.RequestHandler):
             access_log=None,  # type: ignore[arg-type]
             logger=_SILENT,
         )
-        self._unanswered: aiohttp.StreamReader | None = None
-        """The body of the newest request, until its reply has been sent."""
-        self._half_closed = False
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self._messages:
-            self._unanswered = self._messages[-1][1]
-
-    def eof_received(self) -> bool:  # type: ignore[override]
-        """Whether to stay open. A client that has left must not be billed for the whole reply.
-
-        Both kinds of client send the same FIN. But one that has left answers any data with a
-        reset, and a byte of urgent data is no part of the stream for one that still reads. Only
-        on loopback, since a router may turn that byte into an ordinary one.
-        """
-        if self._half_closed or not (self._unanswered and self._unanswered.is_eof()):
-            return self._half_closed
-        if not (self.peername and is_loopback(self.peername[0])):
-            return False
-        with suppress(OSError):
-            with self._socket() as connection:
-                connection.send(b"\n", socket.MSG_OOB)
-            self._half_closed = True
-            self._close_if_reset()
-            asyncio.get_running_loop().call_later(_RESET_COMES_WITHIN_S, self._close_if_reset)
-        return self._half_closed
-
-    async def finish_response(
-        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
-    ) -> tuple[web.StreamResponse, bool]:
-        finished = await super().finish_response(request, resp, start_time)
-        if request.content is self._unanswered:
-            self._unanswered = None
-            if self._half_closed:
-                self.close()
-        return finished
 
     def handle_error(
         self,
@@ -93,18 +53,6 @@ class ClientConnection(web.RequestHandler):
         if status == 500 and exc and not isinstance(exc, ConnectionError):
             log_fault("answering a request", exc)
         return super().handle_error(request, status, exc, message)
-
-    def _close_if_reset(self) -> None:
-        if self.transport and not self.transport.is_closing():
-            connection = self.transport.get_extra_info("socket")
-            if connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                self.transport.abort()
-
-    def _socket(self) -> socket.socket:
-        """A copy, since the event loop's own does not send."""
-        assert self.transport is not None
-        copy: socket.socket = self.transport.get_extra_info("socket").dup()
-        return copy
 
 
 def break_off(request: web.Request) -> None:

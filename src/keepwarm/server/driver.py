@@ -9,6 +9,7 @@ from functools import partial
 
 from keepwarm.control.faults import FaultCount
 from keepwarm.control.spec import ProxySpec
+from keepwarm.control.words import restart_warning
 from keepwarm.engine import protocol
 from keepwarm.engine.calls import Call
 from keepwarm.engine.engine import Engine
@@ -22,13 +23,11 @@ from keepwarm.engine.protocol import (
 )
 from keepwarm.engine.reasons import Reason, Why
 from keepwarm.errors import KeepwarmError
-from keepwarm.server.agent_probes import AgentCapture, AgentProbes
-from keepwarm.server.capture import Capture
+from keepwarm.server.capture import Capture, Delegated
 from keepwarm.server.clock import Clock
 from keepwarm.server.explainer import Explainer
 from keepwarm.server.ledger_writer import LedgerWriter, Recorder
 from keepwarm.server.logs import FaultCounter, contained, log
-from keepwarm.server.orders import Orders
 from keepwarm.server.probe import ByteBudget, Logins, probe_body, probe_headers, send_probe
 from keepwarm.server.right_of_way import RightOfWay
 from keepwarm.server.signing import Signer
@@ -45,6 +44,8 @@ _TICK_S = 0.5
 _BATCH_S = 0.05
 _PROBE_BYTES_IN_FLIGHT = 64 * 2**20
 """A slow provider must not make thousands of unpacked probes pile up in memory."""
+_LEAST_PROBE_BYTES = 2**19
+"""So at most 128 are in flight, which leaves the process's open files to real requests."""
 _OTHER_ACCOUNT = Reason(Why.LOGIN, "paused: the agent is now logged in to another account")
 _OWN_FAULT = Reason(Why.ERRORS, "paused: keepwarm could not build the probe")
 
@@ -63,10 +64,9 @@ class Driver:
         self._life = life = spec.name + secrets.token_hex(2)
         self.settings, self.clock = settings, clock
         self.engine = Engine(settings.current, life)
-        self.orders = Orders(self.engine.sessions, settings, clock, self.tell)
         self.faults = FaultCount()
         self.ledger_writer = LedgerWriter(life, self.faults)
-        self.logins, self.agent_probes = Logins(), AgentProbes()
+        self.logins = Logins()
         self.explainer = Explainer(spec.mcp_servers)
         self.recorder = Recorder(spec.name, self.ledger_writer, self.explainer, clock)
         self._upstream, self._signer, self._right_of_way = upstream, signer, right_of_way
@@ -82,9 +82,14 @@ class Driver:
         self._faults_saved = (0, 0)
         self._fault_counter = FaultCounter(self.faults)
         log.addHandler(self._fault_counter)
+        self._restarts = spec.restarts
+        for session in spec.held:
+            self.tell(protocol.HoldLost(session))
 
     def warnings(self) -> list[str]:
-        warnings = [self.settings.fault, self.ledger_writer.fault, self.recorder.warning]
+        warnings = [self.settings.current.fault, self.ledger_writer.fault, self.recorder.warning]
+        if self._restarts:
+            warnings.append(restart_warning(self._restarts))
         if dropped := self.engine.live_entries_dropped:
             full = f"the model of the cache is full, and has dropped {dropped:,} live entries"
             warnings.append(f"{full}; the net may read low")
@@ -107,17 +112,15 @@ class Driver:
                 case protocol.CacheChanged(entries, dropped):
                     moved = [entry.moved(self.clock.unix_time(0)) for entry in entries]
                     self.ledger_writer.share(protocol.CacheChanged(moved, dropped))
-        if isinstance(event, protocol.Hold | protocol.Done | protocol.Switch):
-            self.orders.keep(at_once=True)
         self._set_timer()
         return commands
 
     def refresh_settings(self) -> None:
-        fault = self.settings.fault
+        before = self.settings.current
         if self.settings.refresh():
             self.tell(protocol.SettingsChanged(self.settings.current))
-        if self.settings.fault not in ("", fault):
-            log.warning("%s; the earlier settings stay in force", self.settings.fault)
+            if (fault := self.settings.current.fault) not in ("", before.fault):
+                log.warning("%s; requests go on, and probes stop", fault)
 
     def wake(self) -> None:
         with contained("scheduling"):
@@ -125,7 +128,6 @@ class Driver:
             for route, expires in self.logins.changed_expiries():
                 offset = self.clock.unix_time(0)
                 self.tell(protocol.LoginChanged(route, expires and expires - offset))
-            self.orders.recall()
             self._timer_at = math.inf
             self.tell(protocol.Wakeup())
 
@@ -145,7 +147,6 @@ class Driver:
             if lessons or entries:
                 moved = [entry.moved(-self.clock.unix_time(0)) for entry in entries]
                 self.tell(protocol.Recalled(lessons, moved))
-            self.totals.stale.update(self.orders.take_over_holds())
             self.totals.correct({name: totals.sums for name, totals in news.totals.items()})
             for name, (_, against_cap, first_at) in news.totals.items():
                 if first_at is not None:
@@ -160,16 +161,8 @@ class Driver:
         """For good, however long the proxy still forwards."""
         self.tell(protocol.Stopping())
 
-    def is_held(self) -> bool:
-        """Or was, until the agent's own hook said just now that it is leaving."""
-        now, sessions = self.clock.now(), self.engine.sessions.values()
-        last = max(sessions, key=lambda one: one.last_used, default=None)
-        just_ended = bool(last and last.ended and last.hold_ended)
-        return just_ended or any(one.held_until > now for one in sessions)
-
     def end_sessions(self) -> None:
         with contained("ending the sessions"):
-            self.orders.leave_as_they_are()
             for session in list(self.engine.sessions):
                 self.tell(protocol.Signalled(session, protocol.Signal.EXITED))
 
@@ -199,7 +192,6 @@ class Driver:
             self.wake()
             with contained("the ledger"):
                 await self.sync()
-            self.orders.keep()
             await self._save_faults()
 
     async def _save_faults(self) -> None:
@@ -211,12 +203,12 @@ class Driver:
         try:
             result: Call | Reason | None = _OWN_FAULT
             with contained("a probe"):
-                if isinstance(capture := order.capture, AgentCapture):
-                    result = self.agent_probes.objection(capture)
-                    result = result or await self._have_sent(order, capture)
+                if isinstance(capture := order.capture, Delegated):
+                    send = partial(capture.send, order.id, partial(self._still_wanted, order))
+                    result = capture.objection() or await self._paid_for(order, send)
                 else:
                     assert isinstance(capture, Capture)
-                    async with self._budget.taking(capture.plain_size):
+                    async with self._budget.taking(max(capture.plain_size, _LEAST_PROBE_BYTES)):
                         objection = self._right_of_way.objection(capture)
                         result = objection or await self._send(order, capture)
             if not isinstance(result, Call):
@@ -244,12 +236,6 @@ class Driver:
             return protocol.ProbeFinished(order.id, reply, seen)
 
         return await self._paid_for(order, send)
-
-    async def _have_sent(self, order: SendProbe, capture: AgentCapture) -> Call | Reason | None:
-        is_wanted = partial(self._still_wanted, order)
-        return await self._paid_for(
-            order, partial(self.agent_probes.send, order.id, capture, is_wanted)
-        )
 
     def _still_wanted(self, order: SendProbe) -> bool:
         self.refresh_settings()

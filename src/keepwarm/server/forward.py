@@ -2,8 +2,6 @@
 
 import asyncio
 import re
-import time
-from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -12,24 +10,20 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from keepwarm.errors import KeepwarmError, UsageError
-from keepwarm.server.accounts import account_at
 from keepwarm.server.clock import Clock
 from keepwarm.server.connections import ExactResponse, break_off
 from keepwarm.server.exchange import Exchange, end_to_end
 from keepwarm.server.gate import Gate, Refusal, Routes
 from keepwarm.server.inspector import Inspector
-from keepwarm.server.logs import contained
-from keepwarm.server.right_of_way import REFUSALS, RightOfWay
+from keepwarm.server.right_of_way import RightOfWay
 from keepwarm.server.signing import Signer, signed_region
 from keepwarm.server.upstream import UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.wire.compression import LARGEST_BODY
 from keepwarm.wire.endpoints import DIALECTS, counts_tokens, destination, dialect_at
-from keepwarm.wire.reply import read_reply
 
 _ROUTE_AND_REST = re.compile(r"/?([^/?]*)(.*)", re.DOTALL)
 _ADDED_BY_AIOHTTP = ("Server", "Date", "Content-Type")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_LARGEST_REFUSAL, _REFUSAL_ENDS_WITHIN_S = 2**16, 1.0
 
 
 class _Relayed(ExactResponse):
@@ -94,20 +88,19 @@ class Forwarder:
         headers = await self._outgoing_headers(request, exchange)
         is_model_call = exchange.dialect or counts_tokens(request.path)
         ticket = self._inspector.admit(exchange) if is_model_call and exchange.body else None
+        send = partial(self._upstream.relay, request.method, exchange.url, headers, exchange.body)
         response = None
         try:
-            reply, chunk = await self._send(request.method, exchange, headers)
-            async with reply:
+            async with await self._right_of_way.send(send, exchange.url, exchange.headers) as reply:
                 exchange.status, exchange.reply_headers = reply.status, reply.headers
                 response = _Relayed(reply)
                 if self.draining:
                     response.force_close()
                 await response.prepare(request)
-                while chunk := chunk or await reply.content.readany():
+                while chunk := await reply.content.readany():
                     if ticket:
                         exchange.note_reply(chunk, self._clock.now())
                     await response.write(chunk)
-                    chunk = b""
                 await response.write_eof()
         except UPSTREAM_FAULTS as fault:
             if response is None:
@@ -130,33 +123,6 @@ class Forwarder:
             raise Refusal(403, str(error)) from error
         return headers
 
-    async def _send(
-        self, method: str, exchange: Exchange, headers: CIMultiDict[str]
-    ) -> tuple[aiohttp.ClientResponse, bytes]:
-        """The reply, and what has been read of its body.
-
-        A refusal is not billed, so a request that lost its place to a probe can go once more.
-        """
-        send = partial(self._upstream.relay, method, exchange.url, headers, exchange.body)
-        sent, reply = time.monotonic(), await send()
-        if reply.status not in REFUSALS:
-            return reply, b""
-        goes_again = False
-        try:
-            said = await _start_of(reply)
-            with contained("making way"):
-                dialect = exchange.dialect or DIALECTS["chat"]
-                refusal = read_reply(dialect, reply.status, reply.headers, said, time.time())
-                account = account_at(exchange.url, exchange.headers)
-                goes_again = await self._right_of_way.make_way(account, refusal, sent)
-        except asyncio.CancelledError:
-            reply.close()
-            raise
-        if not goes_again:
-            return reply, said
-        reply.close()
-        return await send(), b""
-
     async def _read(self, request: web.Request) -> Exchange:
         path = _ROUTE_AND_REST.fullmatch(self._gate.admit(request))
         assert path is not None  # The pattern matches any text.
@@ -173,16 +139,6 @@ class Forwarder:
         dialect = dialect_at(request.path) if request.method == "POST" else None
         url = destination(route.url, path[2], signed_region(request.headers))
         return Exchange(route, url, dialect, request.headers, body, self._clock.now())
-
-
-async def _start_of(refusal: aiohttp.ClientResponse) -> bytes:
-    """If it breaks off, the next read says so again."""
-    said = b""
-    with suppress(*UPSTREAM_FAULTS):
-        async with asyncio.timeout(_REFUSAL_ENDS_WITHIN_S):
-            while len(said) < _LARGEST_REFUSAL and (chunk := await refusal.content.readany()):
-                said += chunk
-    return said
 
 
 async def _read_body(request: web.Request) -> list[bytes]:

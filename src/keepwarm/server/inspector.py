@@ -11,8 +11,8 @@ from keepwarm.control.spec import ProxySpec
 from keepwarm.engine.protocol import MemoryShort, RequestFinished, RequestStarted
 from keepwarm.server.capture import Body, Capture, Captures, pack
 from keepwarm.server.driver import Driver
+from keepwarm.server.events import Inspection
 from keepwarm.server.exchange import Exchange
-from keepwarm.server.inspect import Inspection
 from keepwarm.server.logs import contained
 from keepwarm.server.process import return_free_memory
 from keepwarm.wire.reply import Reply

@@ -1,13 +1,14 @@
 """Writes calls to the ledger on its own thread.
 
-While the ledger fails they wait in memory, and then, if they are many or the proxy ends, on disk.
+Whatever the ledger does not take at once goes to the spool, where a kill cannot lose it. Only if
+the disk has no room for that do rows stay in memory, and they count as lost while they do.
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -23,8 +24,8 @@ from keepwarm.money import Money
 from keepwarm.server.clock import Clock
 from keepwarm.server.explainer import Case, Explainer
 from keepwarm.server.logs import contained, log
-from keepwarm.store import files
-from keepwarm.store.database import LedgerError
+from keepwarm.store import database, files
+from keepwarm.store.database import Database, LedgerError
 from keepwarm.store.ledger import Ledger, SessionTotals, at_worst
 from keepwarm.store.rows import Row, added, row_of, sums_of
 from keepwarm.store.spool import Settlement, adopt_spooled, spool
@@ -32,7 +33,8 @@ from keepwarm.text import counted
 
 _T = TypeVar("_T")
 MOST_WAITING = 50_000
-_SPOOL_AT = 1000
+_ATTEMPT_S = 0.1
+"""One wait for a lock is short, since the rows that come meanwhile are only in memory."""
 _MOST_CHANGES = 5000
 
 
@@ -54,13 +56,13 @@ class LedgerWriter:
         self._edits: deque[Callable[[Ledger], None]] = deque()
         self._changes: deque[CacheChanged] = deque()
         self._reserved: dict[int, Row] = {}
-        self._bookmark = self._shadow_bookmark = 0
+        self._bookmark = self._shadow_bookmark = self._dropped = 0
 
     def record(self, row: Row) -> None:
         if len(self._rows) < MOST_WAITING:
             self._rows.append(row)
         else:
-            self._faults.lost_rows += 1
+            self._dropped += 1
 
     def settle(self, row_id: int, reserved: Row, settled: Row | None) -> None:
         self._settlements.append(Settlement(row_id, reserved, settled))
@@ -97,27 +99,36 @@ class LedgerWriter:
         self._thread.shutdown(wait=False)
 
     async def _with_ledger(self, work: Callable[[Ledger], _T]) -> _T | None:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
+        """Returns None, and sets `fault`, if the ledger cannot be used."""
+        loop = asyncio.get_running_loop()
+        patient_until = time.monotonic() + (0 if self.fault else database.LOCK_WAIT_S)
+        while True:
+            try:
+                result = await loop.run_in_executor(self._thread, self._attempt, work)
+            except LedgerError as error:
+                if not error.is_locked or time.monotonic() >= patient_until:
+                    self.fault = str(error)
+                    return None
+            else:
+                self.fault = ""
+                return result
 
-    def _attempt(self, work: Callable[[Ledger], _T]) -> _T | None:
+    def _attempt(self, work: Callable[[Ledger], _T]) -> _T:
         if self._ledger and self._ledger.database.is_gone():
             self._close_ledger()
             self._bookmark = self._shadow_bookmark = 0
         try:
             if self._ledger is None:
-                self._ledger = Ledger(self._path)
+                self._ledger = Ledger(Database(self._path, _ATTEMPT_S))
                 self._ledger.check_writable()
                 adopt_spooled(self._ledger)
             self._write_waiting(self._ledger)
-            result = work(self._ledger)
-        except LedgerError as error:
-            self.fault = str(error)
+            self._faults.lost_rows = self._dropped
+            return work(self._ledger)
+        except LedgerError:
             self._close_ledger()
-            if len(self._rows) >= _SPOOL_AT:
-                self._spool()
-            return None
-        self.fault = ""
-        return result
+            self._spool()
+            raise
 
     def _write_waiting(self, ledger: Ledger) -> None:
         _drain(self._rows, ledger.record)
@@ -149,16 +160,20 @@ class LedgerWriter:
         return SessionTotals(sums.less(open_), max(0, against_cap - open_.spent), first_at)
 
     def _spool(self) -> None:
-        self._reserved.clear()
-        with suppress(OSError):
+        for settlement in self._settlements.copy():
+            self._reserved.pop(settlement.row_id, None)
+        stranded = 0
+        try:
             _drain(self._rows, lambda rows: spool(self._path, rows, ()))
             _drain(self._settlements, lambda settlements: spool(self._path, (), settlements))
+        except OSError:
+            stranded = len(self._rows) + len(self._settlements)
+        self._faults.lost_rows = self._dropped + stranded
 
     def _finish(self) -> None:
         self._close_ledger()
         self._spool()
-        if lost := len(self._rows) + len(self._settlements):
-            self._faults.lost_rows += lost
+        if lost := self._faults.lost_rows:
             log.warning("%s lost, since %s", counted(lost, "ledger row"), self.fault)
 
     def _close_ledger(self) -> None:

@@ -70,7 +70,7 @@ class _Metrics:
             ),
             "internal_faults": ("keepwarm's own faults.", lambda: driver.faults.internal),
             "lost_rows": (
-                "Calls that the ledger will never hold.",
+                "Calls that could be written neither to the ledger nor beside it.",
                 lambda: driver.faults.lost_rows,
             ),
             "ledger_up": (

@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 
 from keepwarm.control.spec import Route
 from keepwarm.server.capture import Capture
-from keepwarm.server.right_of_way import MadeWay, RightOfWay
+from keepwarm.server.right_of_way import RightOfWay
 from keepwarm.server.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
 from keepwarm.wire.compression import compress
 from keepwarm.wire.reply import Reply, read_reply
@@ -53,10 +53,8 @@ async def send_probe(
 ) -> tuple[Reply, bool]:
     """The reply, and whether the provider may have seen the probe."""
     try:
-        async with asyncio.timeout(TIMEOUT_S), right_of_way.probing(capture):
-            reply = await _post(upstream, capture, headers, body)
-    except MadeWay:
-        return Reply.unanswered("it made way for a real request"), True
+        with right_of_way.probing(capture):
+            reply = await asyncio.wait_for(_post(upstream, capture, headers, body), TIMEOUT_S)
     except UPSTREAM_FAULTS as fault:
         return Reply.unanswered(describe_fault(fault)), not isinstance(fault, NEVER_CONNECTED)
     return _without_credentials(reply, headers), True

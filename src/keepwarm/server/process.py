@@ -25,7 +25,6 @@ def run_process(main: Coroutine[Any, Any, _T]) -> _T:
     # Inspection shares the interpreter with real streams, and should soon make way for them.
     sys.setswitchinterval(_SWITCH_S)
     gc.freeze()  # A full collection stalls every stream, so spare it all that was imported.
-    gc.enable()
     _allow_open_files()
     return uvloop.run(_noticing_faults(main))
 

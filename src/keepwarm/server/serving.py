@@ -16,9 +16,9 @@ from keepwarm.server.clock import Clock
 from keepwarm.server.connections import ClientConnection
 from keepwarm.server.control import Control
 from keepwarm.server.driver import Driver
+from keepwarm.server.endpoints import Endpoints, command_endpoints, guarded
 from keepwarm.server.forward import Forwarder, strip_added_headers
 from keepwarm.server.gate import Gate, Routes
-from keepwarm.server.hooks import AgentHooks
 from keepwarm.server.inspector import Inspector
 from keepwarm.server.logs import log
 from keepwarm.server.right_of_way import RightOfWay
@@ -29,7 +29,6 @@ from keepwarm.store.settings import LiveSettings
 from keepwarm.wire.compression import LARGEST_BODY
 from keepwarm.wire.hashing import HASHER
 
-_LISTED_POLL_S = 1
 _LOOPBACK_OF = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
@@ -39,35 +38,28 @@ class RunningProxy:
     """With its secret, if it has one. A route's base URL is this, a slash and the route's name."""
     routes: Routes
     control: Control
+    driver: Driver
     forwarder: Forwarder
     server: asyncio.AbstractServer
 
     async def drain(self) -> None:
         """Send no more probes, take no more connections, and wait for every request to end."""
-        self.control.driver.stop_probing()
+        self.driver.stop_probing()
         self.server.close()
         await self.forwarder.drain()
-
-
-async def _stay_listed(name: str, address: registry.Address) -> None:
-    """A proxy that cannot be found cannot be told to stop spending."""
-    while True:
-        await asyncio.sleep(_LISTED_POLL_S)
-        if not os.path.lexists(registry.file_of(name)):
-            with suppress(OSError):
-                registry.register(name, address)
 
 
 @asynccontextmanager
 async def serving(
     spec: ProxySpec,
     listener: socket.socket,
+    bridges: Callable[[Control], Endpoints] = lambda _: {},
     *,
     drain_s: float = 1.0,
     clock: Clock | None = None,
     monitor: Callable[[Driver, Forwarder], Iterable[web.RouteDef]] | None = None,
 ) -> AsyncIterator[RunningProxy]:
-    """On leaving, streams get `drain_s` to finish, and then the ledger is flushed."""
+    """Serves for the length of a block. On leaving, streams get `drain_s` to finish."""
     clock, gate = clock or Clock(), Gate(spec)
     settings = LiveSettings(spec.overrides, spec.given_over)
     with suppress(OSError):  # This process then shares its shadow cache with no other.
@@ -76,19 +68,17 @@ async def serving(
     async with AsyncExitStack() as stack:
         upstream = Upstream(spec.network)
         stack.push_async_callback(upstream.close)
-        right_of_way, signer = RightOfWay(spec), Signer(spec)
+        right_of_way, signer = RightOfWay(), Signer(spec)
         driver = Driver(spec, settings, upstream, signer, right_of_way, clock)
         stack.push_async_callback(driver.close)
         if spec.session:  # It ends with its agent. A server's end says nothing of its users.
             stack.callback(driver.end_sessions)
         inspector = Inspector(driver, spec)
         stack.push_async_callback(inspector.close)
-        control = Control(gate, driver, inspector)
+        control = Control(spec, driver, inspector, routes, upstream)
 
         app = web.Application(client_max_size=LARGEST_BODY)
-        hooks = AgentHooks(control, routes, inspector, upstream)
-        app.add_routes(control.endpoints() + hooks.endpoints())
-        app.add_routes([control.endpoint("POST", "make_way", right_of_way.on_make_way)])
+        app.add_routes(guarded(gate, command_endpoints(control) | bridges(control)))
         forwarder = Forwarder(gate, routes, upstream, signer, inspector, right_of_way, clock)
         if monitor:
             app.add_routes(monitor(driver, forwarder))
@@ -111,7 +101,6 @@ async def serving(
         try:
             registry.register(spec.name, address)
         except OSError as error:
-            log.warning("`keepwarm status` will not find this proxy for now: %s", error)
+            log.warning("`keepwarm status` will not find this proxy: %s", error)
         stack.callback(registry.unregister, spec.name)
-        stack.callback(asyncio.create_task(_stay_listed(spec.name, address)).cancel)
-        yield RunningProxy(spec.url_on(port), routes, control, forwarder, server)
+        yield RunningProxy(spec.url_on(port), routes, control, driver, forwarder, server)

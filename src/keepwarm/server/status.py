@@ -3,12 +3,13 @@
 import math
 
 from keepwarm.control.status import ConversationStatus, Counters, SessionStatus
-from keepwarm.engine.calls import Call, Role
+from keepwarm.engine.calls import Role
 from keepwarm.engine.conversations import Session
 from keepwarm.engine.engine import Engine, Outlook
 from keepwarm.engine.policy.hold import Held
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.money import to_usd
+from keepwarm.providers.pricing import how_to_price
 from keepwarm.server.totals import Totals
 from keepwarm.store.rows import Sums, added
 from keepwarm.why.culprits import kind_for
@@ -40,7 +41,7 @@ def session_status(engine: Engine, totals: Totals, session: Session, now: float)
         "session": session.name,
         "agent": session.agent,
         "project": session.project,
-        "enabled": engine.settings.enabled if session.enabled is None else session.enabled,
+        "enabled": engine.settings.is_enabled(session.name),
         "notional": any(one.request.prompt.target.notional for one in newest),
         "started_ago_s": None if started is None else round(now - started, 3),
         "hold_stopped": session.hold_ended or next(filter(None, stopped), None),
@@ -57,7 +58,9 @@ def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> Conver
     conversation, period, request, profile, _, now, *_ = context
     held_for_s = conversation.session.held_until - now
     miss, tool = conversation.last_miss or (None, "")
-    culprit = miss and (totals.culprits.get((conversation.id, miss.cause or "")))
+    cause, where = (miss.cause or "", miss.detail) if miss else ("", "")
+    where = f"{where} ({tool})" if tool else where
+    culprit = totals.culprits.get((conversation.id, cause)) or kind_for(cause)
     is_planned, is_known = isinstance(decision, Plan), profile.belief.known
     why = decision.why if isinstance(decision, Reason) else None
     return {
@@ -72,7 +75,9 @@ def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> Conver
         if isinstance(decision, Plan)
         else None,
         "reason": why and why.value,
-        "explanation": decision.text,
+        "explanation": how_to_price(request.outline.model or "MODEL")
+        if why is Why.NO_PRICE and not profile.price
+        else decision.text,
         "expires_in_s": _seconds_until(context.expires, now) if is_known else None,
         "warm_for_s": _seconds_until(warm_until, now) if is_planned or is_known else None,
         "held_for_s": round(held_for_s, 3) if held_for_s > 0 else None,
@@ -80,16 +85,13 @@ def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> Conver
         "miss_tokens": context.miss_tokens(),
         "miss_usd": to_usd(context.miss_cost) if profile.price else None,
         **_counters(sums),
-        "last_miss": _in_words(miss, tool) if miss else None,
+        "last_miss": ": ".join(filter(None, (cause, where))) or None,
+        "last_miss_cause": cause or None,
+        "last_miss_where": where or None,
         "last_miss_usd": to_usd(miss.extra) if miss and miss.extra else None,
-        "last_miss_culprit": (culprit or kind_for(miss.cause or "") or None) if miss else None,
+        "last_miss_culprit": culprit if miss and culprit else None,
         "last_miss_ago_s": round(now - miss.started, 3) if miss and miss.extra else None,
     }
-
-
-def _in_words(miss: Call, tool: str) -> str:
-    where = f"{miss.detail} ({tool})" if tool else miss.detail
-    return f"{miss.cause}: {where}" if where else str(miss.cause)
 
 
 def _why_hold_stopped(outlook: Outlook) -> str:

@@ -4,14 +4,13 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from pathlib import Path
 
 from keepwarm.errors import KeepwarmError
 from keepwarm.store.files import make_private_folder
-from keepwarm.store.schema import APPLICATION_ID, MIGRATIONS, OLDEST_WRITER
+from keepwarm.store.schema import APPLICATION_ID, MIGRATIONS
 
-_LOCK_WAIT_S = 2.0
+LOCK_WAIT_S = 2.0
 
 
 class LedgerError(KeepwarmError):
@@ -19,16 +18,17 @@ class LedgerError(KeepwarmError):
 
     def __init__(self, path: Path, fault: object) -> None:
         super().__init__(f"the ledger {path} cannot be used: {fault}")
+        self.is_locked = getattr(fault, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, lock_wait_s: float | None = None) -> None:
+        self.path, lock_wait_s = path, lock_wait_s or LOCK_WAIT_S
         with self.explained():
             make_private_folder(path.parent)
             if not path.exists():
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-            self._connection = sqlite3.connect(path, timeout=_LOCK_WAIT_S, isolation_level=None)
+            self._connection = sqlite3.connect(path, timeout=lock_wait_s, isolation_level=None)
             self._opened = path.stat()
         try:
             self._migrate()
@@ -38,13 +38,6 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
-
-    def copy_in_memory(self) -> "Database":
-        twin = copy(self)
-        with self.explained():
-            twin._connection = sqlite3.connect(":memory:", isolation_level=None)
-            self._connection.backup(twin._connection)
-        return twin
 
     def is_gone(self) -> bool:
         """Whether the file was deleted or replaced. SQLite would go on writing to it, unseen."""
@@ -78,6 +71,7 @@ class Database:
             return
         with self.explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
+            self._stated_version()  # A newer keepwarm may have changed the tables meanwhile.
             yield self._connection
 
     def _migrate(self) -> None:
@@ -89,10 +83,8 @@ class Database:
                 for migration in MIGRATIONS[version:]:
                     for statement in migration:
                         db.execute(statement)
-                if version < len(MIGRATIONS):
-                    db.execute("INSERT INTO format VALUES (?)", (len(MIGRATIONS),))
-                    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                    db.execute(f"PRAGMA user_version = {OLDEST_WRITER}")
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
         with self.explained():
             self._connection.execute("PRAGMA synchronous = NORMAL")
             try:
@@ -104,13 +96,16 @@ class Database:
 
     def _version(self, db: sqlite3.Connection) -> int:
         (application_id,) = db.execute("PRAGMA application_id").fetchone()
-        (version,) = db.execute("PRAGMA user_version").fetchone()
         is_empty = db.execute("SELECT 1 FROM sqlite_master").fetchone() is None
         # SQLite takes a file of one byte for an empty database, and would write over it.
         if (application_id != APPLICATION_ID and not is_empty) or self.path.stat().st_size == 1:
             raise LedgerError(self.path, "it is another program's file")
+        has_format = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'format'").fetchone()
+        return 3 if has_format else self._stated_version()  # A file of version 3 says 2.
+
+    def _stated_version(self) -> int:
+        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
-            raise LedgerError(self.path, "a newer keepwarm wrote it; upgrade to read it")
-        if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'format'").fetchone():
-            (version,) = db.execute("SELECT max(version) FROM format").fetchone()
+            remedy = "upgrade keepwarm, and restart what is running"
+            raise LedgerError(self.path, f"a newer keepwarm wrote it; {remedy}")
         return int(version)

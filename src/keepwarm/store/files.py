@@ -19,7 +19,7 @@ def state_folder() -> Path:
 
 
 def hash_key() -> bytes:
-    """The user's key for hashes of prompts and accounts. It is kept apart from the ledger."""
+    """Returns the user's key for hashes of prompts and accounts. No copy of the ledger holds it."""
     return write_once(state_folder() / "hash-1.key", os.urandom(24).hex())[:64]
 
 

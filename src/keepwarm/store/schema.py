@@ -1,17 +1,9 @@
 """The ledger's tables, as numbered migrations. A released migration is never edited.
 
-From version 3 on a migration only adds: tables, indexes, and columns that have defaults. So a proxy
-of an earlier release, which may run for weeks after an upgrade, goes on writing to the same file.
-
 Money columns hold picodollars, times are Unix seconds, and a day is the local date.
 """
 
 APPLICATION_ID = 0x4B505752
-OLDEST_WRITER = 2
-"""Every release refuses a file whose `user_version` is above its own format's version.
-
-So that number says who may write, and the table `format` says which migrations were made.
-"""
 
 _SUMS_1 = """requests INTEGER NOT NULL,
             request_hits INTEGER NOT NULL,
@@ -32,7 +24,6 @@ _SUMS_1 = """requests INTEGER NOT NULL,
             spent_estimated INTEGER NOT NULL"""
 
 _SUMS_2 = ("documented", "saved_estimated", "saved_assumed", "assumed", "rescued_tokens")
-_SUMS_3: tuple[str, ...] = ()
 
 LABELS = ("payer", "payer_name", "culprit", "cause", "agent")
 """The columns by which `label_totals` sums the calls that have a payer or a culprit."""
@@ -220,10 +211,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (day, notional, {",".join(LABELS)})
         ) WITHOUT ROWID""",
         _PAYERS_SO_FAR,
-        *(
-            f"ALTER TABLE {table} ADD {column} INTEGER NOT NULL DEFAULT 0"
-            for table in ("totals", "session_days", "sessions", "label_totals")
-            for column in _SUMS_3
-        ),
     ),
+    ("DROP TABLE format",),
 )

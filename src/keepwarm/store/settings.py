@@ -1,22 +1,22 @@
 """The settings file: TOML that people may edit, and that holds only what they chose."""
 
-import json
-import time
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
-from keepwarm.engine.settings import Settings, Snapshot
+from keepwarm.engine.settings import Order, Settings, Snapshot
 from keepwarm.errors import KeepwarmError, UsageError
-from keepwarm.store import files, switches
+from keepwarm.store import files, orders
 from keepwarm.store.keys import build_settings, parse_value, split_key
 
 VERSION = 1
 _LARGEST_FILE = 2**20
 _DEEPEST_KEY = 20
 _LOCK_WAIT_S = 10
+_NO_ORDER = Order(-1)
 
 
 class BadSettingsFile(KeepwarmError):
@@ -29,12 +29,38 @@ def load_settings(overrides: Mapping[str, str] | None = None) -> Settings:
 
 
 def stored_values() -> dict[str, str]:
-    """Each stored key with its value, as if typed after `keepwarm set`."""
-    return _checked_values(_read_text()) | ({"enabled": "false"} if _off_file().exists() else {})
+    """Returns each stored key with its value, as if typed after `keepwarm set`."""
+    return snapshot().values
+
+
+def snapshot() -> Snapshot:
+    given, values = _orders(), _checked_values(_read_text())
+    if given.get(orders.ENABLED, _NO_ORDER).is_off:
+        values["enabled"] = "false"
+    return Snapshot(values, given)
 
 
 def store_values(values: Mapping[str, str]) -> dict[str, str]:
-    """Store checked values, keeping the user's comments. Returns all that is now stored."""
+    """Stores checked values and tells every proxy. Returns all that is now stored.
+
+    `enabled=false` is ordered first, so it holds even if the file cannot be read or written.
+    """
+    is_off = False
+    if "enabled" in values and not build_settings(values).enabled:
+        with suppress(KeepwarmError):
+            orders.give(orders.ENABLED, "off")
+            is_off = True
+    try:
+        return _write_values(values)
+    except BadSettingsFile as error:
+        if not is_off:
+            raise
+        advice = "Every proxy has stopped probing even so. Mend the file, and say `off` again."
+        raise KeepwarmError(f"{error}\n{advice}") from None
+
+
+def _write_values(values: Mapping[str, str]) -> dict[str, str]:
+    """Edits the file under a lock, and keeps the user's comments."""
     import filelock
     import tomlkit
 
@@ -51,9 +77,8 @@ def store_values(values: Mapping[str, str]) -> dict[str, str]:
             text = tomlkit.dumps(document)
             stored = _checked_values(text)
             files.write_private(path, text)
-            _note_choices(values)
-            if "enabled" in values:
-                _off_file().unlink(missing_ok=True)
+            for key in values:
+                orders.give(orders.setting(key), "stored")
     except filelock.Timeout:
         raise BadSettingsFile("another process keeps it locked; try again") from None
     except OSError as error:
@@ -61,104 +86,76 @@ def store_values(values: Mapping[str, str]) -> dict[str, str]:
     return stored
 
 
-def switch_off_apart() -> None:
-    """For when the settings file cannot be used. It holds until `enabled` is next stored."""
-    files.write_private(_off_file(), "")
-    _note_choices(["enabled"])
-
-
-def _choices() -> dict[str, float]:
-    """For each key, a number that changes whenever it is set, even to the value that it had."""
-    try:
-        chosen = json.loads(_choices_file().read_bytes())["chosen"]
-        return {key: float(number) for key, number in chosen.items()}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return {}
-
-
-def _note_choices(keys: Collection[str]) -> None:
-    """The number is the time where it can be, since a running older keepwarm takes it as one."""
-    if "enabled" in keys:  # The latest word wins.
-        switches.forget_all()
-    chosen = _choices()
-    chosen |= {key: max(time.time(), chosen.get(key, 0) + 1) for key in keys}
-    files.write_private(_choices_file(), json.dumps({"version": 1, "chosen": chosen}))
-
-
-def snapshot() -> Snapshot:
-    return Snapshot(stored_values(), _choices())
-
-
 class LiveSettings:
-    """The stored settings under one process's overrides. The latest word wins.
+    """The stored settings and the orders, under one process's overrides. The latest word wins.
 
     An override lasts while its key is stored as it was when the override was given. No clock is
     asked, and a proxy that is restarted with that first snapshot comes to the same answer.
     """
 
     def __init__(self, overrides: Mapping[str, str], given_over: Snapshot | None = None) -> None:
-        self.fault, self.halted = "", False
-        self._files = (files.settings_file(), _choices_file(), _off_file())
-        self.stamps = self._read_stamps()
-        self._overrides, self._given_over = dict(overrides), given_over or snapshot()
-        self._stored = self._given_over.values
-        try:
-            self._apply(stored_values())
-        except BadSettingsFile as error:  # After a restart, the agent still needs its proxy.
-            self.fault = str(error)
-            self.switch_off()
-
-    def switch_off(self) -> None:
-        """In this process, until a settings file that can be read says otherwise."""
-        self.halted = True
-        self._overrides.pop("enabled", None)
-        self._use(self._stored | {"enabled": "false"})
+        self._overrides, self._stamp = dict(overrides), object()
+        self._first = self._last = given_over or snapshot()
+        self._on_since = _newest(self._first)
+        """A session's `on` is an override too, so it counts only if it has a higher number."""
+        self.current = Settings()
+        self._use(self._first)
+        self.refresh()
 
     def refresh(self) -> bool:
-        """Whether the settings changed. A file that cannot be read changes nothing."""
-        stamps = self._read_stamps()
-        if stamps == self.stamps:
-            return False
-        self.stamps, before = stamps, self.current
+        """Reads what has changed, and returns whether the settings in force have."""
+        before = self.current
         try:
-            self._apply(stored_values())
-        except BadSettingsFile as error:
-            self.fault = str(error)
-            if _off_file().exists():
-                self.switch_off()
+            if (stamp := (_stamp_of_file(), _orders())) != self._stamp or before.fault:
+                self._stamp = stamp
+                self._use(snapshot())
+        except KeepwarmError as error:
+            self.current = replace(before, fault=str(error))
         return self.current != before
 
-    def _apply(self, stored: dict[str, str]) -> None:
-        (values, choices), chosen = self._given_over, _choices()
+    def _use(self, now: Snapshot) -> None:
         self._overrides = {
             key: text
             for key, text in self._overrides.items()
-            if (stored.get(key), chosen.get(key)) == (values.get(key), choices.get(key))
+            if _word_on(key, now) == _word_on(key, self._first)
         }
-        self.fault, self.halted = "", False
-        self._use(stored)
-
-    def _use(self, stored: dict[str, str]) -> None:
-        self._stored, self.values = stored, stored | self._overrides
-        self.current = build_settings(self.values)
-
-    def _read_stamps(self) -> list[object]:
-        stamps: list[object] = []
-        for path in self._files:
-            try:
-                status = path.stat()
-                stamps.append((status.st_ino, status.st_mtime_ns, status.st_size))
-            except OSError:
-                stamps.append(None)
-        return stamps
-
-
-def _choices_file() -> Path:
-    return files.state_folder() / "chosen.json"
+        (value, order), (last_value, last_order) = (
+            _word_on("enabled", one) for one in (now, self._last)
+        )
+        if value != last_value and order == last_order:  # The file was edited by hand.
+            self._on_since = _newest(now)
+        switches = {
+            subject: own.is_on
+            for subject, own in now.orders.items()
+            if own.number > order.number
+            and (own.is_off or (own.is_on and own.number > self._on_since))
+        }
+        self._last, self.values = now, now.values | self._overrides
+        self.current = replace(
+            build_settings(self.values), switches=switches, last_switched=order.number
+        )
 
 
-def _off_file() -> Path:
-    return files.state_folder() / "off"
+def _word_on(key: str, stored: Snapshot) -> tuple[str | None, Order]:
+    return stored.values.get(key), stored.orders.get(orders.setting(key), _NO_ORDER)
+
+
+def _newest(stored: Snapshot) -> int:
+    return max(stored.orders.values(), default=_NO_ORDER).number
+
+
+def _orders() -> dict[str, Order]:
+    try:
+        return orders.latest()
+    except OSError as error:
+        raise KeepwarmError(f"the record of orders cannot be read: {error}") from None
+
+
+def _stamp_of_file() -> object:
+    with suppress(OSError):
+        status = files.settings_file().stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None
 
 
 def _read_text() -> str:
@@ -185,7 +182,8 @@ def _parse(text: str) -> dict[str, Any]:
         hint = 'text and durations go in straight quotes, as in maxidle = "45m"'
         raise BadSettingsFile(f"not valid TOML: {error}; {hint}") from None
     if (version := tree.pop("version", VERSION)) not in (VERSION, str(VERSION)):
-        raise BadSettingsFile(f"its version is {version}, and this keepwarm reads {VERSION}")
+        remedy = "upgrade keepwarm, and restart what is running"
+        raise BadSettingsFile(f"its version is {version}, and this one reads {VERSION}; {remedy}")
     return tree
 
 

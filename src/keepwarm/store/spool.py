@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -42,20 +42,13 @@ def spool(ledger: Path, rows: Iterable[Row], settlements: Iterable[Settlement]) 
 
 @contextmanager
 def whole_ledger(path: Path) -> Iterator[Database]:
-    """For every reader. While the file cannot take the rows that wait, a copy in memory does."""
-    with ExitStack() as stack:
-        database = stack.enter_context(closing(Database(path)))
+    """Opens the ledger for a reader, with the rows that wait if it can take them."""
+    with closing(Database(path)) as database:
         if _spooled(path):
-            # Slow to import, and seldom needed.
-            from keepwarm.store.ledger import Ledger
+            from keepwarm.store.ledger import Ledger  # Slow to import, and seldom needed.
 
-            try:
+            with suppress(LedgerError):
                 adopt_spooled(Ledger(database))
-            except LedgerError:
-                database = stack.enter_context(closing(database.copy_in_memory()))
-                for file in _spooled(path):
-                    with suppress(*_UNREADABLE):
-                        _write_once(Ledger(database), file)
         yield database
 
 

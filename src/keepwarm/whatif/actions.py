@@ -76,7 +76,9 @@ def raised_limits(set_up: SetUp, study: Study) -> list[str]:
     """As `keepwarm set` takes them."""
     own = study.as_set()
     cap, maxidle = f"cap={typed_cap(set_up.cap)}", f"maxidle={format_duration(set_up.maxidle_s)}"
-    return [cap] * (set_up.cap != own.cap) + [maxidle] * (set_up.maxidle_s != own.maxidle_s)
+    return ([cap] if set_up.cap != own.cap else []) + (
+        [maxidle] if set_up.maxidle_s != own.maxidle_s else []
+    )
 
 
 def _least(study: Study) -> Money:
@@ -87,7 +89,7 @@ def _probes(study: Study) -> Iterator[Action]:
     if not study.probed or _loses_on_a_login(study):
         return
     raised, net = raised_limits(study.best, study), study.net(study.best)
-    text = f"Probe in auto mode{', with higher limits' * bool(raised)}. {_netted(net, study)}"
+    text = f"Probe in auto mode{(', with higher limits' if raised else '')}. {_netted(net, study)}"
     if any(cache.key.provider.subscription for cache in study.probed):
         text += " On Kimi Code's plan, probes may count against the quota."
     command = " ".join(["keepwarm set enabled=true mode=auto", *raised])
@@ -143,7 +145,7 @@ def _why_not(study: Study) -> str:
     if not (probed := study.probed):
         logins = (cache for cache in study.caches if cache.obstacle == "login")
         can_hold = any(cache.expired and "claude" in cache.history.agents for cache in logins)
-        hold = " On a Claude login, a `keepwarm hold` can bridge a long break." * can_hold
+        hold = " On a Claude login, a `keepwarm hold` can bridge a long break." if can_hold else ""
         return f"keepwarm would probe none of these calls by itself.{hold}"
     net = study.net(study.best)
     if net.low >= _least(study):

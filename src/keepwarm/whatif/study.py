@@ -105,7 +105,8 @@ class Study:
     def cost_of(self, *limits: str) -> Money | None:
         """What these limits would have cost `auto`, with sessions left open. None if not set."""
         own = self.as_set()
-        cap, maxidle_s = own.cap * ("cap" not in limits), own.maxidle_s * ("maxidle" not in limits)
+        cap = 0 if "cap" in limits else own.cap
+        maxidle_s = 0 if "maxidle" in limits else own.maxidle_s
         if not self.probed or (lifted := SetUp("auto", cap, maxidle_s)) == own:
             return None
         return self.result(lifted).net - self.result(own).net

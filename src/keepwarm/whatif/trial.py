@@ -11,7 +11,7 @@ from typing import Literal
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
 from keepwarm.replay import Cache, IdleHistory, Recording, TraceRow, no_probes, replay
-from keepwarm.replay.provider import Change, Entry
+from keepwarm.replay.provider import NetStep, TrueEntry
 from keepwarm.whatif.cache import LoggedCache
 from keepwarm.whatif.history import CachedConversation
 
@@ -35,7 +35,7 @@ class TrialResult:
     """The part of `net` that is not there if a login paid."""
     cap_needed: Money = 0
     maxidle_needed_s: float = 0.0
-    changes: Sequence[Change] = ()
+    changes: Sequence[NetStep] = ()
 
     @property
     def net(self) -> Money:
@@ -104,7 +104,7 @@ def _recording(name: str, cache: LoggedCache, conversation: CachedConversation) 
     return Recording(name, rows, "user", "", conversation.subagent)
 
 
-def _add(result: TrialResult, cache: LoggedCache, entry: Entry) -> None:
+def _add(result: TrialResult, cache: LoggedCache, entry: TrueEntry) -> None:
     times_s, net = entry.probe_times_s, entry.saved - entry.spent
     last = entry.recording.rows[-1]
     at_end = len(times_s) - bisect_left(times_s, last.t_start_s + last.duration_s)

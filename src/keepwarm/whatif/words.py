@@ -73,8 +73,8 @@ def _answer(study: Study) -> Iterator[str]:
     yield "\nRecommended"
     found, advice = actions(study), recommendation(study)
     for number, action in enumerate(found if advice in found else [*found, advice], 1):
-        instead = "Or: " * (action.kind != "prefix" and action != advice)
-        key = " It needs an API key." * action.needs_api_key
+        instead = "Or: " if action.kind != "prefix" and action != advice else ""
+        key = " It needs an API key." if action.needs_api_key else ""
         yield f"  {number}. {_wrapped(instead + action.text + key, indent=5).lstrip()}"
         yield from (f"       {command}" for command in action.commands)
 
@@ -116,7 +116,9 @@ def _sources(conversations: Sequence[LoggedConversation]) -> str:
 def left_out(reading: LogReading) -> Iterator[str]:
     for what, by_log in reading.omitted.items():
         ((path, _),), others = by_log.most_common(1), len(by_log) - 1
-        where = printable(path.name, 80) + f" and {counted(others, 'other log')}" * bool(others)
+        where = printable(path.name, 80) + (
+            f" and {counted(others, 'other log')}" if others else ""
+        )
         yield _wrapped(f"Skipped {counted(by_log.total(), *what.value)}, in {where}.", indent=0)
     for path, why in list(reading.unreadable.items())[:_FILES_SHOWN]:
         yield f"Could not read {printable(str(path), 500)}: {printable(why)}"
@@ -237,7 +239,7 @@ def _caveats(study: Study) -> Iterator[str]:
 
 
 def _who(user: TierUser) -> str:
-    return user.agent + "'s subagents" * user.subagents
+    return user.agent + ("'s subagents" if user.subagents else "")
 
 
 def _cost_or_saved(cost: Money) -> str:

@@ -80,7 +80,7 @@ def explain(
     per_byte = loss.prompt_tokens / max(1, new.outline.prefixes.size) if new else 0
     for one in _findings(blamed, agent, per_byte):
         findings.append(one if shows_text else _finding(one["culprit"], agent))
-    declared = "compaction" if precedent.is_compacted else "rewind" * precedent.is_branch
+    declared = "compaction" if precedent.is_compacted else ("rewind" if precedent.is_branch else "")
     if declared and not any(one["culprit"] == declared for one in findings):
         findings.append(_finding(declared, agent))
     if not findings and upgrade:
@@ -90,8 +90,8 @@ def explain(
 
 def _without_text(change: Change) -> list[Difference]:
     """The engine knows the names of a changed tool and of changed settings."""
-    if change.section is Section.SETTINGS and change.where != OTHER_CACHE:
-        return [Difference(change.section, "settings", name=n) for n in change.where.split(", ")]
+    if change.section is Section.SETTINGS:
+        return [Difference(change.section, "settings", name=name) for name in change.names]
     if change.section is Section.TOOLS:
         return [Difference(change.section, change.where, name=change.tool_name)]
     return []

@@ -53,14 +53,17 @@ class Seen(TypedDict):
     misses: list[Miss]
     judged: int
     """How many requests it has judged, in all of its sessions."""
+    restarts: int
+    was_held: bool
+    """A hold is in force, or was until the agent said that it is leaving."""
 
 
 def faults_in(seen: Seen | None) -> list[Miss]:
-    """The misses that fail a test. `None` stands for a proxy that was not there all along.
+    """The misses that fail a test. `None` stands for a proxy that does not answer.
 
     Raises `KeepwarmError` where an empty list would prove nothing.
     """
-    if seen is None:
+    if seen is None or seen["restarts"]:
         raise KeepwarmError("no verdict on misses, since the proxy did not see the whole run")
     if not seen["judged"]:
         raise KeepwarmError(
@@ -96,7 +99,7 @@ def why_lines(misses: Sequence[Miss], *, every: bool) -> Iterator[str]:
         yield "No miss so far, since this proxy started. `keepwarm report` has any earlier ones."
     shown = misses if every else latest_costly(misses)
     for number, miss in enumerate(shown):
-        yield from [""] * bool(number)
+        yield from [""] if number else []
         yield from miss_lines(miss)
     if others := len(misses) - len(shown):
         yield f"--all shows {others:,} more."
@@ -138,4 +141,4 @@ def _loss(miss: Miss) -> str:
     if miss["extra_usd"] is None:
         return loss
     dollars = format_usd(extra_of([miss]))
-    return f"{loss}, {dollars} extra" + " (notional)" * miss["notional"]
+    return f"{loss}, {dollars} extra" + (" (notional)" if miss["notional"] else "")

@@ -33,7 +33,12 @@ class Change:
     """Which tool, system block or message, from zero."""
     where: str
     """In words, by position alone, so that it may be stored."""
-    tool_name: str = ""
+    names: tuple[str, ...] = ()
+    """Of the tool or the settings that differ."""
+
+    @property
+    def tool_name(self) -> str:
+        return self.names[0] if self.section is Section.TOOLS else ""
 
 
 class ToolResults(enum.Enum):
@@ -130,7 +135,7 @@ class Outline:
             return Change(Section.SYSTEM, index, f"system block {index + 1}")
         if self.settings != earlier.settings:
             names = sorted({name for name, _ in set(self.settings) ^ set(earlier.settings)})
-            return Change(Section.SETTINGS, None, ", ".join(names))
+            return Change(Section.SETTINGS, None, ", ".join(names), tuple(names))
         index = (
             earlier.messages if skips_history else self.prefixes.shared_messages(earlier.prefixes)
         )
@@ -159,22 +164,22 @@ def _tool_change(old: Outline, new: Outline) -> Change:
         name, fate = now or "", "was edited"
     else:
         name, fate = now or "", f"was moved from place {old.tool_names.index(now) + 1}"
-    return Change(Section.TOOLS, index, f"tool {index + 1} {fate}", name)
+    return Change(Section.TOOLS, index, f"tool {index + 1} {fate}", (name,))
 
 
-class Difference(NamedTuple):
+class Divergence(NamedTuple):
     offset: int
     """The number of characters that both sides share."""
     old: str
     new: str
 
 
-def difference(old_part: Any, new_part: Any) -> Difference:
+def difference(old_part: Any, new_part: Any) -> Divergence:
     """Counted in the text where only that differs, since text is what people search in."""
     old, new = _text_of(old_part), _text_of(new_part)
     if old == new or not (old and new):
         old, new = (json.dumps(part, ensure_ascii=False) for part in (old_part, new_part))
-    return Difference(len(commonprefix([old, new])), old, new)  # noqa: RUF071
+    return Divergence(len(commonprefix([old, new])), old, new)  # noqa: RUF071
 
 
 def _text_of(part: Any) -> str:

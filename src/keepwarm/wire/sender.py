@@ -147,7 +147,7 @@ def _subagent(headers: Mapping[str, str], session: str) -> str:
     if named or SESSION_HEADER in headers:
         return named or ""
     # opencode and Codex give a subagent an id of its own, beside that of the session.
-    own = ["x-opencode-session-id"] * ("x-parent-session-id" in headers) + [
+    own = (["x-opencode-session-id"] if "x-parent-session-id" in headers else []) + [
         "x-session-id",
         "thread-id",
     ]

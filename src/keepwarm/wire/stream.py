@@ -15,7 +15,7 @@ _CHECKSUM_BYTES = 4
 _EXCEPTION_TYPE = b"\x0f:exception-type\x07"
 
 
-class Event(NamedTuple):
+class StreamEvent(NamedTuple):
     name: bytes
     data: bytes
 
@@ -28,7 +28,7 @@ class EventReader:
         self._name = b""
         self._data: list[bytes] = []
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[StreamEvent]:
         """The events that this chunk completes."""
         if not chunk:
             return []
@@ -53,11 +53,11 @@ class EventReader:
                 self._name = value.strip()
             elif not line:
                 if self._data:
-                    events.append(Event(self._name, b"\n".join(self._data)))
+                    events.append(StreamEvent(self._name, b"\n".join(self._data)))
                 self._name, self._data = b"", []
         return events
 
-    def finish(self) -> list[Event]:
+    def finish(self) -> list[StreamEvent]:
         """The last event, where the stream ended without the blank line that closes it."""
         self._after_return = False
         return self.feed(b"\n\n")

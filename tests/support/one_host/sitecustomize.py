@@ -15,7 +15,7 @@ def getaddrinfo(host, port, *arguments, **options):
 
 socket.getaddrinfo = getaddrinfo
 
-if "keepwarm.server.child" in sys.orig_argv:
+if "keepwarm.launcher.worker" in sys.orig_argv:
     import uvloop
 
     async def _in_the_loop(_, *arguments, **options):

@@ -5,5 +5,5 @@ import sys
 
 import skipped_time  # noqa: F401
 
-if "OWN_HEADERS_FILE" in os.environ and "keepwarm.server.child" in sys.orig_argv:
+if "OWN_HEADERS_FILE" in os.environ and "keepwarm.launcher.worker" in sys.orig_argv:
     import own_headers  # noqa: F401

@@ -24,7 +24,11 @@ def laid_out(way: Literal["direct", "routed", "hooks"]) -> Path:
 
     With `hooks`, the mod only notes that it loads, and a skill makes `/keepalive` a known command.
     """
-    names = [".claude-plugin/plugin.json", "hooks/keepwarm.js", *[_SKILL] * (way == "hooks")]
+    names = [
+        ".claude-plugin/plugin.json",
+        "hooks/keepwarm.js",
+        *([_SKILL] if way == "hooks" else []),
+    ]
     files = {name: (_SOURCE / name).read_text("utf-8") for name in names}
     files["hooks/way.js"] = f'export const WAY = "{way}";\n'
     stop = [{"hooks": [{"type": "command", "command": _NOTES_A_TURN, "async": True}]}]

@@ -52,6 +52,7 @@ class Pi(Agent):
         return ModelChoice(text(chosen, "defaultModel"), route, plan_login=is_login)
 
     def behind(self, typed: Invocation, link: Link) -> Invocation:
+        """Returns the command with our extension, which reads `KEEPWARM_PI` in keepwarm.ts."""
         run = {
             "url": link.spec.url_on(link.port),
             "registry": str(registry.file_of(link.spec.name)),

@@ -10,7 +10,6 @@ from keepwarm.engine.policy.mode import PlanningContext
 from keepwarm.engine.reasons import DONE, Plan, Reason, Why
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money, format_usd
-from keepwarm.providers.pricing import how_to_price
 from keepwarm.text import counted
 from keepwarm.wire.failure import Failure, Trouble
 
@@ -28,15 +27,19 @@ def forbidden(context: PlanningContext) -> Reason | None:
         return period.reason
     if request.no_probe or request.capture is None:
         return Reason(Why.UNSAFE, f"only observed: {request.no_probe}")
+    if context.settings.fault:
+        return Reason(Why.OFF, f"stopped until this is mended: {context.settings.fault}")
     if not rebuilt.is_allowed(context):
-        own = " --session" if conversation.session.enabled is False else ""
+        own = " --session" if context.settings.switch(conversation.session.name) is False else ""
         return Reason(Why.OFF, f"off, only observing; `keepwarm on{own}` allows probes")
     if context.ledger_fault:
         return Reason(Why.LEDGER, f"the caps cannot be counted: {context.ledger_fault}")
     if request.tokens < (smallest := profile.smallest):
         return Reason(Why.TOO_SMALL, f"prefix too small: {request.tokens} tokens, under {smallest}")
     if profile.price is None:
-        return Reason(Why.NO_PRICE, how_to_price(request.outline.model or "MODEL"))
+        return Reason(
+            Why.NO_PRICE, "its model has no price; `keepwarm status` says how to give one"
+        )
     if request.billed and (tier := request.billed.conditions.unknown_tier):
         return Reason(Why.NO_PRICE, f"only observed: the price of the tier '{tier}' is unknown")
     if not profile.premium(request.tokens):

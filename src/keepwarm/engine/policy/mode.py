@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from keepwarm.durations import format_duration
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Request
+from keepwarm.engine.conversations import Conversation, IdlePeriod, SeenRequest
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.engine.settings import Settings
-from keepwarm.engine.state import Clock
+from keepwarm.engine.state import EntryClock
 from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
 
@@ -22,9 +22,9 @@ class PlanningContext(NamedTuple):
 
     conversation: Conversation
     period: IdlePeriod
-    request: Request
+    request: SeenRequest
     profile: CacheProfile
-    clock: Clock
+    clock: EntryClock
     now: float
     login_expires: float | None
     return_chance: float
@@ -63,11 +63,6 @@ class PlanningContext(NamedTuple):
         profile, request = self.profile, self.request
         at = max(at, self.now, self.expires + profile.margin_s(profile.lifetime_s))
         return max(0, request.cacheable - self.clock.lookup.alive(profile, request.tokens, at))
-
-    @property
-    def enabled(self) -> bool:
-        own = self.conversation.session.enabled
-        return self.settings.enabled if own is None else own
 
     @property
     def payer(self) -> str:

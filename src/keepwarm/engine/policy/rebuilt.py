@@ -20,10 +20,13 @@ _NOT_HELD = Reason(
 
 
 def is_allowed(context: PlanningContext) -> bool:
-    """A hold on a login has a consent of its own, and so needs no `on`."""
+    """Whether the user allows probes. A hold on a login has a consent of its own, and no `on`."""
+    settings, session = context.settings, context.conversation.session.name
+    if settings.fault:
+        return False
     if context.request.only_held:
-        return context.conversation.session.enabled is not False
-    return context.enabled
+        return settings.switch(session) is not False
+    return settings.is_enabled(session)
 
 
 def objection(context: PlanningContext, *, held: bool) -> Reason | None:

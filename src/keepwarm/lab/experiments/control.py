@@ -106,8 +106,9 @@ def _cache_findings(calls: list[Score]) -> Iterator[str]:
     reuses = (call for call in calls[1::2] if outcome.get("fixed") != "failed")
     for call in reuses:
         if call.outcome in ("hit", "partial"):
+            reused = "partly reused" if call.outcome == "partial" else "reused"
             yield (
-                f"The {call.role} prefix was {'partly ' * (call.outcome == 'partial')}reused: "
+                f"The {call.role} prefix was {reused}: "
                 f"{call.cached_tokens:,} of {call.prompt_tokens:,} prompt tokens were cached."
             )
         elif call.outcome == "miss":

@@ -107,7 +107,7 @@ class Smoke(Experiment):
 def _accepted(probe: Score | None) -> tuple[bool | None, str]:
     if probe is None:
         return None, "it was not sent"
-    plainer = ", once made plainer" * (probe.role == "fallback")
+    plainer = ", once made plainer" if probe.role == "fallback" else ""
     return probe.outcome != "failed", probe.error or f"HTTP {probe.status}{plainer}"
 
 

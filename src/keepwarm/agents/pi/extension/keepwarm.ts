@@ -51,8 +51,7 @@ export default function (pi: ExtensionAPI, python?: string) {
       detour.through(current, route && !isEarly ? `${url}/${route}` : undefined);
     } catch {
       if (ended.signal.aborted) return;
-      detour.through(current, undefined);
-      proxy.replace(); // Not awaited: this call goes direct.
+      detour.through(current, undefined); // This call goes direct.
     }
   }
 

@@ -1,6 +1,6 @@
 // The way to the proxy: that of `keepwarm run`, or else one that this Pi starts and owns.
 
-import { type ChildProcess, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { request } from "node:http";
@@ -8,7 +8,6 @@ import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 
 const START_MS = 20_000;
-const TIMEOUTS_TILL_HUNG = 3; // One or two may only mean a busy machine, or a suspended Pi.
 
 /** What `keepwarm run` hands over. The token is in the `registry` file, which is private. */
 export type Run = { url: string; registry: string; routes: Record<string, string> };
@@ -18,16 +17,11 @@ type Asking = { signal: AbortSignal; background: boolean };
 export const ignore = () => undefined;
 
 export class ProxyClient {
-  private owner: Run | string;
   private address: Promise<Address>;
-  private child?: ChildProcess;
-  private restarting = false;
-  private timeouts = 0;
 
   /** `owner` is the run that has a proxy, or the Python with which to start one. */
   constructor(owner: Run | string) {
-    this.owner = owner;
-    this.address = typeof owner === "string" ? this.start(owner) : find(owner);
+    this.address = typeof owner === "string" ? start(owner) : find(owner);
   }
 
   /** Never fails. Whoever next asks the proxy hears why it did not start. */
@@ -43,49 +37,29 @@ export class ProxyClient {
   }
 
   async ask(what: string, body: object, asking: Asking) {
-    if (this.restarting) throw new Error("the proxy is restarting");
-    try {
-      const answer = await post(await this.address, what, body, asking);
-      this.timeouts = 0;
-      return answer;
-    } catch (error) {
-      this.timeouts = asking.signal.aborted ? this.timeouts + 1 : 0;
-      throw error;
-    }
+    return post(await this.address, what, body, asking);
   }
+}
 
-  /** After a failed call. A run looks after its own proxy. */
-  async replace() {
-    const mayBeSlow = this.timeouts > 0 && this.timeouts < TIMEOUTS_TILL_HUNG;
-    if (typeof this.owner !== "string" || this.restarting || mayBeSlow) return;
-    this.child?.kill("SIGKILL");
-    this.restarting = true;
-    this.address = this.start(this.owner);
-    await this.address.catch(ignore);
-    this.restarting = false;
-  }
-
-  /** The proxy ends when its standard input closes, as it does however Pi ends. */
-  private start(python: string): Promise<Address> {
-    const [secret, token] = [randomBytes(16).toString("hex"), randomBytes(16).toString("hex")];
-    const child = (this.child = spawn(python, ["-P", "-m", "keepwarm.server.child"], {
-      stdio: ["pipe", "pipe", "ignore"],
-      detached: true, // Out of reach of Ctrl-C and Ctrl-Z.
-    }));
-    child.stdin.on("error", ignore);
-    child.stdin.write(`${JSON.stringify({ agent: "pi", secret, control_token: token })}\n`);
-    for (const handle of [child, child.stdin, child.stdout] as any[]) handle.unref();
-    return new Promise((resolve, reject) => {
-      const fail = (why = "the proxy did not start; try `keepwarm doctor`") => reject(Error(why));
-      setTimeout(fail, START_MS).unref();
-      child.on("error", () => fail()).on("close", () => fail());
-      createInterface(child.stdout).on("line", (line) => {
-        if (!line.startsWith('{"')) return;
-        const { url, error } = JSON.parse(line);
-        url ? resolve({ url, token }) : fail(error);
-      });
+/** The supervisor replaces a proxy that fails, and ends when its input closes, however Pi ends. */
+function start(python: string): Promise<Address> {
+  const child = spawn(python, ["-P", "-m", "keepwarm.launcher.supervisor"], {
+    stdio: ["pipe", "pipe", "ignore"],
+    detached: true, // Out of reach of Ctrl-C and Ctrl-Z.
+  });
+  child.stdin.on("error", ignore);
+  child.stdin.write(`${JSON.stringify({ agent: "pi", secret: randomBytes(16).toString("hex") })}\n`);
+  for (const handle of [child, child.stdin, child.stdout] as any[]) handle.unref();
+  return new Promise((resolve, reject) => {
+    const fail = (why = "the proxy did not start; try `keepwarm doctor`") => reject(Error(why));
+    setTimeout(fail, START_MS).unref();
+    child.on("error", () => fail()).on("close", () => fail());
+    createInterface(child.stdout).on("line", (line) => {
+      if (!line.startsWith('{"')) return;
+      const { url, token, error } = JSON.parse(line);
+      url ? resolve({ url, token }) : fail(error);
     });
-  }
+  });
 }
 
 async function find({ url, registry }: Run): Promise<Address> {

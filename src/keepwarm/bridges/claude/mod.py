@@ -1,5 +1,6 @@
 """What only Claude Code's mod needs: its reports of calls, its probes, and its plan's limits."""
 
+import asyncio
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,11 +9,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from keepwarm.bridges.claude.direct import Answered, DirectCalls, Report
+from keepwarm.bridges.claude.probes import AgentProbes
 from keepwarm.control.words import main_conversation
 from keepwarm.engine.protocol import Outdated, PlanUsed
-from keepwarm.server.control import Control, read_as
-from keepwarm.server.direct import Answered, DirectCalls, Report
-from keepwarm.server.inspector import Inspector
+from keepwarm.server.control import Control
+from keepwarm.server.endpoints import read_as
 from keepwarm.wire.document import Json, as_text
 
 _CHANGE_A_REQUEST = ("effort", "fast", "compact", "rewind", "output-style", "config", "login")
@@ -32,10 +34,9 @@ class _State(Struct):
 
 
 class ModBridge:
-    def __init__(self, control: Control, inspector: Inspector) -> None:
-        self._control, self._inspector = control, inspector
-        self.probes = control.driver.agent_probes
-        self._calls = DirectCalls(inspector, control.driver.clock, self.probes)
+    def __init__(self, control: Control, news: asyncio.Event) -> None:
+        self._control, self.probes = control, AgentProbes(news)
+        self._calls = DirectCalls(control, self.probes)
         self._limits: dict[str, _Limit] = {}
         """By the last reply. Claude Code's own reading does not move with a probe's."""
 
@@ -53,7 +54,7 @@ class ModBridge:
         return {}
 
     async def may_probe(self, body: Json) -> bool:
-        await self._inspector.catch_up()
+        await self._control.catch_up()
         id_ = as_text(body.get("id"))
         return await self._calls.may_leave(id_) if body.get("vet") else self.probes.may_begin(id_)
 
@@ -68,7 +69,7 @@ class ModBridge:
         )
         percent = max((one.percent_used for one in current), default=None)
         if limits:
-            self._control.driver.tell(PlanUsed(session, percent))
+            self._control.tell(PlanUsed(session, percent))
 
     async def idle_compaction(self, session: str, _: Json) -> dict[str, Any]:
         """It comes 54 minutes after the last real call, probes or not, and would waste them."""
@@ -76,7 +77,7 @@ class ModBridge:
         main = main_conversation(status)
         if not (status and main):
             return {}
-        is_held = main["held_for_s"] and not status.get("hold_stopped")
+        is_held = main["held_for_s"] and not status["hold_stopped"]
         is_kept = main["reason"] in (None, "probing") or (is_held and main["reason"] != "released")
         return {"skip": "keepwarm is keeping this conversation's cache warm"} if is_kept else {}
 

@@ -20,12 +20,12 @@ from cachetools import FIFOCache
 from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from keepwarm.bridges.claude.hidden_calls import StandIns
+from keepwarm.bridges.claude.probes import PROBE_PREFIX, AgentCapture, AgentProbes, ProbeOrder
 from keepwarm.control.spec import Route
-from keepwarm.server.agent_probes import PROBE_PREFIX, AgentCapture, AgentProbes, ProbeOrder
-from keepwarm.server.clock import Clock
+from keepwarm.server.control import Control
 from keepwarm.server.exchange import Exchange, Reported
-from keepwarm.server.inspector import Inspector, Ticket
-from keepwarm.server.stand_in import StandIns
+from keepwarm.server.inspector import Ticket
 from keepwarm.wire.compression import LARGEST_BODY
 from keepwarm.wire.document import Unreadable
 from keepwarm.wire.endpoints import DIALECTS, dialect_at
@@ -117,9 +117,8 @@ class _Step:
 
 
 class DirectCalls:
-    def __init__(self, inspector: Inspector, clock: Clock, probes: AgentProbes) -> None:
-        self._inspector, self._clock = inspector, clock
-        self.probes = probes
+    def __init__(self, control: Control, probes: AgentProbes) -> None:
+        self._control, self.probes = control, probes
         self.on_a_plan = False
         """Claude Code has shown a plan's limits, whatever `run` took its credential for."""
         self._steps: FIFOCache[int, _Step] = FIFOCache(_MOST_OPEN)
@@ -130,7 +129,7 @@ class DirectCalls:
     def take(self, report: Report) -> None:
         match report:
             case Began():
-                self._steps[report.step] = _Step(report, self._clock.now())
+                self._steps[report.step] = _Step(report, self._control.now())
             case Sent(send=id_) if id_ in self.probes.orders:
                 self.probes.orders[id_].body.append(report.piece.encode())
             case Sent():
@@ -176,11 +175,11 @@ class DirectCalls:
             step.send, step.was_seen = report.send, True
             purpose = Purpose.COMPACTION if step.began.is_compaction else Purpose.TURN
         known = {name: value for name, value in report.headers.items() if value != _REDACTED}
-        exchange = self._exchange(report, report.url, known, subagent, purpose, self._clock.now())
+        exchange = self._exchange(report, report.url, known, subagent, purpose, self._control.now())
         exchange.body = body
         if len(self._sends) >= _MOST_OPEN:
             self._finish(next(iter(self._sends)))
-        self._sends[report.send] = _Send(exchange, self._inspector.admit(exchange), step)
+        self._sends[report.send] = _Send(exchange, self._control.admit(exchange), step)
 
     def _step_of(self, subagent: str, body: list[bytes]) -> _Step | None:
         """A title may leave between a step's start and its request, but it has no tools."""
@@ -211,7 +210,7 @@ class DirectCalls:
 
     def _finish(self, id_: str, reply: bytes = b"") -> None:
         if send := self._sends.pop(id_, None):
-            send.exchange.reply, send.exchange.ended = [reply], self._clock.now()
+            send.exchange.reply, send.exchange.ended = [reply], self._control.now()
             send.ticket.finish()
 
     def _count_hidden(self, step: _Step, usage: Mapping[str, Any], reply: bytes) -> None:
@@ -228,8 +227,8 @@ class DirectCalls:
         exchange = self._exchange(
             began, url, headers, began.agent_id, Purpose.TURN, step.started, request
         )
-        exchange.status, exchange.reply, exchange.ended = 200, [reply], self._clock.now()
-        self._inspector.admit(exchange).finish()
+        exchange.status, exchange.reply, exchange.ended = 200, [reply], self._control.now()
+        self._control.admit(exchange).finish()
 
     def _exchange(
         self,
@@ -245,7 +244,7 @@ class DirectCalls:
         labelled.update({SESSION_HEADER: report.session, "x-keepwarm-agent": subagent})
         labelled["x-keepwarm-purpose"] = purpose.value
         direct = report.direct
-        capture = partial(AgentCapture, session=report.session, subagent=subagent)
+        capture = partial(AgentCapture, self.probes, report.session, subagent)
         reported = Reported(capture, _why_no_probe(direct, purpose, stand_in), stand_in)
         return Exchange(
             direct.route, url, _MESSAGES, CIMultiDictProxy(labelled), [], started, reported=reported

@@ -18,10 +18,9 @@ from keepwarm.control.choices import (
 )
 from keepwarm.control.words import proxy_lines, settings_line
 from keepwarm.durations import parse_duration
-from keepwarm.engine.protocol import Switch
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.server.control import Control
-from keepwarm.store.keys import KEYS, describe, parse_assignments
+from keepwarm.store.keys import KEYS, parse_assignments
 from keepwarm.text import printable
 from keepwarm.why.misses import why_lines
 
@@ -162,10 +161,10 @@ def _printable_lines(text: str) -> str:
 
 class KeepaliveCommand:
     def __init__(self, control: Control) -> None:
-        self._control, self._driver = control, control.driver
+        self._control = control
 
     def completions(self, typed: str) -> list[dict[str, str]]:
-        return completions(typed, self._settings())
+        return completions(typed, self._control.shown_settings())
 
     async def obey(
         self, text: str, answers: Sequence[str | None], session: str, why_unrouted: str = ""
@@ -183,7 +182,7 @@ class KeepaliveCommand:
             if not session:
                 return [Notice("keepwarm: no request has come yet", "warning")]
             if verb == "why":
-                lines = why_lines(await self._control.misses(session), every=every)
+                lines = why_lines((await self._control.seen(session))["misses"], every=every)
                 return [Notice("\n".join(lines))]
             if verb == "hold":
                 if list(answers) == ["Yes"]:
@@ -199,16 +198,16 @@ class KeepaliveCommand:
             return [Notice(f"keepwarm: {error}", "error")]
 
     async def _set_up(self, answers: Sequence[str | None]) -> Question | list[Notice]:
-        outcome = wizard(answers, self._settings())
+        outcome = wizard(answers, self._control.shown_settings())
         if isinstance(outcome, Question):
             return outcome
         # Even with no value chosen this makes the file, so that the next start asks nothing.
         warnings = await self._store(outcome)
-        return [Notice(settings_line(self._settings())), *warnings]
+        return [Notice(settings_line(self._control.shown_settings())), *warnings]
 
     async def _set(self, values: Mapping[str, str]) -> list[Notice]:
         warnings = await self._store(values)
-        shown = self._settings()
+        shown = self._control.shown_settings()
         lines = [f"{key} = {shown.get(key, 'not set')}" for key in values if key != "enabled"]
         if "enabled" in values:
             lines += [settings_line(shown), *([CONSENT] if shown["enabled"] == "true" else [])]
@@ -216,11 +215,4 @@ class KeepaliveCommand:
 
     async def _store(self, values: Mapping[str, str]) -> list[Notice]:
         _, warnings = await asyncio.to_thread(choose, values)
-        if "enabled" in values:
-            self._driver.tell(Switch())
-        self._driver.wake()
         return [Notice(warning, "warning") for warning in warnings]
-
-    def _settings(self) -> dict[str, str]:
-        self._driver.refresh_settings()
-        return describe(self._driver.settings.values)

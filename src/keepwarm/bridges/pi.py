@@ -6,15 +6,14 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from keepwarm.bridges.keepalive import Notice
 from keepwarm.control.network import Network, SocksRefused
 from keepwarm.control.spec import Route, check_route
 from keepwarm.engine.reasons import Why
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import UsageError
-from keepwarm.server.control import Control, read_as
-from keepwarm.server.gate import Routes
-from keepwarm.server.keepalive import Notice
-from keepwarm.server.upstream import Upstream
+from keepwarm.server.control import Control
+from keepwarm.server.endpoints import read_as
 from keepwarm.store import files
 from keepwarm.text import printable
 from keepwarm.urls import parse_base_url, route_name_for
@@ -111,11 +110,8 @@ class _Message(msgspec.Struct):
 
 
 class PiBridge:
-    def __init__(
-        self, control: Control, routes: Routes, upstream: Upstream, news: asyncio.Event
-    ) -> None:
-        self._control, self._driver, self._routes = control, control.driver, routes
-        self._upstream, self.tokens = upstream, TokenRequests(news)
+    def __init__(self, control: Control, news: asyncio.Event) -> None:
+        self._control, self.tokens = control, TokenRequests(news)
 
     async def hello(self, _: str, body: Json) -> _Answer:
         # Pi numbers the commands whose names collide.
@@ -129,17 +125,12 @@ class PiBridge:
         """A model call waits for this, so this waits for nothing."""
         model = read_as(_Message, body).model
         try:
-            route = route_for(model, self._driver.settings.current)
+            route = route_for(model, self._control.settings)
         except Unrouted:
             return {"route": None}
         assert model is not None
-        trusted = self._upstream.network.authorities
-        self._upstream.network = msgspec.structs.replace(model.network, authorities=trusted)
-        self._routes.add(route)
-        sources = self._driver.logins.sources
-        sources.pop((route.name, route.url), None)
-        if model.login:
-            sources[route.name, route.url] = partial(self.tokens.current, route.provider)
+        token = partial(self.tokens.current, route.provider) if model.login else None
+        self._control.add_route(route, model.network, token)
         return {"route": route.name}
 
     async def token(self, _: str, body: Json) -> _Answer:
@@ -156,7 +147,7 @@ class PiBridge:
 
     def why_unrouted(self, body: Json) -> str:
         try:
-            route_for(read_as(_Message, body).model, self._driver.settings.current)
+            route_for(read_as(_Message, body).model, self._control.settings)
         except Unrouted as why:
             return f"keepwarm: not routed ({printable(str(why))})"
         return ""

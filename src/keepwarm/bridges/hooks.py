@@ -12,9 +12,11 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import msgspec
-from aiohttp import web
 from cachetools import FIFOCache
 
+from keepwarm.bridges.claude.mod import ModBridge
+from keepwarm.bridges.keepalive import KeepaliveCommand, Notice, Question, command_in
+from keepwarm.bridges.pi import PiBridge
 from keepwarm.control.hook import session_in
 from keepwarm.control.words import (
     CHEAPER,
@@ -26,14 +28,8 @@ from keepwarm.control.words import (
     resume_warning,
 )
 from keepwarm.engine.protocol import Signal
-from keepwarm.engine.sketches import Sketch
-from keepwarm.server.control import Control, name_in, read_as, read_object
-from keepwarm.server.gate import Routes
-from keepwarm.server.inspector import Inspector
-from keepwarm.server.keepalive import KeepaliveCommand, Notice, Question, command_in
-from keepwarm.server.mod import ModBridge
-from keepwarm.server.pi import PiBridge
-from keepwarm.server.upstream import Upstream
+from keepwarm.server.control import Control
+from keepwarm.server.endpoints import Endpoints, name_in, read_as
 from keepwarm.text import printable
 from keepwarm.wire.document import Json, as_object, as_text
 from keepwarm.wire.sender import LONGEST_NAME
@@ -55,20 +51,22 @@ class _Message(msgspec.Struct):
     """None from a caller that cannot ask its user."""
 
 
-class AgentHooks:
-    def __init__(
-        self, control: Control, routes: Routes, inspector: Inspector, upstream: Upstream
-    ) -> None:
+def agent_endpoints(control: Control) -> Endpoints:
+    return _Hooks(control).endpoints()
+
+
+class _Hooks:
+    def __init__(self, control: Control) -> None:
         self._control, self._command = control, KeepaliveCommand(control)
-        self._news = control.driver.agent_probes.news
-        self._pi = PiBridge(control, routes, upstream, self._news)
-        self._mod = ModBridge(control, inspector)
+        self._news = asyncio.Event()
+        """Set when a poll has something to collect."""
+        self._pi, self._mod = PiBridge(control, self._news), ModBridge(control, self._news)
         self._in_front = "", "", ""
         """The session and model that the agent's line last showed, and the model then captured."""
         self._warned: FIFOCache[str, int] = FIFOCache(_MOST_REMEMBERED)
         """By conversation, how many requests it had made when it was last warned of."""
 
-    def endpoints(self) -> list[web.RouteDef]:
+    def endpoints(self) -> Endpoints:
         shared: dict[str, _Answerer] = {
             "signal": _nothing_more,
             "poll": self._on_poll,
@@ -84,31 +82,31 @@ class AgentHooks:
         pi = self._pi
         of_pi = {"hello": pi.hello, "attach": pi.attach, "token": pi.token, "warmer": pi.warmer}
         # The first part of a path says who calls, and a classic hook can vary nothing but its URL.
-        handlers = {
+        handlers: Endpoints = {
             f"{{caller:{callers}}}/{name}": partial(self._handle, answerer)
             for callers, answerers in (("agent|pi", shared), ("pi", of_pi))
             for name, answerer in answerers.items()
         }
         handlers[f"signal/{{signal:{'|'.join(Signal)}}}"] = partial(self._handle, _nothing_more)
-        return [self._control.endpoint("POST", *each) for each in handlers.items()]
+        return handlers
 
     def line(self, session: str, *, on_a_login: bool = False) -> str:
         """On a login, `on` and `off` say nothing of what is to come."""
-        if turn := self._expired_turn(session):
+        if turn := self._control.expired_turn(session):
             return resume_line(turn.tokens, turn.miss_cost)
         status = self._control.glance(session)
         if on_a_login and not main_conversation(status):
             return one_line(None, enabled=True)
-        return one_line(status, self._control.driver.engine.settings.enabled)
+        return one_line(status, self._control.settings.enabled)
 
     def warning(self, session: str) -> str:
         """What a prompt into this session's expired cache costs. Said once in an idle period."""
         status = self._control.glance(session)
         conversation = main_conversation(status)
-        if (turn := self._expired_turn(session)) and self._control.driver.engine.settings.warn:
+        if (turn := self._control.expired_turn(session)) and self._control.settings.warn:
             is_news, self._warned[session] = session not in self._warned, 0
-            return resume_warning(turn.tokens, turn.miss_cost) * is_news
-        if not (status and conversation and self._control.driver.engine.settings.warn):
+            return resume_warning(turn.tokens, turn.miss_cost) if is_news else ""
+        if not (status and conversation and self._control.settings.warn):
             return ""
         id_, requests = conversation["conversation"], conversation["requests"]
         warning = "" if self._warned.get(id_) == requests else expiry_warning(status)
@@ -116,14 +114,12 @@ class AgentHooks:
             self._warned[id_] = requests
         return warning
 
-    async def _handle(self, answerer: _Answerer, request: web.Request) -> web.Response:
+    async def _handle(self, answerer: _Answerer, body: Json) -> _Answer:
         """Any call may bring a signal. Its answer is empty, since that could enter a prompt."""
-        body = {**await read_object(request), **request.match_info}
         session = printable(session_in(body) or as_text(body.get("session")), LONGEST_NAME)
         if session and (signal := read_as(_Message, body).signal):
             self._control.signal(session, signal, name_in(body, "agent_id"))
-        answer = await answerer(session, body)
-        return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+        return await answerer(session, body)
 
     async def _on_poll(self, session: str, body: Json) -> _Answer:
         """An extension listens on no port, so whatever is wanted of it waits for this call."""
@@ -148,14 +144,14 @@ class AgentHooks:
     async def _on_line(self, session: str, body: Json) -> _Answer:
         """`known` and `idle_s` let `status --line` choose among proxies."""
         session = session if "model" in body else session or self._control.last_used()
-        status, settings = self._control.glance(session), self._control.driver.engine.settings
+        status, settings = self._control.glance(session), self._control.settings
         conversation = main_conversation(status)
         if "model" in body:
             self._note_in_front(session, as_text(body["model"]))
-        turn = self._expired_turn(session)
+        turn = self._control.expired_turn(session)
         is_large = turn.tokens >= LARGE_TOKENS if turn else status and expiry_warning(status)
         return {
-            "line": self.line(session) + f"; {CHEAPER}" * bool(settings.warn and is_large),
+            "line": self.line(session) + (f"; {CHEAPER}" if settings.warn and is_large else ""),
             "known": status is not None,
             "idle_s": conversation and conversation["idle_s"],
         }
@@ -183,10 +179,6 @@ class AgentHooks:
         if session:
             self._control.signal(session, Signal.TURN_STARTED, name_in(body, "agent_id"))
         return {"systemMessage": warning} if warning else {}
-
-    def _expired_turn(self, session: str) -> Sketch | None:
-        driver = self._control.driver
-        return driver.engine.expired_turn(session, driver.clock.now())
 
     def _note_state(self, session: str, body: Json) -> None:
         if model := as_text(body.get("model")):

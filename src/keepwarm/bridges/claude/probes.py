@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from keepwarm.engine.captures import Replayable
 from keepwarm.engine.protocol import ProbeFinished
 from keepwarm.engine.reasons import Reason, Why
 from keepwarm.providers.catalog import HIT_SHARE
+from keepwarm.server.capture import Delegated
 from keepwarm.wire.outline import Outline
 from keepwarm.wire.prefixes import shared_length
 from keepwarm.wire.reply import Reply
@@ -31,12 +31,19 @@ _NOT_BUILT = Reason(Why.RELEASED, "the agent would not build a probe of this con
 
 
 @dataclass(eq=False)
-class AgentCapture(Replayable):
-    only_held: bool = field()
-    outline: Outline
+class AgentCapture(Delegated):
+    probes: "AgentProbes"
     session: str
     subagent: str
-    is_rebuilt = True
+    only_held: bool = field()
+    outline: Outline
+
+    def objection(self) -> Reason | None:
+        """During a call, the agent would build the probe from the request before."""
+        return _BUSY if self.probes.calling[self.session, self.subagent] else None
+
+    async def send(self, id_: int, is_wanted: Callable[[], bool]) -> ProbeFinished | Reason | None:
+        return await self.probes.send(id_, self, is_wanted)
 
 
 @dataclass(eq=False)
@@ -59,16 +66,11 @@ class ProbeOrder:
 
 
 class AgentProbes:
-    def __init__(self) -> None:
+    def __init__(self, news: asyncio.Event) -> None:
         self.orders: dict[str, ProbeOrder] = {}
-        self.news = asyncio.Event()
-        """Set when a poll has something to collect."""
+        self._news = news
         self.calling: Counter[tuple[str, str]] = Counter()
         """The real calls in flight, by session and subagent."""
-
-    def objection(self, capture: AgentCapture) -> Reason | None:
-        """During a call, the agent would build it from the request before."""
-        return _BUSY if self.calling[capture.session, capture.subagent] else None
 
     async def send(
         self, probe_id: int, capture: AgentCapture, is_wanted: Callable[[], bool]
@@ -79,7 +81,7 @@ class AgentProbes:
             asyncio.get_running_loop().create_future(),
         )
         order = self.orders[id_] = ProbeOrder(probe_id, capture, is_wanted, outcome)
-        self.news.set()
+        self._news.set()
         try:
             await asyncio.wait([outcome], timeout=PATIENCE_S)
             if not (outcome.done() or order.has_begun):
@@ -104,7 +106,7 @@ class AgentProbes:
         order = self.orders.get(id_)
         if order is None or order.has_begun:
             return False
-        objection = self.objection(order.capture)
+        objection = order.capture.objection()
         order.has_begun = not objection and order.is_wanted()
         if not order.has_begun:
             order.end(objection)

@@ -1,0 +1,1 @@
+"""What only Claude Code's mod needs."""

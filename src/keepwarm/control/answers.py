@@ -1,0 +1,90 @@
+"""What a proxy answers to `hold` and `now`, in words and as `--json` gives it."""
+
+from typing import Any
+
+from keepwarm.control.choices import PLAN_CONSENT
+from keepwarm.control.words import time_of_day
+from keepwarm.durations import format_duration
+from keepwarm.engine.calls import Call, Outcome
+from keepwarm.engine.policy.hold import HoldQuote
+from keepwarm.engine.policy.rebuilt import NEARLY_USED_UP, NEEDS_CONSENT
+from keepwarm.engine.reasons import Reason, Why
+from keepwarm.money import format_usd, to_usd
+from keepwarm.text import counted
+
+_CUTS_A_HOLD = {
+    Why.CAP: "the session's cap would be reached; `keepwarm set cap=...` raises it",
+    Why.DAILYCAP: "the dailycap would be reached",
+    Why.LOGIN_EXPIRES: "the login's token expires",
+}
+
+
+def refused_hold(why: str) -> dict[str, Any]:
+    return {"ok": False, "forceable": False, "message": f"not held: {why}"}
+
+
+def hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, Any]:
+    if quote.objection is NEEDS_CONSENT:
+        return refused_hold(f"{NEEDS_CONSENT.text}\n{PLAN_CONSENT}") | {"needs_consent": True}
+    if quote.objection:
+        return refused_hold(quote.objection.text)
+    notional = " (notional dollars)" if quote.notional else ""
+    probes = counted(quote.probes, "probe")
+    if quote.notional:
+        probes += f", which read {quote.probe_tokens:,} cached tokens"
+    lines = [
+        f"a hold of {format_duration(duration_s)} costs {format_usd(quote.cost)} "
+        f"({probes}); the miss would cost {format_usd(quote.miss_cost)} "
+        f"({quote.miss_tokens:,} tokens){notional}"
+    ]
+    if (plan_used := quote.plan_used) is not None:
+        lines.append(
+            f"your plan's limit is {plan_used:g}% used; a hold ends at {NEARLY_USED_UP:g}%"
+        )
+    refused = quote.cost > quote.miss_cost and not force
+    if refused:
+        pays_for = _rounded_down(quote.pays_for_s)
+        lines.append(f"not held: it pays for up to {pays_for}; add --force to hold anyway")
+    else:
+        lines.append(f"held until {time_of_day(quote.lasts_s)}, or until your next prompt")
+    if cut := quote.cut_short_by:
+        lasts = f"it {'would end' if refused else 'ends'} after {_rounded_down(quote.lasts_s)}"
+        lines.append(f"warning: {lasts}, since {_CUTS_A_HOLD[cut]}")
+    return {
+        "ok": not refused,
+        "forceable": refused,
+        "message": "\n".join(lines),
+        "duration_s": duration_s,
+        "probes": quote.probes,
+        "probe_tokens": quote.probe_tokens,
+        "cost_usd": to_usd(quote.cost),
+        "miss_usd": to_usd(quote.miss_cost),
+        "miss_tokens": quote.miss_tokens,
+        "pays_for_s": round(quote.pays_for_s, 3),
+        "lasts_s": round(quote.lasts_s, 3),
+        "cut_short_by": cut.value if cut else None,
+    }
+
+
+def _rounded_down(seconds: float) -> str:
+    """So that a hold of the length that is shown is accepted a moment later."""
+    return format_duration(seconds // 60 * 60 if seconds >= 120 else seconds // 1 or seconds)
+
+
+def probe_answer(result: Call | Reason | None) -> dict[str, Any]:
+    if not isinstance(result, Call):
+        why = result.text if result else "a real request came first, or the ledger failed"
+        return {"ok": False, "message": f"no probe: {why}"}
+    cost, usage = result.cost or 0, result.usage
+    if result.outcome in (Outcome.HIT, Outcome.MISS) and usage:
+        said = f"probe {result.outcome}: {usage.cached:,} of {usage.prompt:,} tokens cached"
+    elif result.outcome is Outcome.ERROR:
+        said = f"probe failed ({f'HTTP {result.status}' if result.status else 'no answer'})"
+    else:
+        said = "probe sent, but the reply did not say what was cached"
+    return {
+        "ok": result.outcome is not Outcome.ERROR,
+        "message": f"{said}, {'about ' if result.estimated else ''}{format_usd(cost)}",
+        "outcome": result.outcome.value,
+        "cost_usd": to_usd(cost),
+    }
