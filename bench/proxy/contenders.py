@@ -63,7 +63,7 @@ def provider():
 
 def keepwarm(upstream: Server, *more: str, source: str = ""):
     """With everything on: inspection, prices, the ledger, metrics, and probes in `auto`."""
-    route = ("route.up.lifetime=5m", "route.up.provider=per-token")
+    route = ("route.up.lifetime=5m", "route.up.provider=kimi")
     settings = ("enabled=true", "cap=0", "dailycap=0", *route, *more)
     options = [f"--route=up={upstream.url}", *(f"--set={setting}" for setting in settings)]
     command = [sys.executable, "-m", "keepwarm", "serve", *options]
