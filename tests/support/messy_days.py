@@ -11,8 +11,10 @@ from tests.support.workday import (
     PATHS,
     PLAIN_URL,
     Exit,
+    Outside,
     Sent,
     Told,
+    Weather,
     in_session,
     judged,
     prompt,
@@ -20,6 +22,7 @@ from tests.support.workday import (
 )
 
 MISHAPS = ("fork", "rewind", "retry", "esc", "compaction", "resume", "hold", "subagent", "clear")
+TROUBLES = ("outsiders", "strays", "slow")
 SIDE_ASKS = (text("Suggest what I type next.", 300), text("Recap for my return.", 60))
 
 
@@ -136,25 +139,47 @@ class _Terminal:
 
 
 class MessyDay:
-    """With `sides` or without, it is otherwise the same day."""
+    """With `sides` or without, and with any of the `TROUBLES`, it is otherwise the same day."""
 
-    def __init__(self, seed, turns=12, *, sides=True):
+    def __init__(self, seed, turns=12, *, sides=True, troubles=()):
         self.random, self.side_random = random.Random(seed), random.Random(f"sides {seed}")
         self._numbers, self.script, self.has_sides = count(), [], sides
         self.style = self.random.choice(("anthropic", "kimi"))
         on_cloud = self.style == "anthropic" and self.random.random() < 0.4
         self.url = CLOUD_URL if on_cloud else PLAIN_URL
         projects = [self.words(3000, 25_000) for _ in range(2)]
+        openings = []
         for _ in range(self.random.randint(2, 4)):
             # A folder's name at the end of the system prompt makes two terminals part in mid-block.
             system = self.random.choice(projects) + self.random.choice(("", self.name(" folder")))
             ttl, key = self.random.choice(("5m", "5m", "1h")), self.random.choice((KEY, KEY, "two"))
             _Terminal(self, system, ttl, self.random.uniform(0, 1800), key).work(turns)
+            openings.append((system, ttl, key))
+        draw = random.Random(f"troubles {seed}")
+        stray_share, slowest_s = draw.choice((0.01, 0.05, 0.1, 0.2)), draw.uniform(5, 40)
+        self.weather = Weather(
+            stray_share if "strays" in troubles else 0.0, slowest_s if "slow" in troubles else 1.0
+        )
+        if "outsiders" in troubles:
+            self.script += self._outsider(draw, *draw.choice(openings))
         self.script.sort(key=lambda step: not isinstance(step, Sent))
+
+    def _outsider(self, draw, system, ttl, key):
+        """A terminal without keepwarm, which works all day, for a while, or now and then."""
+        end = max(step.at for step in self.script)
+        habit = draw.choice(("all day", "a while", "now and then"))
+        at = 0.0
+        if habit == "a while":
+            at, end = sorted((draw.uniform(0, end), draw.uniform(0, end)))
+        while at < end:
+            body = prompt(self.style, [f"Outside at {at}."], system, system_ttl=ttl)
+            yield Outside(at, body, key)
+            at += draw.expovariate(1 / 600) if habit == "now and then" else draw.uniform(20, 280)
 
     def judged(self, mode):
         """With the default limits."""
-        return judged(self.script, url=self.url, mode=mode, cap="1", route__up__lifetime="5m")
+        settings = {"mode": mode, "cap": "1", "route__up__lifetime": "5m"}
+        return judged(self.script, url=self.url, weather=self.weather, **settings)
 
     def expired_returns(self, verdict):
         """The turns that read under nine tenths of what a cache that forgets nothing would give."""

@@ -6,12 +6,14 @@ proxies do. The truth is the simulator's own bill, for the same script with prob
 
 import json
 import math
+import random
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
@@ -52,6 +54,34 @@ class Sent:
     """Each has a cache of its own, except on a cloud."""
     is_side: bool = False
     """The truth, whatever the request says."""
+
+
+@dataclass
+class Outside:
+    """A request that keepwarm never sees. It uses the cache, but is on someone else's bill."""
+
+    at: float
+    body: dict
+    key: str = KEY
+    process: str = ""
+
+
+class Weather(NamedTuple):
+    """What a live provider adds. The same requests miss, whether or not probes are sent."""
+
+    stray_share: float = 0.0
+    slowest_probe_s: float = 1.0
+    """A probe takes from one second to this long, and a quarter of the excess is its upload."""
+
+
+CALM = Weather()
+
+
+class _Arrival(NamedTuple):
+    probe: protocol.SendProbe
+    key: str
+    body: bytes
+    ends_at: float
 
 
 @dataclass
@@ -101,7 +131,8 @@ class _Process:
 
 
 class Workday:
-    def __init__(self, style, settings, switches, lessons=(), url=PLAIN_URL):
+    def __init__(self, style, settings, switches, lessons=(), url=PLAIN_URL, weather=CALM):
+        self._weather = weather
         self.provider = SimulatedProvider(style, **switches)
         self.providers = {KEY: self.provider}
         self.calls, self.lessons, self.engines = [], list(lessons), {}
@@ -164,6 +195,12 @@ class Workday:
     def _take(self, process, step):
         if isinstance(step, Sent):
             self._send(step)
+        elif isinstance(step, Outside):
+            provider = self._provider_for(step.key)
+            answer = self._post(provider, step.body)
+            provider.bill -= answer.usd
+        elif isinstance(step, _Arrival):
+            self._answer(process, *step)
         elif process not in self.engines:
             return
         elif isinstance(step, Exit):
@@ -172,11 +209,17 @@ class Workday:
         else:
             self._tell(process, step.event if isinstance(step, Told) else step)
 
-    def _provider_for(self, headers):
-        key = headers["x-api-key"] if self._route.url == PLAIN_URL else KEY
+    def _provider_for(self, key):
+        key = key if self._route.url == PLAIN_URL else KEY
         if key not in self.providers:
             self.providers[key] = SimulatedProvider(self._style, **self._switches)
         return self.providers[key]
+
+    def _post(self, provider, body):
+        if share := self._weather.stray_share:
+            is_stray = random.Random(f"stray {self.now}").random() < share
+            provider.cache.rules = replace(provider.rules, miss_rate=float(is_stray))
+        return provider.post(self._path, body, self.now)
 
     def _send(self, sent):
         if sent.process not in self.engines:
@@ -191,8 +234,8 @@ class Workday:
         self._tell(sent.process, inspection.request(id_, exchange, self._settings, ""))
         exchange.status = 429 if sent.fate == "refused" else 200
         if sent.fate != "refused":
-            provider = self._provider_for(headers)
-            answer = provider.post(self._path, body, self.now)
+            provider = self._provider_for(sent.key)
+            answer = self._post(provider, body)
             assert answer.status == 200, answer.body
             self.tokens_read += [answer.cached_tokens] * (not sent.is_side)
             exchange.reply = answer.chunks[:1] if sent.fate == "esc" else answer.chunks
@@ -245,17 +288,22 @@ class Workday:
         return row
 
     def _probe(self, process, probe):
-        row, capture = row_of(probe.call, self._epoch + self.now, process), probe.capture
+        row = row_of(probe.call, self._epoch + self.now, process)
         row_id = self.ledger.reserve(row._replace(extra=probe.miss_surcharge), self._settings)
         if not isinstance(row_id, int):
             self._obey(process, protocol.ProbeWithheld(probe.id, row_id))
             return
         self._processes[process].reservations[probe.id] = row_id, row
-        body = probe_body(capture, plain=probe.plain)
-        answer = self._provider_for(capture.headers).post(self._path, body, self.now)
-        reply = read_reply(capture.dialect, answer.status, {}, answer.body, 0)
+        takes = random.Random(f"probe {self.now}").uniform(1, self._weather.slowest_probe_s)
+        body = probe_body(probe.capture, plain=probe.plain)
+        arrival = _Arrival(probe, probe.capture.headers["x-api-key"], body, self.now + takes)
+        heappush(self._pending, (self.now + (takes - 1) / 4, next(self._ids), process, arrival))
+
+    def _answer(self, process, probe, key, body, ends_at):
+        answer = self._post(self._provider_for(key), body)
+        reply = read_reply(probe.capture.dialect, answer.status, {}, answer.body, 0)
         finished = protocol.ProbeFinished(probe.id, reply)
-        heappush(self._pending, (self.now + 1, next(self._ids), process, finished))
+        heappush(self._pending, (ends_at, next(self._ids), process, finished))
 
 
 @dataclass
@@ -275,14 +323,17 @@ class Verdict:
         return abs(self.reported_net - self.true_net) / turnover if turnover else 0.0
 
 
-def judged(script, *, switches=None, lessons=(), after_s=7200, url=PLAIN_URL, **settings):
+def judged(
+    script, *, switches=None, lessons=(), after_s=7200, url=PLAIN_URL, weather=CALM, **settings
+):
     """Unless the settings say otherwise: `fixed`, with no cap on a session."""
     style = "kimi" if script[0].body["model"] == MODELS["kimi"] else "anthropic"
     typed = {"enabled": "true", "mode": "fixed", "cap": "0"}
     typed |= {key.replace("__", "."): str(value) for key, value in settings.items()}
     end, switches = max(step.at for step in script) + after_s, switches or {}
-    probed = Workday(style, typed, switches, lessons, url).play(script, end)
-    unprobed = Workday(style, {**typed, "enabled": "false"}, switches, url=url).play(script, end)
+    probed = Workday(style, typed, switches, lessons, url, weather).play(script, end)
+    observing = {**typed, "enabled": "false"}
+    unprobed = Workday(style, observing, switches, (), url, weather).play(script, end)
     true_net = float(unprobed.bill - probed.bill)
     spent, net = probed.booked("spent"), probed.booked("saved - spent")
     return Verdict(probed, float(unprobed.bill), true_net, spent, net)
