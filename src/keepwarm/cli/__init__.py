@@ -10,43 +10,39 @@ from keepwarm.text import printable
 
 # Section -> command -> (module, summary). The summaries stand here so that --help imports nothing.
 COMMANDS = {
-    "Keep a cache warm": {
-        "run": ("run", "Start an agent behind its own proxy."),
-        "serve": ("serve", "Run a proxy that keeps running."),
-        "install": ("install", "Cover an agent that is started without `keepwarm run`."),
-        "uninstall": ("install", "Undo `keepwarm install`."),
-    },
-    "Settings": {
-        "setup": ("settings", "Choose the guardrails, step by step."),
+    "Every day": {
+        "install": ("install", "Have an agent start with keepwarm from now on."),
         "on": ("settings", "Allow probes."),
-        "off": ("settings", "Only observe."),
-        "set": ("settings", "Store settings, or show them."),
-    },
-    "Running sessions": {
-        "status": ("status", "Show each conversation and its next probe."),
-        "why": ("why", "Show what broke the cache, its price and the remedy."),
+        "off": ("settings", "Stop probes for every agent, and only observe."),
+        "status": ("status", "Show what happens next, and what is at stake."),
         "hold": ("sessions", "Keep a cache warm until you are back."),
         "done": ("sessions", "Say that you are finished with a session."),
+        "why": ("why", "Show what broke the cache, its price and the remedy."),
+        "report": ("report", "Show what probes cost and saved."),
+    },
+    "Setting up": {
+        "whatif": ("whatif", "Work out from your agents' logs whether probes would pay."),
+        "demo": ("demo", "Play one conversation with and without probes; needs no key."),
+        "run": ("run", "Start an agent with keepwarm, this once."),
+        "serve": ("serve", "Run a proxy that keeps running."),
+        "setup": ("settings", "Choose the guardrails, step by step."),
+        "set": ("settings", "Store settings, or show them."),
+        "doctor": ("doctor", "Say whether each agent will be kept warm."),
+        "uninstall": ("install", "Undo `keepwarm install`."),
+    },
+    "Now and then": {
+        "dashboard": ("dashboard", "Serve the report as a live page."),
         "now": ("sessions", "Send one probe at once."),
         "resume": ("sessions", "Clear a pause."),
         "reset": ("sessions", "Zero a session's counters and its cap."),
-    },
-    "Where the money went": {
-        "report": ("report", "Total the ledger."),
-        "dashboard": ("dashboard", "Serve the report as a live page."),
-        "prune": ("prune", "Delete old detail from the ledger; totals stay."),
-        "whatif": ("whatif", "Work out from your agents' logs whether probes would pay."),
-        "replay": ("replay", "Run each mode over a recorded trace."),
-    },
-    "Measure and check": {
-        "lab": ("lab", "Measure a provider's cache under control."),
         "prices": ("prices", "Show a model's rates, or fetch a newer list."),
-        "cost": ("cost", "Price a usage object, a response or a saved stream."),
-        "check": ("check", "Judge how well a request caches."),
-        "doctor": ("doctor", "Say whether each agent will be kept warm."),
+        "prune": ("prune", "Delete old detail from the ledger; totals stay."),
     },
-    "Try it without a key": {
-        "demo": ("demo", "Play one conversation with and without probes."),
+    "Studying a cache": {
+        "lab": ("lab", "Measure a provider's cache under control."),
+        "check": ("check", "Judge how well a request caches."),
+        "cost": ("cost", "Price a usage object, a response or a saved stream."),
+        "replay": ("replay", "Run each mode over a recorded trace."),
         "simulate": ("simulate", "Run a simulated provider with a real prefix cache."),
     },
 }
