@@ -68,11 +68,20 @@ def test_a_price_times_tokens_is_exact(usd_per_million, tokens):
         ("0.03", "$0.03"),
         ("-0.006", "-$0.006"),
         ("1234.567", "$1,234.57"),
-        ("0.00004", "$0.000040"),
+        ("0.00004", "$0.00004"),
+        ("0.0651", "$0.07"),
+        ("0.005749", "$0.0057"),
+        ("0.00999", "$0.01"),
+        ("1e-12", "$0.000000000001"),
     ],
 )
-def test_small_amounts_keep_their_digits(dollars, shown):
+def test_money_is_shown_to_the_cent_unless_it_is_less(dollars, shown):
     assert format_usd(from_usd(dollars)) == shown
+
+
+@pytest.mark.parametrize("typed", ["0.015", "0.00125", "2.50", "10.00"])
+def test_a_limit_is_shown_as_it_was_typed(typed):
+    assert format_usd(from_usd(typed), exact=True) == f"${typed}"
 
 
 @given(st.text(st.characters()))

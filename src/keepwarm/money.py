@@ -5,7 +5,7 @@ number per token, so products and sums never round.
 """
 
 import re
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import TypeAlias
 
 from keepwarm.errors import UsageError
@@ -13,6 +13,7 @@ from keepwarm.errors import UsageError
 Money: TypeAlias = int
 
 DOLLAR: Money = 10**12
+_CENT: Money = DOLLAR // 100
 _LARGEST_USD = 1_000_000
 _AMOUNT = re.compile(r"\$?\s*(\d+\.?\d*|\.\d+)\s*(?:\$|usd)?", re.ASCII | re.IGNORECASE)
 
@@ -35,15 +36,18 @@ def exact_usd(amount: Money) -> str:
     return f"{Decimal(amount).scaleb(-12).normalize():f}"
 
 
-def format_usd(amount: Money, *, signed: bool = False) -> str:
-    """Cents, or up to four decimals below a dollar, where most probes' prices lie."""
+def format_usd(amount: Money, *, signed: bool = False, exact: bool = False) -> str:
+    """Show an amount to the cent or, if it is less than a cent, to two significant digits.
+
+    `exact` loses no digit. It is for a limit that the user typed, and for a chart's axis.
+    """
     dollars = Decimal(abs(amount)).scaleb(-12)
-    if dollars >= 1:
-        digits = f"{dollars:,.2f}"
-    elif 0 < dollars < Decimal("0.0001"):
-        digits = f"{dollars:.12f}".rstrip("0") if dollars < Decimal("1e-6") else f"{dollars:.6f}"
+    if exact and amount % _CENT:
+        digits = exact_usd(abs(amount))
+    elif 0 < abs(amount) < _CENT:
+        digits = f"{Context(prec=2).normalize(dollars):f}"
     else:
-        digits = f"{dollars:.4f}".removesuffix("0").removesuffix("0")
+        digits = f"{dollars:,.2f}"
     sign = "-" if amount < 0 else "+" if signed and amount else ""
     return f"{sign}${digits}"
 

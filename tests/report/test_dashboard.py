@@ -147,7 +147,7 @@ async def test_a_running_row_has_the_ledgers_net_even_after_a_reset():
     ):
         await proxy.post(chat())
         await proxy.proxy.control.order("reset", "live-one")
-        assert "-$0.2500" in (await get("running"))[1]
+        assert "-$0.25" in (await get("running"))[1]
 
 
 async def test_a_proxy_that_gives_no_answer_is_not_taken_for_none():

@@ -110,13 +110,13 @@ def test_a_lifetime_that_only_the_proxy_was_given_is_shown_as_stated():
 @pytest.mark.parametrize(
     ("credit", "card"),
     [
-        ({"saved": "0.27"}, "$0.2700 by 1 rescue, verified"),
-        ({"saved": "0.27", "basis": "documented"}, "$0.2700 by 1 rescue, on a documented lifetime"),
-        ({"saved": "0.27", "basis": "estimated"}, "$0.2700 by 1 rescue, estimated"),
-        ({"saved": "0.27", "notional": True}, "Saved*$0.2700 by 1 rescue, notional"),
-        ({"unverified": "0.27"}, "$0.0000 by 1 rescue $0.2700 unverified, not in net"),
-        ({"unverified": "0.27", "notional": True}, "$0.0000 by 1 rescue $0.2700 notional and"),
-        ({"saved": "0.27", "price_assumed": True}, "Saved†$0.2700 by 1 rescue"),
+        ({"saved": "0.27"}, "$0.27 by 1 rescue, verified"),
+        ({"saved": "0.27", "basis": "documented"}, "$0.27 by 1 rescue, on a documented lifetime"),
+        ({"saved": "0.27", "basis": "estimated"}, "$0.27 by 1 rescue, estimated"),
+        ({"saved": "0.27", "notional": True}, "Saved*$0.27 by 1 rescue, notional"),
+        ({"unverified": "0.27"}, "$0.00 by 1 rescue $0.27 unverified, not in net"),
+        ({"unverified": "0.27", "notional": True}, "$0.00 by 1 rescue $0.27 notional and"),
+        ({"saved": "0.27", "price_assumed": True}, "Saved†$0.27 by 1 rescue"),
     ],
 )
 def test_the_card_gives_a_credit_with_its_kind(credit, card):

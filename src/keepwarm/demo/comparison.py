@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from keepwarm.demo.stage import Script, SimulatedRoute, scratch_home, staged
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Role
-from keepwarm.money import Money, to_usd
-from keepwarm.report.words import dollars
+from keepwarm.money import Money, format_usd, to_usd
 from keepwarm.store import files
 from keepwarm.store.reading import read_ledger
 from keepwarm.store.rows import Row, Sums, added, sums_of
@@ -74,16 +73,16 @@ def in_words(without: Playback, probed: Playback) -> Iterator[str]:
     for away_s, cold, warm in zip((0, *IDLE_PERIODS_S), without.turns, probed.turns, strict=True):
         yield _columns(
             format_duration(away_s) if away_s else "-", f"{cold.request.prompt_tokens:,}",
-            _fate(cold.request), dollars(cold.cost, 4),
-            str(warm.probes or "-"), _fate(warm.request), dollars(warm.cost, 4),
+            _fate(cold.request), format_usd(cold.cost),
+            str(warm.probes or "-"), _fate(warm.request), format_usd(warm.cost),
         )  # fmt: skip
     yield ""
-    yield f"Simulated bill without probes: {dollars(without.paid, 2)}"
+    yield f"Simulated bill without probes: {format_usd(without.paid)}"
     sums, difference = probed.sums, without.paid - probed.paid
     verdict = f"{abs(difference) / without.paid:.0%} {'less' if difference >= 0 else 'more'}"
-    yield f"Simulated bill with probes:    {dollars(probed.paid, 2)}, which is {verdict}"
-    spent, saved = dollars(sums.spent, 2), dollars(sums.saved, 2)
-    net = dollars(sums.net, 2, signed=True)
+    yield f"Simulated bill with probes:    {format_usd(probed.paid)}, which is {verdict}"
+    spent, saved = format_usd(sums.spent), format_usd(sums.saved)
+    net = format_usd(sums.net, signed=True)
     yield f"The second run's ledger: spent {spent} on probes, saved {saved}, net {net}."
     yield ""
     yield "Probes stop once a return is too unlikely to pay, so some entries still expire."

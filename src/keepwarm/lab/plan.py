@@ -153,7 +153,7 @@ def _money(protocol: Protocol) -> dict[str, str]:
     }
     if protocol.budget_usd is not None:
         budget = from_usd(protocol.budget_usd)
-        facts["Budget"] = format_usd(budget) + (
+        facts["Budget"] = format_usd(budget, exact=True) + (
             ", which may stop the run early" if budget < highest else ""
         )
     return facts

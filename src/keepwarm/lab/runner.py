@@ -114,4 +114,4 @@ class Runner:
         largest_prompt = max((call.prompt_tokens or 0 for call in self.scores), default=0)
         highest = protocol.highest_call_cost(largest_prompt) or 0
         if sum(call.charged for call in self.scores) + highest > budget:
-            raise Stop(f"the next call could pass the budget of {format_usd(budget)}")
+            raise Stop(f"the next call could pass the budget of {format_usd(budget, exact=True)}")

@@ -98,7 +98,7 @@ def _dollar_axis(amounts: Sequence[Money]) -> Axis:
     low, high = min(0, *amounts), max(0, *amounts)
     no_cents = ".00" if high - low > 2.5 * DOLLAR else ""
     high = max(high, low + DOLLAR // 1000)
-    return round_axis(low, high, lambda amount: format_usd(amount).removesuffix(no_cents))
+    return round_axis(low, high, lambda tick: format_usd(tick, exact=True).removesuffix(no_cents))
 
 
 def _clock_axis(start: float, end: float) -> Axis:

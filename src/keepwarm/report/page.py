@@ -101,7 +101,6 @@ def page_contents(
         beliefs = [curve.belief for curve in curves]
         return {
             "report": report,
-            "decimals": words.decimals_for(report),
             "settings_fault": settings_fault,
             "lines": lines,
             "most": most,

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Iterator
-from decimal import Decimal
 from operator import sub
 
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Basis, Outcome, Role
-from keepwarm.money import DOLLAR, Money, format_usd
+from keepwarm.money import Money, format_usd
 from keepwarm.report.figures import Report, Side, WaitingSaved, is_notional, verified
 from keepwarm.report.session import IdleOutcome, ProbeGroup, is_rescue
 from keepwarm.store.reading import Group, SessionTotal
@@ -51,21 +50,6 @@ _BASES: dict[str, str] = {
     Basis.DOCUMENTED: "on a documented lifetime",
     Basis.ESTIMATED: "estimated",
 }
-
-
-def decimals_for(report: Report) -> int:
-    """One precision for a whole report, so that its columns line up."""
-    paid = report.total.bill + report.total.spent
-    return 4 if paid < 10 * DOLLAR else 2
-
-
-def dollars(amount: Money, decimals: int, *, signed: bool = False) -> str:
-    """An amount that would round to nothing is given in full. From $1,000 on, cents give way."""
-    size = Decimal(abs(amount)) / DOLLAR
-    if amount and not round(size, decimals):
-        return format_usd(amount, signed=signed)
-    sign = "-" if amount < 0 else "+" if signed and amount else ""
-    return f"{sign}${size:,.{decimals if size < 1000 else 0}f}"
 
 
 def period_in_words(report: Report) -> str:

@@ -59,7 +59,7 @@ def _show_switch(on: bool) -> str:
 
 
 def _show_cap(cap: int) -> str:
-    return format_usd(cap) if cap else "no cap"
+    return format_usd(cap, exact=True) if cap else "no cap"
 
 
 def _show_interval(seconds: float | None) -> str:
