@@ -45,7 +45,7 @@ class Comparison:
 
 
 def compare(old: SavedRequest, new: SavedRequest) -> Comparison:
-    """By the proxy's own model of the cache, told of the first request and asked of the next."""
+    """Compares two requests by the proxy's own model of the cache."""
     cache = ProviderCache()
     cache.note_request(cache.look_up(old.prompt, 0), old.profile, 0, old.cached_tokens)
     lookup = cache.look_up(new.prompt, 0)

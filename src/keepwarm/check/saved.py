@@ -75,7 +75,7 @@ def _unnamed_model(body: Json) -> str:
 
 
 def cloud_of(request: Request) -> str:
-    """The provider that a body is made for, if it shows one."""
+    """Returns the provider that a body is made for, if it shows one."""
     cloud = as_text(request.document.get("anthropic_version")).partition("-")[0]
     return cloud if cloud in ("bedrock", "vertex") else ""
 

@@ -67,7 +67,7 @@ def hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, A
 
 
 def _rounded_down(seconds: float) -> str:
-    """So that a hold of the length that is shown is accepted a moment later."""
+    """Shows a length rounded down, so that a hold of that length is accepted a moment later."""
     return format_duration(seconds // 60 * 60 if seconds >= 120 else seconds // 1 or seconds)
 
 

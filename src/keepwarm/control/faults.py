@@ -35,7 +35,7 @@ class FaultCount(msgspec.Struct):
         return warnings
 
     def save(self, name: str) -> None:
-        """On a full disk only an empty file can be made, and that stands for a loss of rows."""
+        """Stores the counts. On a full disk it leaves an empty file, which means lost rows."""
         path = _folder() / f"{name}.json"
         try:
             files.write_private(path, msgspec.json.encode(self).decode())
@@ -45,7 +45,7 @@ class FaultCount(msgspec.Struct):
 
 
 def past_faults(running: set[int]) -> FaultCount:
-    """Those of the last week, of every proxy but the running ones. Older records are removed."""
+    """Returns last week's faults of all proxies but the running ones, and removes older ones."""
     found = []
     for path in _folder().glob("*.json"):
         with suppress(OSError, msgspec.DecodeError):

@@ -42,7 +42,7 @@ class Network(Struct, frozen=True):
         no_proxy: Sequence[str] = EXEMPT,
         authorities: Sequence[str] = AUTHORITIES,
     ) -> Self:
-        """Of each list of names, the first that is set counts. The defaults are Python's."""
+        """Reads the first variable that is set of each list. The defaults are Python's."""
 
         def values(names: Sequence[str]) -> list[str]:
             return [str(variables[name]).strip() for name in names if variables.get(name)]
@@ -51,7 +51,7 @@ class Network(Struct, frozen=True):
         return cls(next(firsts), next(firsts), next(firsts), tuple(values(authorities)))
 
     def proxy_for(self, url: str) -> str | None:
-        """The HTTP proxy that a request takes, if any. Raises `SocksRefused` for a SOCKS proxy."""
+        """Returns the HTTP proxy that a request takes. Raises `SocksRefused` for a SOCKS one."""
         parts = urlsplit(url)
         proxy = self.https_proxy if parts.scheme == "https" else self.http_proxy
         stays_here = parts.scheme == "http" and is_loopback(parts.hostname)

@@ -97,7 +97,7 @@ def listen(port: int = 0, host: str = LOOPBACK) -> socket.socket:
 
 
 def parse_routes(texts: Iterable[str]) -> tuple[Route, ...]:
-    """A name that was given alone has an empty URL, and stands for the usual one."""
+    """Reads `--route` values. A name alone has an empty URL, which stands for the usual one."""
     routes = []
     for text in texts:
         name, equals, url = text.partition("=")

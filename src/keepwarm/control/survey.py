@@ -25,7 +25,7 @@ class RunningSession(NamedTuple):
 
 
 def survey(*, timeout_s: float = 10) -> Statuses:
-    """The status of each proxy that answers."""
+    """Returns the status of each proxy that answers."""
     answers = ask_each(running_proxies(), "status", timeout_s=timeout_s)
     return [(address, status) for address, status in answers.items() if status]
 
@@ -40,7 +40,7 @@ def unanswered(statuses: Statuses) -> str:
 def ask_each(
     proxies: Collection[Address], what: str, body: object = None, *, timeout_s: float = 5
 ) -> dict[Address, Any]:
-    """None for a proxy that gives no answer. It delays none of the others."""
+    """Returns each proxy's answer, or None for one that gives none. None delays another."""
     from concurrent.futures import ThreadPoolExecutor  # A status line has no use for it.
 
     def ask(proxy: Address) -> Any:
@@ -52,7 +52,7 @@ def ask_each(
 
 
 def one_session(name: str | None, *, or_all: bool = False) -> list[RunningSession]:
-    """The one with this name, in each proxy that has it. With no name, the only one there is.
+    """Returns the named session in each proxy that has it or, with no name, the only one.
 
     Inside an agent, as in `!keepwarm hold 1h`, that is the one which the agent last used.
     """
@@ -68,13 +68,13 @@ def one_session(name: str | None, *, or_all: bool = False) -> list[RunningSessio
 
 
 def sessions_in_use(statuses: Statuses) -> list[RunningSession]:
-    """Codex opens a session with no conversation, just to write a title."""
+    """Returns those with a conversation. Codex opens one without, just to write a title."""
     every = sessions_named(statuses, None)
     return [session for session in every if session.status["conversations"]] or every
 
 
 def sessions_named(statuses: Statuses, name: str | None) -> list[RunningSession]:
-    """All running sessions, or the one with this id or folder. An id's first characters will do."""
+    """Returns all running sessions, or the one with this folder or this start of an id."""
     every = [RunningSession(proxy, one) for proxy, status in statuses for one in status["sessions"]]
     if not every:
         none = "no session is running; start one with `keepwarm run -- AGENT`"

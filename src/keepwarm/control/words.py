@@ -31,13 +31,13 @@ _IN_SHORT = {
 
 
 def main_conversation(session: SessionStatus | None) -> ConversationStatus | None:
-    """The one that the user is waiting on. They come newest first."""
+    """Returns the one that the user is waiting on. They come newest first."""
     conversations = session["conversations"] if session else []
     return min(conversations, key=lambda c: c["role"] != "main", default=None)
 
 
 def one_line(session: SessionStatus | None, enabled: bool) -> str:
-    """`enabled` is the setting, which is all that there is to show before the first request."""
+    """Returns the status line. Before the first request it shows only the setting `enabled`."""
     conversation = main_conversation(session)
     if not (session and conversation):
         if session and session["hold_stopped"]:
@@ -54,7 +54,7 @@ def one_line(session: SessionStatus | None, enabled: bool) -> str:
 
 
 def expiry_warning(session: SessionStatus) -> str:
-    """Empty unless the next prompt would go into a large cache that has expired."""
+    """Returns a warning if the next prompt would go into a large cache that has expired."""
     c = main_conversation(session)
     if not (c and _has_expired(c)):
         return ""
@@ -62,7 +62,7 @@ def expiry_warning(session: SessionStatus) -> str:
 
 
 def resume_line(tokens: int, miss_cost: Money | None) -> str:
-    """For a session that was resumed after its cache had expired, until its first request."""
+    """Returns the line of a session that was resumed after expiry, until its first request."""
     return f"keepwarm: cache expired · {_next_prompt(tokens, miss_cost and to_usd(miss_cost))}"
 
 
@@ -95,7 +95,7 @@ def time_of_day(in_s: float) -> str:
 
 
 def session_title(session: SessionStatus) -> str:
-    """People know a session by its folder and its start. The id is for `--session`."""
+    """Returns a session's id with its folder and its start, by which people know it."""
     ago_s = session["started_ago_s"]
     folder = session["project"] and f"in {session['project']}"
     start = "" if ago_s is None else f"since {time_of_day(-ago_s)}"

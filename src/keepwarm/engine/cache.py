@@ -59,7 +59,7 @@ class Prompt:
 
     @property
     def lacks_marker(self) -> bool:
-        """Then nothing is cached, and its entry only records what was sent."""
+        """Whether it needs a marker and has none. Its entry then only records what was sent."""
         return self.target.rules.markers == "required" and not self.prefixes.markers
 
     @property
@@ -82,12 +82,12 @@ class Prompt:
         return self.settings if length > self.prefixes.head else 0
 
     def whole_blocks(self, tokens: int) -> int:
-        """How many of so many leading tokens the cache can give back."""
+        """Returns how many of so many leading tokens the cache can give back."""
         rules = self.target.rules
         return tokens - tokens % (rules.block or 1) if tokens >= rules.minimum else 0
 
     def change_from(self, earlier: "Prompt") -> Change | None:
-        """The first difference in what the earlier prompt cached, so up to its last marker."""
+        """Returns the first difference in what the earlier prompt cached, up to its last marker."""
         cached, keys = earlier.cached_length, self.prefixes.keys
         repeats = keys[cached - 1 : cached] == earlier.prefixes.keys[cached - 1 : cached]
         skips_history = self.lookback is not None and repeats
@@ -97,7 +97,7 @@ class Prompt:
         return change
 
     def out_of_reach(self, earlier: "Prompt") -> str | None:
-        """Why it cannot read an earlier request's last entry, although it repeats that prefix."""
+        """Returns why it cannot read an earlier request's last entry, although it repeats it."""
         if self.reaches(earlier.cached_length):
             return None
         if earlier.cached_length > self.cached_length:
@@ -117,7 +117,7 @@ class Lookup(NamedTuple):
 
     @property
     def probed_by(self) -> str:
-        """A session whose probes have renewed one of the entries; empty if none has."""
+        """The session whose probes have renewed one of the entries, or else nothing."""
         return next((entry.probed_by for _, entry in self.matches if entry.probed_by), "")
 
     @property
@@ -129,7 +129,7 @@ class Lookup(NamedTuple):
         return any(profile.expires(entry.real) >= self.at for _, entry in self.matches)
 
     def readable(self, prompt_tokens: int) -> list[tuple[int, Entry]]:
-        """The tokens that each entry could give, by a reply's count where there was one."""
+        """Returns the tokens that each entry could give, by a reply's count where there was one."""
         prompt, readable = self.prompt, []
         counted = {n: one.tokens for n, one in self.matches if n == one.length and one.tokens}
         for length, entry in self.matches:
@@ -138,7 +138,7 @@ class Lookup(NamedTuple):
         return readable
 
     def narrowed_to(self, start: Prompt) -> "Lookup | None":
-        """The lookup of a prompt that this one begins with, where that needs no second search."""
+        """Returns the lookup of a prompt that this one begins with, if that needs no search."""
         own, length = self.prompt, len(start.prefixes.keys)
         same_cache = (own.scope, own.settings) == (start.scope, start.settings)
         begins = own.prefixes.keys[length - 1 : length] == start.prefixes.keys[-1:]
@@ -150,7 +150,7 @@ class Lookup(NamedTuple):
         return max((tokens for tokens, _ in self.readable(prompt_tokens)), default=0)
 
     def last_use(self) -> Entry | None:
-        """The entry that sets this prompt's clock: the latest that holds nearly all of it.
+        """Returns the entry that sets this prompt's clock: the latest that holds nearly all of it.
 
         One of another tier does not, since it is not this prompt's lifetime that it runs by.
         """
@@ -165,13 +165,13 @@ class Lookup(NamedTuple):
         return max(holding, key=lambda entry: entry.at, default=None)
 
     def alive(self, profile: CacheProfile, prompt_tokens: int, at: float) -> int:
-        """The tokens that the prompt could read at that time, if nothing else were sent."""
+        """Returns the tokens that the prompt could read at that time, if nothing else were sent."""
         readable = self.readable(prompt_tokens)
         alive = [tokens for tokens, entry in readable if profile.expires(entry.real) > at]
         return max([warm_for_all(self.prompt, profile, prompt_tokens), *alive])
 
     def owed_to_others(self, last_use: float, profile: CacheProfile, prompt_tokens: int) -> int:
-        """The tokens that a call could have read even if the entry used then had expired."""
+        """Returns the tokens that a call could read even if the entry used then had expired."""
         tier, readable = self.prompt.target.cache.tier, self.readable(prompt_tokens)
         others = [tokens for tokens, one in readable if one.at > last_use or one.tier != tier]
         return max([warm_for_all(self.prompt, profile, prompt_tokens), *others])
@@ -192,12 +192,12 @@ class ProviderCache:
         return Lookup(prompt, at, matches)
 
     def caught_up(self, lookup: Lookup) -> Lookup:
-        """With the uses that began before it, but whose calls have only ended since."""
+        """Returns the lookup with the uses that began before it, but have only ended since."""
         since = self.look_up(lookup.prompt, lookup.at).matches
         return lookup._replace(matches=lookup.matches + [m for m in since if m[1].at <= lookup.at])
 
     def own_part(self, lookup: Lookup) -> Lookup:
-        """So that a program is judged by its own requests, and the same on its second run."""
+        """Returns the lookup less other processes' entries, so a rerun is judged the same."""
         recalled = self.entries.recalled
         return lookup._replace(matches=[m for m in lookup.matches if m[1].id not in recalled])
 
@@ -210,7 +210,7 @@ class ProviderCache:
         sketch: Sketch | None = None,
         is_resumable: bool = False,
     ) -> tuple[list[Entry], list[int]]:
-        """A real request moves both clocks. Returns the changed entries and the dropped ids.
+        """Moves both clocks for a real request. Returns the changed entries and the dropped ids.
 
         It `read` so many tokens, if its reply said so, and left so many `cached`, if known. A turn
         leaves its `sketch` on its last entry, and a side request moves that of the turn there.
@@ -246,7 +246,7 @@ class ProviderCache:
     def note_probe(
         self, lookup: Lookup, profile: CacheProfile, read: int, cached: int, by: str, is_bet: bool
     ) -> list[Entry]:
-        """A probe moves only the real clock."""
+        """Moves only the real clock, for a probe. Returns the changed entries."""
         is_bet = is_bet or any(one.probed_by and one.is_bet for _, one in _whole(lookup))
         used = self._used(lookup, profile, read).items()
         entries = (self._entry(lookup, profile, *each, cached, read) for each in used)
@@ -254,13 +254,13 @@ class ProviderCache:
         return [self.entries.add(replace(one, probed_by=by, is_bet=is_bet)) for one in kept]
 
     def note_compaction(self, entry: Entry | None) -> list[Entry]:
-        """The next prompt will not repeat the turn that ends with this entry."""
+        """Marks the turn that ends with this entry as one that the next will not repeat."""
         if not (entry and entry.sketch):
             return []
         return [self.entries.add(replace(entry, sketch=replace(entry.sketch, compacted=True)))]
 
     def note_doubt(self, lookup: Lookup) -> None:
-        """A call may or may not have reached the cache."""
+        """Marks the entries of a call that may or may not have reached the cache."""
         for _, entry in _whole(lookup):
             self.entries.add(replace(entry, is_sure=False))
 
@@ -311,7 +311,7 @@ class ProviderCache:
 
 
 def warm_for_all(prompt: Prompt, profile: CacheProfile, prompt_tokens: int) -> int:
-    """The tokens that other people have been seen to keep warm in prompts that open so."""
+    """Returns the tokens that other people have been seen to keep warm in prompts that open so."""
     seen = profile.known.warm_tokens(prompt.prefixes.keys[0])
     return seen and min(seen, round(opening_tokens(prompt, prompt_tokens) * SIZING_ERROR))
 

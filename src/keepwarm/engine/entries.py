@@ -62,7 +62,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def unprobed(self) -> Use | None:
-        """Its last use if there had been no probes. None if it would not exist."""
+        """The last use that it would have without probes, or None if it would not exist."""
         return self.shadow or (None if self.probed_by else self.real)
 
     @property
@@ -70,12 +70,12 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
         return memoryview(self.path).cast("q")
 
     def moved(self, by_s: float) -> "Entry":
-        """From one clock to another."""
+        """Returns it with its times on another clock."""
         shadow = self.shadow and Use(self.shadow.tier, self.shadow.at + by_s)
         return replace(self, at=self.at + by_s, shadow=shadow)
 
     def merged(self, news: "Entry") -> "Entry":
-        """Calls end, and processes report, in any order. For each clock the later use counts."""
+        """Returns it with news that may come in any order. For each clock the later use counts."""
         one, other = news.unprobed, self.unprobed
         shadow = other if one is None or (other and other.at > one.at) else one
         latest = news if news.at >= self.at else self
@@ -113,7 +113,7 @@ class Entries:
         return self._entries.get(self._clued.get(clue, 0))
 
     def along(self, scope: int, keys: "array[int]", *, partly: bool) -> list[tuple[int, Entry]]:
-        """The entries that are prefixes of a prompt, or `partly` so, with the length they share."""
+        """Returns the entries that begin a prompt, or `partly` do, with the length they share."""
         ending = self._ending.get(scope, {})
         lengths = {i: self._entries[i].length for key in ending.keys() & keys for i in ending[key]}
         for landmark in _landmarks(keys) if partly else ():
@@ -160,7 +160,7 @@ class Entries:
                 self._passing.pop((entry.scope, landmark), None)
 
     def trim(self, now: float) -> None:
-        """At the bound, dead entries go first, and last those whose probes await their credit."""
+        """Drops old entries. At the bound dead ones go first, and probed ones last."""
         if now - self._swept > _SWEEP_EVERY_S:
             self._swept = now
             for id_ in [id_ for id_, one in self._entries.items() if one.at + one.kept_s < now]:

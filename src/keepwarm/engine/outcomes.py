@@ -52,7 +52,7 @@ def judge_request(
 def loss_of(
     call: Call, request: SeenRequest, precedent: Precedent, lookup: Lookup, profile: CacheProfile
 ) -> Loss | None:
-    """Of a call that has been judged. Where no reply shows a fault's cost, sizes stand in."""
+    """Returns what a judged call lost. Where no reply shows a fault's cost, sizes stand in."""
     if call.usage and call.cause not in (None, Cause.FIRST_REQUEST, Cause.TOO_SMALL):
         assert call.cause
         lost = _lost(request, call.usage.last_pass.cached or 0)
@@ -67,7 +67,7 @@ def _lost(request: SeenRequest, cached: int) -> int:
 
 
 def _repeated(request: SeenRequest, precedent: Precedent, earlier: EntryClock | None) -> int:
-    """By the earlier reply's count, where all that it cached comes again."""
+    """Returns the tokens that were sent before, by the earlier reply's count where it serves."""
     tokens, size = request.tokens, request.prompt.prefixes.size
     before = earlier.period.request if earlier else None
     if before and before.billed and precedent.size == min(before.prompt.cached_size, size):

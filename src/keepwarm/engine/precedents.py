@@ -113,7 +113,7 @@ def after_entry(
 
 
 def foreseen_loss(precedent: Precedent, lookup: Lookup, profile: CacheProfile) -> Loss:
-    """By sizes alone, of a request with a change or an obstacle."""
+    """Returns the loss that a change or an obstacle will cause, by sizes alone."""
     prompt, change = lookup.prompt, precedent.change
     tokens = prompt.prefixes.estimated_tokens
     kept = 0 if prompt.lacks_marker else prompt.prefixes.size_at(lookup.longest)

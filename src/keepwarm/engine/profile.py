@@ -39,7 +39,7 @@ class CacheProfile:
         return cls(target, price, lifetime, known, settings, knowledge)
 
     def at_tier(self, tier: str) -> "CacheProfile":
-        """The user's lifetime is that of the last marker's tier, and so not of a longer one."""
+        """Returns another tier's profile. The user's lifetime holds for no longer tier."""
         target, own = self.target, self.target.cache.tier
         if tier == own:
             return self
@@ -68,7 +68,7 @@ class CacheProfile:
 
     @property
     def safe_age_s(self) -> float:
-        """A miss at a greater age is put down to expiry."""
+        """The age above which a miss is put down to expiry."""
         if self.belief.known:
             return min(self.lifetime_s, self.stated_s or self.lifetime_s)
         return _SHORTEST_LOCAL_LIFETIME_S if self.target.local else _SHORTEST_REMOTE_LIFETIME_S
@@ -89,7 +89,7 @@ class CacheProfile:
         return self.known.idle_times(self.stated_s, kind)
 
     def margin_s(self, lifetime_s: float) -> float:
-        """How early a probe leaves."""
+        """Returns how early a probe leaves."""
         usual_s = min(lifetime_s / 10, LONGEST_MARGIN_S)
         return max(usual_s, min(1.5 * self.known.round_trip_s, lifetime_s / 4))
 
@@ -101,7 +101,7 @@ class CacheProfile:
         return not any(promised_s < age_s <= gap_s for age_s in self.known.missed_at_s)
 
     def premium(self, prompt_tokens: int, tier: str | None = None) -> Money:
-        """What one token costs to write again, above reading it."""
+        """Returns what one token costs to write again, above reading it."""
         if self.price is None:
             return 0
         price = self.price.at(prompt_tokens)
@@ -109,21 +109,21 @@ class CacheProfile:
         return max(0, (price.write_long if is_long else price.write) - price.read)
 
     def unmarked_cost(self, prompt_tokens: int, unread: int, unwritten: int) -> Money:
-        """What a marker would have saved on so many tokens, less what writing some would cost."""
+        """Returns what a marker would have saved on so many tokens, less the cost of writing."""
         if self.price is None:
             return 0
         price = self.price.at(prompt_tokens)
         return max(0, unread * (price.input - price.read) - unwritten * (price.write - price.input))
 
     def probe_price(self, tokens: int, cacheable: int, output_tokens: int) -> Money:
-        """What a probe costs if it hits, going by the last one that cost more than was listed."""
+        """Returns what a hit costs, going by the last probe that cost more than was listed."""
         if (billed := self.known.probe_billed) is None:
             return self.listed_probe_price(tokens, cacheable, output_tokens)
         output_tokens = max(output_tokens, billed.output_tokens)
         return round(self.listed_probe_price(tokens, cacheable, output_tokens) * billed.multiple)
 
     def listed_probe_price(self, tokens: int, cacheable: int, output_tokens: int) -> Money:
-        """The tokens past the last whole block are never cached."""
+        """Returns a hit's list price. The tokens past the last whole block are never cached."""
         read = cacheable - cacheable % (self.target.rules.block or 1)
         return self.price.hit_cost(tokens, read, output_tokens) if self.price else 0
 

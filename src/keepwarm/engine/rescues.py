@@ -52,14 +52,14 @@ def credits_for(
     cache: ProviderCache,
     profile: CacheProfile,
 ) -> list[Credit]:
-    """For a request, and for those before it that showed no usage."""
+    """Returns the credits of a request, and of those before it that showed no usage."""
     usage = usage.passes[0] if usage.passes else usage  # Later passes read what it left.
     found = [one for each in unsettled for one in _settled(each, lookup, usage, cache, profile)]
     return found + _credits(_caught_up(lookup, cache), profile, usage.prompt, usage.cached or 0)
 
 
 def estimated_credits(lookup: Lookup, cache: ProviderCache, profile: CacheProfile) -> list[Credit]:
-    """For a side request that showed no usage. It is sized by an entry that a reply has counted."""
+    """Returns the credits of a side request that showed no usage, sized by a counted entry."""
     prefixes = lookup.prompt.prefixes
     counted = [(n, one.tokens) for n, one in lookup.matches if n == one.length and one.tokens]
     if not (lookup.probed_by and counted):

@@ -47,7 +47,7 @@ class Sketch(Struct, frozen=True, array_like=True, gc=False):
     compacted: bool = False
 
     def head(self, beside: Outline) -> Outline:
-        """With no history. No tool's name is stored, so the other prompt lends its own."""
+        """Returns an outline with no history. The other prompt lends its tools' names."""
         named, own = dict(zip(beside.tools, beside.tool_names, strict=True)), set(self.tools)
         edited = {n: named[digest] for n, digest in enumerate(beside.tools) if digest not in own}
         names = tuple(named.get(one) or edited.get(n, "") for n, one in enumerate(self.tools))

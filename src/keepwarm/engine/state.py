@@ -43,7 +43,7 @@ class State:
         return self.profile(conversation.request.prompt.target, conversation.request.billed)
 
     def clock(self, period: IdlePeriod, at: float, longer: Lookup | None = None) -> EntryClock:
-        """By the cache model, or by the request's start while the model has nothing later."""
+        """Returns a prompt's last use, by the cache model or else by its request's start."""
         prompt, started = period.request.prompt, period.request.started
         lookup = (longer and longer.narrowed_to(prompt)) or self.cache.look_up(prompt, at)
         if (entry := lookup.last_use()) and entry.at >= started:

@@ -113,7 +113,7 @@ class Tracker:
             self.forget(conversation)
 
     def release_other_routes(self, main: Conversation) -> None:
-        """Call this once a request has succeeded, since after a failure the agent may go back."""
+        """Releases what a turn that succeeded has left behind at other providers."""
         for other in _on_other_routes(main.session, main.request):
             release(other, "the agent moved to another provider")
 

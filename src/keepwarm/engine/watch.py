@@ -54,7 +54,7 @@ class IdleWatch:
     def end(
         self, conversation: Conversation, period: IdlePeriod, at: float, reused: float = 0.0
     ) -> list[Lesson]:
-        """It is over: a request came, the agent exited, or the history was compacted."""
+        """Returns what a period teaches now that a request, an exit or a compaction ends it."""
         start_s, period.watched_s = period.watched_s, None
         if period.finished is None or start_s is None:
             return []

@@ -14,7 +14,7 @@ _WORTH_SAYING = DOLLAR // 20
 
 
 def is_on_a_login(rows: Sequence[Row], settings: Settings) -> bool:
-    """If so, `keepwarm on` would change nothing."""
+    """Whether every row is a login's, so that `keepwarm on` would change nothing."""
     sellers = (
         identify(provider_id=settings.route(route).provider or route, url=url)
         for route, url in {(row.route, row.upstream) for row in rows}

@@ -36,7 +36,7 @@ class ReturnRate:
     gone_s: float
 
     def total(self, t_s: float) -> float:
-        """The rate's integral from zero."""
+        """Returns the rate's integral from zero."""
         ratio = (1 + t_s / self.soon_s) / (1 + t_s / self.gone_s)
         return self.pull * math.log(ratio) / (1 - self.soon_s / self.gone_s)
 
@@ -105,7 +105,7 @@ class IdleTimes:
         return t_s * self._speed > SHORTEST_S
 
     def band_end_s(self, t_s: float) -> float:
-        """When the band that is running at this time ends; infinity after the last."""
+        """Returns when the band that is running at this time ends; infinity after the last."""
         return self._band_ends_s[bisect_right(self._band_ends_s, t_s, hi=_BANDS)]
 
     def observe(self, start_s: float, end_s: float, tokens: int, reused: float) -> None:
@@ -198,12 +198,12 @@ class FollowUps:
 
     @property
     def chance(self) -> float:
-        """Of a return after a first request, as a share of the usual chance."""
+        """The chance of a return after a first request, as a share of the usual chance."""
         return min(1.0, (self.continued + _FOLLOW_UP_PRIOR + 1) / (self.opened + _FOLLOW_UP_PRIOR))
 
 
 def fresh_idle_times(stated_s: float | None) -> dict[IdleKind, IdleTimes]:
-    """What is assumed of a new user.
+    """Returns what is assumed of a new user.
 
     A cache that is briefer than any idle period the prior learns from serves a program or a
     person who is as much quicker, so time is scaled to it.

@@ -77,11 +77,11 @@ class CacheKnowledge:
     """By payer."""
 
     def warm_tokens(self, opening: int) -> int:
-        """How far other people keep such prompts warm. One stray miss does not disprove it."""
+        """Returns how far others keep such prompts warm. One stray miss does not disprove it."""
         return max(self.openings.get(opening, ()), default=0)
 
     def lifetime(self, user_s: float | None, documented_s: float | None) -> KnownLifetime | None:
-        """Which lifetime wins: the user's, else the lab's, else the provider's.
+        """Returns which lifetime wins: the user's, else the lab's, else the provider's.
 
         With none of them, there is only what `belief` has learned.
         """

@@ -58,7 +58,7 @@ def starting_point(stated_s: float | None, estimate_s: float | None) -> Starting
 
 
 def shortest_lifetime_s(stated_s: float | None) -> float:
-    """No evidence can make it believe in less, and a use at a lesser age teaches nothing."""
+    """Returns the least lifetime that can be believed. A use at a lesser age teaches nothing."""
     return _grid(stated_s)[0]
 
 
@@ -149,11 +149,11 @@ class LifetimeBelief:
         return min(self._strays / self._uses, _STRAY_MOST)
 
     def alive(self, age_s: float) -> float:
-        """The chance that an entry unused for this long still hits."""
+        """Returns the chance that an entry unused for this long still hits."""
         return (1 - self.stray) * self._unexpired(age_s)
 
     def hit_chances(self, age_s: float) -> tuple[float, float]:
-        """The chance that a use at this age hits, and that another does once the first has."""
+        """Returns the chances that a use at this age hits, and that another then does too."""
         slopes, lucky = self._slopes(age_s), 1 - self.stray
         sloped = list(map(mul, self._slope_weights, slopes))
         cliffs = self._cliffs_beyond(age_s)
@@ -162,7 +162,7 @@ class LifetimeBelief:
         return lucky * once, lucky * twice / once if once else 0.0
 
     def likely(self) -> list[tuple[float, float]]:
-        """The belief in brief: a few lifetimes, shortest first, each with its chance."""
+        """Returns the belief in brief: a few lifetimes, shortest first, each with its chance."""
         if not self._likely:
             first_s, last_s = self._outlasted(_QUANTILES[0], _QUANTILES[-1])
             # Mostly it is sure, and then so are all the quantiles in between.
@@ -173,7 +173,7 @@ class LifetimeBelief:
         return self._likely
 
     def close_calls(self) -> int:
-        """How many recent hits came near the shortest likely lifetime, as timed probes do.
+        """Returns how many recent hits came near the shortest likely lifetime, as timed probes do.
 
         Zero where entries fade, since there is then no later edge to be found.
         """
@@ -186,7 +186,7 @@ class LifetimeBelief:
         return self._median_s
 
     def rescued_share(self, gap_s: float, age_s: float) -> float:
-        """The chance that a hit was due to probes alone. Ask before observing that hit.
+        """Returns the chance that a hit was due to probes alone. Ask before observing that hit.
 
         It came `gap_s` after the previous real request began, and `age_s` after the last probe.
         """
@@ -197,12 +197,12 @@ class LifetimeBelief:
 
     @property
     def known(self) -> bool:
-        """False while the lifetime is still being learned."""
+        """Whether the lifetime is stated or has been learned."""
         low_s, high_s = self._outlasted(0.9, 0.1)
         return high_s <= _SURE_WITHIN * low_s or bool(self._upheld_s) or self._fades
 
     def describe(self) -> str:
-        """The lifetime that it believes, and how sure it is."""
+        """Returns the lifetime that it believes, and how sure it is."""
         if stated_s := self._upheld_s:
             return f"lifetime {format_duration(stated_s)} ({self._sureness(stated_s)})"
         low_s, middle_s, high_s = self._outlasted(0.9, 0.5, 0.1)
@@ -268,7 +268,7 @@ class LifetimeBelief:
         self._survival, self._likely, self._median_s = [], [], 0.0
 
     def _outlasted(self, *chances: float) -> list[float]:
-        """For each chance, the latest edge that an entry is that likely to reach."""
+        """Returns, for each chance, the latest edge that an entry is that likely to reach."""
         if not self._survival:
             self._survival = list(self._cliffs_from)
             if sum(self._slope_weights) > _FLOOR:  # They are dear to add, and mostly ruled out.

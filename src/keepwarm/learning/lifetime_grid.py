@@ -50,7 +50,7 @@ class LifetimeGrid:
         self._weights /= self._weights.sum()
 
     def lifetime(self) -> Estimate:
-        """The age by which half of the entries have expired."""
+        """Returns the age by which half of the entries have expired."""
         middle, low, high = _estimate(self._ages, self._weights.sum(axis=(1, 2)))
         # A cliff can stand anywhere between two points of the grid.
         step = float(self._ages[1] / self._ages[0])
@@ -65,11 +65,11 @@ class LifetimeGrid:
         return bool(self._weights[:, self._widths >= _FADES_FROM_WIDTH].sum() > 0.5)
 
     def unexpired(self, age_s: float) -> float:
-        """The chance that an entry reaches this age, stray misses apart."""
+        """Returns the chance that an entry reaches this age, stray misses apart."""
         return float((self._unexpired(age_s) * self._weights.sum(axis=2)).sum())
 
     def age_reached_by(self, share: float) -> float:
-        """The inverse of `unexpired`."""
+        """Returns the inverse of `unexpired`."""
         # Summed by hand: a matrix product would start BLAS threads for a millisecond's work.
         shares = np.einsum("ac,c->a", self._unexpired_on_grid, self._weights.sum(axis=2).ravel())
         return math.exp(np.interp(-share, -shares, np.log(self._ages)))

@@ -68,7 +68,7 @@ class Price:
 
     @classmethod
     def from_usd(cls, usd_per_million: Mapping[str, Decimal], source: str = "") -> "Price":
-        """Needs `input` and `read`. Writes and output cost as input does unless given."""
+        """Builds a price from `input` and `read`. Writes and output default to `input`."""
         rates = {name: per_token(usd) for name, usd in usd_per_million.items()}
         write = rates.get("write") or rates["input"]
         output = rates.get("output", rates["input"])
@@ -106,12 +106,12 @@ class Price:
         )
 
     def writing_at(self, rate: str) -> "Price":
-        """For a conversation that pays the named rate for whatever it does not read."""
+        """Returns the price of a conversation that pays the named rate for all it does not read."""
         above = self.above and (self.above[0], self.above[1].writing_at(rate))
         return replace(self, write=self.rates[rate], above=above)
 
     def hit_cost(self, prompt_tokens: int, read: int, output_tokens: int) -> Money:
-        """Of a call that writes nothing, such as a probe that hits."""
+        """Returns the cost of a call that writes nothing, such as a probe that hits."""
         price, unread = self.at(prompt_tokens), prompt_tokens - read
         return read * price.read + unread * price.input + output_tokens * price.output
 
@@ -124,7 +124,7 @@ class Price:
         return replace(self, doubts=(*self.doubts, doubt))
 
     def guessing_tier(self, tier: str) -> "Price":
-        """For a speed or service tier that no list prices: what such a tier usually costs."""
+        """Returns what a speed or service tier that no list prices usually costs."""
         multiple = TIER_MULTIPLES.get(tier, Fraction(1))
         taken = "the standard rates" if multiple == 1 else f"{float(multiple):g} times the rates"
         return self.times(multiple).doubting(f"the tier '{tier}' has no listed price; took {taken}")
@@ -144,7 +144,7 @@ class Price:
         return price
 
     def token_costs(self, usage: Usage) -> TokenCosts:
-        """At these very rates, whatever the conditions of the call."""
+        """Returns the costs at these very rates, whatever the conditions of the call."""
         price = self.at(usage.prompt)
         short = usage.written - usage.written_long
         return TokenCosts(
@@ -155,7 +155,7 @@ class Price:
         )
 
     def bill(self, usage: Usage) -> Bill:
-        """Each pass at its own model's rates and its own size, and the fees for tools."""
+        """Bills each pass at its own model's rates and its own size, and adds fees for tools."""
         served = self.under(usage.conditions)
         doubts, costs = [*usage.doubts, *served.doubts], []
         for each in usage.passes or (usage,):
@@ -179,7 +179,7 @@ class Price:
         return Bill(tokens, fees, usage.charged)
 
     def as_billed(self, usage: Usage) -> "Price":
-        """The price at whose rates a repeat of this call would be billed.
+        """Returns the price at whose rates a repeat of this call would be billed.
 
         A gateway's rates differ by upstream, so what it charged scales the listed ones.
         """

@@ -68,7 +68,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     positions: Positions = "blocks"
 
     def tier(self, option_ttl: str, marker_ttl: str | None) -> str:
-        """The tier that a request writes to; empty where none is documented."""
+        """Returns the tier that a request writes to; empty where none is documented."""
         if self.markers == "ignored":
             named = option_ttl
         elif self.markers == "extra":
@@ -81,7 +81,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return tier if tier in self.lifetimes else ""
 
     def tier_of(self, request: Request) -> str:
-        """The tier of the last entry that a request writes."""
+        """Returns the tier of the last entry that a request writes."""
         prefixes = request.outline.prefixes
         if self.markers == "extra":
             return next(reversed(self.entry_ends(prefixes).values()))
@@ -99,7 +99,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return ends or {whole: self.tier(default, None) if unmarked_tier is None else unmarked_tier}
 
     def lookback_in(self, prefixes: Prefixes) -> int | None:
-        """None where any shared prefix is read, and not only a whole entry."""
+        """Returns how far a marker looks back, or None where any shared prefix is read."""
         if self.markers == "extra" and prefixes.is_explicit:
             return 1
         if self.markers != "ignored" and prefixes.markers:
@@ -121,7 +121,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return tier not in ("", self.default_tier)
 
     def interpret(self, usage: Usage, tier: str = "") -> Usage:
-        """The usage, with what this provider leaves unsaid filled in."""
+        """Returns the usage, with what this provider leaves unsaid filled in."""
         if usage.passes:
             return usage.summing([self.interpret(each, tier) for each in usage.passes])
         if usage.cached is None and self.absent_means_zero:
@@ -137,7 +137,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def probe_for(request: Request, rules: Rules, maxoutput: int) -> Recipe | NoProbe:
-    """The cheapest probe that would renew this request's entry, or the reason why there is none."""
+    """Returns the cheapest probe that would renew this request's entry, or why there is none."""
     if rules.markers == "required" and request.marker_ttl is None:
         return NoProbe("the request has no cache_control marker, so nothing is cached")
     if rules.tier_of(request) in rules.unrenewable_tiers:
@@ -206,7 +206,7 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The price of a long-lived write over that of input, where a list lacks it."""
 
     def maker_of(self, model: str) -> "Provider":
-        """Whose rules a model has here."""
+        """Returns whose rules a model has here."""
         if not self.resells:
             return self
         maker = _by_model(vendor_id(model))
@@ -222,7 +222,7 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return msgspec.convert(msgspec.structs.asdict(rules) | differences, Rules)
 
     def documented_lifetimes_s(self) -> list[float]:
-        """That of each model's default tier."""
+        """Returns that of each model's default tier."""
         if self.resells:
             makers = [p for p in PROVIDERS.values() if not p.resells and self.like in ("", p.name)]
             return [seconds for maker in makers for seconds in maker.documented_lifetimes_s()]
@@ -239,11 +239,11 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def is_cloud(self) -> bool:
-        """Its logins are replaced every hour or so, and its users name a model as they like."""
+        """Whether it is a cloud, where logins last an hour and users name models as they like."""
         return bool(self.like)
 
     def zone(self, model: str, url: str) -> str:
-        """The premium that a call pays for where it runs; empty for none."""
+        """Returns the premium that a call pays for where it runs; empty for none."""
         where = f"{url} {model}".lower()
         return next((zone for form, zone in self.zones.items() if re.search(form, where)), "")
 
@@ -259,7 +259,7 @@ def _first_match(by_pattern: dict[str, _T], model: str) -> _T | None:
 
 @lru_cache(maxsize=1024)
 def vendor_id(model: str) -> str:
-    """A model's id at its maker's, without what a cloud, a gateway or an agent puts around it."""
+    """Returns a model's id at its maker's, without what a cloud, gateway or agent puts round it."""
     name = model.lower()[-200:].rpartition("/")[2].removeprefix("~")
     if prefix := _CLOUD_PREFIX.match(name):
         name = _CLOUD_REVISION.sub("", name[prefix.end() :])
@@ -285,7 +285,7 @@ def zone_multiple(zone: str, model: str) -> Decimal:
 
 
 def identify(*, provider_id: str = "", url: str = "", model: str = "") -> Provider:
-    """Whose rules apply: by the id that the user or agent gave, else the URL, else the model.
+    """Returns whose rules apply: by the id that was given, else the URL, else the model.
 
     A plan's own address outranks the id, since agents use one id for a plan and for its vendor.
     """

@@ -57,7 +57,7 @@ def price_for(
     url: str = "",
     assume: bool = True,
 ) -> Price | None:
-    """A model's price, given the user's own rates for each model."""
+    """Returns a model's price, given the user's own rates for each model."""
     listed = list_price(provider, model, at, url=url, assume=assume)
     return with_own_rates(listed, own_rates.get(model, {}), own_rates)
 
@@ -71,7 +71,7 @@ def list_price(
     agent_rates: Mapping[str, object] | None = None,
     assume: bool = True,
 ) -> Price | None:
-    """The price before the user's own rates. `agent_rates` has the form of Pi's `model.cost`.
+    """Returns the price before the user's own rates. `agent_rates` is like Pi's `model.cost`.
 
     `at` is a Unix time, since some prices follow the clock; by default, noon on the table's date.
     """
@@ -93,7 +93,7 @@ def with_own_rates(
     own: Mapping[str, Decimal],
     by_model: Mapping[str, Mapping[str, Decimal]] | None = None,
 ) -> Price | None:
-    """The listed price under the rates that the user set; None if together they are too few.
+    """Returns the listed price under the user's rates, or None if together they are too few.
 
     `by_model` serves for a reply that bills another model as well.
     """
@@ -105,7 +105,7 @@ def with_own_rates(
 
 
 def how_to_price(model: str) -> str:
-    """With every rate that this model's family has, since one left out would be silently wrong."""
+    """Returns the command that gives a price, with every rate that this model's family has."""
     provider = identify(model=model)
     keys = ["input=USD", "read=USD", "write=USD", "output=USD"]
     if len(provider.rules_for(model).lifetimes) > 1:
@@ -120,7 +120,7 @@ def how_to_price(model: str) -> str:
 
 
 def on_list_day(at: float) -> float:
-    """The same time of day on the table's date, for today's price of a call made long ago."""
+    """Returns the same time of day on the table's date, so that an old call gets today's price."""
     return _LIST_TIME - _LIST_TIME % _DAY_S + at % _DAY_S
 
 
@@ -155,7 +155,7 @@ class _PriceQuery:
         return own + [(seller, name) for seller in self.vendor.price_sources]
 
     def under(self, conditions: Conditions) -> Price:
-        """Only for a query that has an answer."""
+        """Returns the price under these conditions, for a query that has an answer."""
         asked = replace(
             self,
             at=_rounded(conditions.at) if conditions.at else self.at,
@@ -240,7 +240,7 @@ def _with_long_writes(price: Price, multiple: Decimal | None) -> Price:
 
 
 def _assumed(query: _PriceQuery) -> Price | None:
-    """For a new version of a known family: a price at which a probe looks no better than it is."""
+    """Prices a new model of a known family so that a probe looks no better than it is."""
     family, version = _family(query.model)
     names = [*_TABLE, *(n for prices in query.lists for n in _names_in(prices, query))]
     versions = {v: name for name in names for f, v in [_family(name)] if f == family and v}

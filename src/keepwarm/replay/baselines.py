@@ -17,7 +17,7 @@ def no_probes(history: Iterable[tuple[Recording, Cache]]) -> Result:
 
 
 def oracle(history: Iterable[tuple[Recording, Cache]], probe_output_tokens: int = 16) -> Result:
-    """Knows the lifetime and each next request, needs no margin, and obeys no guardrail."""
+    """Plays a policy that knows the lifetime and each next request, and obeys no guardrail."""
     entries = [TrueEntry(recording, cache, probe_output_tokens) for recording, cache in history]
     for entry in entries:
         rows, lifetime_s = entry.recording.rows, entry.cache.lifetime_s

@@ -64,7 +64,7 @@ class IdleHistory:
 
 
 def clock_offsets_s(entries: Iterable[TrueEntry]) -> Iterable[float]:
-    """From each recording's clock to its user's. Those of a blank user lie a day apart."""
+    """Returns the offset of each recording's clock. Those of a blank user lie a day apart."""
     free_s: dict[str, float] = {}
     for recording in (entry.recording for entry in entries):
         rows, offset_s = recording.rows, 0.0

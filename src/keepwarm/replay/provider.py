@@ -50,7 +50,7 @@ class TrueEntry:
         self._draws: dict[str, random.Random] = {}
 
     def for_probes(self, output_tokens: int) -> "TrueEntry":
-        """A copy that keeps the unprobed bill, for a run that only has to `answer` requests."""
+        """Returns a copy that keeps the unprobed bill, for a run that only has to `answer`."""
         entry = TrueEntry(self.recording, self.cache, output_tokens)
         entry.unprobed_bill, entry.expiry = self.unprobed_bill, self.expiry
         return entry

@@ -15,13 +15,13 @@ _GOOGLE_PROJECT = re.compile(r"/projects/[^/]+")
 
 
 def with_key_id(sender: Sender, headers: Mapping[str, str]) -> Sender:
-    """An AWS signature differs each time, but its key does not."""
+    """Returns the sender under its AWS key's id, since a signature differs each time."""
     signature = signature_in(headers)
     return replace(sender, credentials=(signature.key_id,)) if signature else sender
 
 
 def lasting(sender: Sender, url: str, *, has_login: bool = False) -> Sender:
-    """The sender with each token replaced by whoever pays for it. A key stays as it is.
+    """Returns the sender with each token replaced by whoever pays for it. A key stays as it is.
 
     `has_login` says that a token of no known form comes from a login, and so will be replaced.
     """
@@ -31,7 +31,7 @@ def lasting(sender: Sender, url: str, *, has_login: bool = False) -> Sender:
 
 
 def account_at(url: str, headers: Mapping[str, str]) -> str:
-    """Equal, in all of a user's proxies, for calls that share a provider's limits."""
+    """Returns a name that is equal for calls which share a provider's limits."""
     names = lasting(with_key_id(read_sender(headers), headers), url).credentials
     return f"{urlsplit(url).netloc} {HASHER.of_secret(' '.join(sorted(set(names))))}"
 

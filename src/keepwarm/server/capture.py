@@ -54,7 +54,7 @@ class Capture(Replayable):
         return len(self.stored[0]) + super().size
 
     def forget_credential(self) -> None:
-        """Any header could hold one, and so could the URL's query."""
+        """Drops the headers and the URL, since any of them could hold a credential."""
         self.url, self.headers = "", CIMultiDict()
 
     def document(self) -> Document:
@@ -110,7 +110,7 @@ class Captures:
         return [capture.stored[0] for reference in self._unpacked if (capture := reference())]
 
     def to_pack(self, limit: int) -> list[Capture]:
-        """The oldest unpacked ones; all of them, if the limit has been passed."""
+        """Returns the oldest unpacked ones; all of them, if the limit has been passed."""
         kept = 0 if self.size > limit else _MOST_UNPACKED
         oldest = [self._unpacked.popitem(last=False)[0] for _ in range(len(self._unpacked) - kept)]
         return [capture for reference in oldest if (capture := reference())]

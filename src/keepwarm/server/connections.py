@@ -56,7 +56,7 @@ class ClientConnection(web.RequestHandler):
 
 
 def break_off(request: web.Request) -> None:
-    """Merely returning from the handler would end the reply as if it were whole."""
+    """Ends a reply so that it shows as broken. Merely returning would end it as if whole."""
     if not request.transport:
         return
     if request.version >= aiohttp.HttpVersion11:
@@ -122,7 +122,7 @@ def _rewrite_head(
 
 
 def never_repeating(session: aiohttp.ClientSession) -> aiohttp.ClientSession:
-    """Left to itself, aiohttp sends a GET, PUT or DELETE again if its connection closes."""
+    """Stops aiohttp from sending a GET, PUT or DELETE again when its connection closes."""
     session._retry_connection = False
     return session
 

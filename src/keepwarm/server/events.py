@@ -48,7 +48,7 @@ class Inspection:
     def request(
         self, id_: int, exchange: Exchange, settings: Settings, skip: str
     ) -> RequestStarted:
-        """With a reason to `skip` the body, only the headers are read."""
+        """Reads a request into its event. With a reason to `skip`, it reads only the headers."""
         request = None
         if exchange.dialect and not skip:
             try:

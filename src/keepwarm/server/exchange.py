@@ -87,7 +87,7 @@ class Exchange:
             self.reply.clear()  # Usage comes last, so the first part is of no use alone.
 
     def first_token_s(self) -> float | None:
-        """How long a streamed reply took to begin. None for any other."""
+        """Returns how long a streamed reply took to begin. None for any other."""
         if self.status != 200 or not self.reply or self.reply[0].lstrip().startswith(b"{"):
             return None
         kind = self.reply_headers.get("content-type", "")

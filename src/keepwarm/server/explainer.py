@@ -31,12 +31,12 @@ class Case:
 
     @property
     def delay_s(self) -> float:
-        """An agent's next request may come at once, and must not wait for a long comparison."""
+        """How long a long comparison waits, so that an agent's next request goes first."""
         loss = self.record.loss
         return _HEAD_START_S if loss and loss.prompt_tokens > _LONG_PROMPT_TOKENS else 0
 
     def solve(self, at: float) -> tuple[Miss, int | None]:
-        """Also returns how far into a changed message or system block the two requests agree."""
+        """Returns the miss, and how far into a changed part the two requests agree."""
         call, loss, body = self.record.call, self.record.loss, self.record.body
         assert loss
         change = loss.precedent.change
@@ -82,7 +82,7 @@ class Explainer:
         self._first_fault: Miss | None = None
 
     def note(self, record: RecordRequest, memory: int, waiting: int) -> Case | None:
-        """Only a turn that lost something is a case. The others cost two dictionary look-ups."""
+        """Keeps a turn's text, and returns a case to solve if the turn lost something."""
         old, is_gateway = self._bodies.get(record.follows), bool(record.call.origin.payer)
         if record.prompt:
             self.judged += 1
@@ -107,14 +107,14 @@ class Explainer:
             self._first_fault = miss
 
     def misses(self, session: str = "") -> list[Miss]:
-        """Of one session or of all, oldest first. No number of later misses hides a first fault."""
+        """Returns those of one session or of all, oldest first. The first fault is never lost."""
         misses = list(self._misses)
         if self._first_fault and not any(one is self._first_fault for one in misses):
             misses.insert(0, self._first_fault)
         return [one for one in misses if session in ("", one["session"])]
 
     def size_besides(self, shared: Iterable[bytes]) -> int:
-        """Most bodies are the very bytes that a capture has, and take no memory of their own."""
+        """Returns the size of the bodies that are not the very bytes which a capture has."""
         ids = set(map(id, shared))
         return sum(len(body.data) for body in self._bodies.values() if id(body.data) not in ids)
 

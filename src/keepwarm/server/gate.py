@@ -25,7 +25,7 @@ class Gate:
         self._spec = spec
 
     def admit(self, request: web.Request) -> str:
-        """The request's raw path, less the secret."""
+        """Returns the request's raw path, less the secret."""
         self._refuse_browsers(request)
         secret = self._spec.secret
         given, slash, rest = request.raw_path[1:].partition("/")

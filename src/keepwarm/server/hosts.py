@@ -31,7 +31,7 @@ class Hosts:
     def terms(
         self, id_: int, asked: Asked, provider: Provider, price_of: PriceOf
     ) -> tuple[Rules, Price | None]:
-        """For a request that starts now. A deployment or an alias stands for its last model."""
+        """Returns the rules and price of a request. An alias stands for its last model."""
         model = self._served_by.get(asked, asked.model)
         rules, price = provider.rules_for(model), price_of(model)
         is_alias = model != asked.model or model.startswith("~") or price is None or price.assumed

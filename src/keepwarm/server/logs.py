@@ -29,7 +29,7 @@ def contained(what: str) -> Iterator[None]:
 
 
 def log_fault(what: str, error: BaseException) -> None:
-    """The error's message is left out, since it could quote a prompt."""
+    """Logs where an error was raised. Its message is left out, since it could quote a prompt."""
     places = traceback.extract_tb(error.__traceback__)[-1:]
     where = "".join(f" at {Path(place.filename).name}:{place.lineno}" for place in places)
     log.error("%s failed: %s%s", what, type(error).__name__, where)

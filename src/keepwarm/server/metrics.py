@@ -15,7 +15,7 @@ _DURATIONS_S = (0.25, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 def monitor_routes(driver: Driver, forwarder: Forwarder, *, token: str) -> list[web.RouteDef]:
-    """Even totals tell one client about the others, so the access token does not open /metrics."""
+    """Returns /healthz and /metrics. Totals tell of other clients, so they need their own token."""
     metrics = _Metrics(driver, forwarder)
 
     async def on_health(request: web.Request) -> web.Response:

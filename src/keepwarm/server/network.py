@@ -8,7 +8,7 @@ from keepwarm.control.network import Network
 
 
 def trusting_the_users_authorities(network: Network | None = None) -> ssl.SSLContext:
-    """The system's, and those that the agent would have trusted on its own."""
+    """Returns the system's, and those that the agent would have trusted on its own."""
     openssl = ssl.get_default_verify_paths()
     paths = set((network or Network.read(os.environ)).authorities)
     if sys.platform == "linux" and openssl.cafile:

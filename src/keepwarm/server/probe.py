@@ -23,14 +23,14 @@ _LARGEST_REPLY = 2**22
 
 
 def probe_body(capture: Capture, *, plain: bool) -> bytes:
-    """Slow enough on a large capture to belong on another thread."""
+    """Builds a probe's body, which on a large capture is slow enough for another thread."""
     recipe = (plain and capture.recipe.fallback) or capture.recipe
     body = recipe.apply(capture.document())
     return compress(body, capture.headers.get("content-encoding", ""))
 
 
 def probe_headers(capture: Capture, token: str | None) -> CIMultiDict[str] | None:
-    """The captured headers with a current token; None if that is now another account's."""
+    """Returns the captured headers with a current token; None if that is now another account's."""
     headers = capture.headers.copy()
     headers.popall("content-length", None)
     captured = next(iter(read_sender(headers).credentials), "")
@@ -51,7 +51,7 @@ async def send_probe(
     headers: CIMultiDict[str],
     body: bytes,
 ) -> tuple[Reply, bool]:
-    """The reply, and whether the provider may have seen the probe."""
+    """Returns the reply, and whether the provider may have seen the probe."""
     try:
         with right_of_way.probing(capture):
             reply = await asyncio.wait_for(_post(upstream, capture, headers, body), TIMEOUT_S)
@@ -111,7 +111,7 @@ class Logins:
         return login.access_token if login else None
 
     def changed_expiries(self) -> Iterator[tuple[str, float | None]]:
-        """Each watched route whose token now expires at another Unix time."""
+        """Yields each watched route whose token now expires at another Unix time."""
         for name, path in self._files.items():
             login = _read(path)
             expires = (login.expires_at or None) if login else None

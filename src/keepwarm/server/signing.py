@@ -61,7 +61,7 @@ def signed_region(headers: Mapping[str, str]) -> str:
 
 
 def aws_account(key_id: str) -> str:
-    """The account's number, which a temporary key's id holds. AWS does not document that."""
+    """Returns the account's number, which a temporary key's id holds without being documented."""
     match = _TEMPORARY_KEY.fullmatch(key_id)
     if match is None:
         return ""
@@ -187,7 +187,7 @@ class _CredentialSource:
         self._by_sender[key_id] = found
 
     async def of_sender(self, key_id: str) -> Any:
-        """They are renewed when they are about to expire, but never swapped for a later login's."""
+        """Returns the sender's credentials, renewed if need be but never another login's."""
         if (found := self._by_sender.get(key_id)) is None:
             raise KeepwarmError(_OTHER_IDENTITY)
         return await self._off_loop(found.get_frozen_credentials)

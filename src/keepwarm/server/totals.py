@@ -38,7 +38,7 @@ class Totals:
         self.stale.add(row.session)
 
     def correct(self, stored: Mapping[str, Sums]) -> None:
-        """A session that has had a row since the ledger was read waits for the next reading."""
+        """Takes the ledger's sums, except for sessions that have had a row since it was read."""
         self._sessions.update({name: stored[name] for name in stored.keys() - self.stale})
 
     def reset(self, session: str, conversations: Iterable[str]) -> None:

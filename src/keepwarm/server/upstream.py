@@ -57,7 +57,7 @@ class Upstream:
     async def request(
         self, method: str, url: str, headers: CIMultiDict[str], body: Sequence[bytes]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """One attempt. Leaving the block before the reply's end closes the connection."""
+        """Makes one attempt. Leaving the block before the reply's end closes the connection."""
         async with await self._attempt(
             method, url, headers, _Pieces(body) if body else None
         ) as reply:
@@ -66,7 +66,7 @@ class Upstream:
     async def relay(
         self, method: str, url: str, headers: CIMultiDict[str], body: Sequence[bytes]
     ) -> aiohttp.ClientResponse:
-        """A real request, which must not fail because a pooled connection closed as it was used.
+        """Sends a real request, which must not fail because a pooled connection closed just then.
 
         A whole request may have been billed, and so is never sent again. One cut short cannot be.
         """
@@ -95,7 +95,7 @@ class Upstream:
 
 
 def describe_fault(error: BaseException) -> str:
-    """What went wrong, without the URL or the headers that some of aiohttp's errors quote."""
+    """Says what went wrong, without the URL or headers that some of aiohttp's errors quote."""
     if isinstance(error, SocksRefused):
         return str(error)
     if isinstance(error, aiohttp.ClientConnectorCertificateError):

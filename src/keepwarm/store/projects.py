@@ -14,7 +14,7 @@ from keepwarm.wire.hashing import keyed_hash
 
 
 def project_name(folder: Path) -> str:
-    """The same for that folder each time. If nothing can be stored, it is the folder's own name."""
+    """Returns the same name for a folder each time, or its own name if nothing can be stored."""
     with suppress(OSError):
         key, taken = files.hash_key(), files.state_folder() / "projects"
         owner = keyed_hash(str(folder), key)

@@ -82,7 +82,7 @@ class Sums(NamedTuple):
 
     @property
     def net(self) -> Money:
-        """Unverified credit is no part of it."""
+        """What was saved less what was spent. Unverified credit is no part of it."""
         return self.saved - self.spent
 
     @property
@@ -103,7 +103,7 @@ def day_of(at: float) -> str:
 
 
 def row_of(call: Call, at: float, process: str) -> Row:
-    """`at` is the call's start as a Unix time."""
+    """Returns the row of a call that started at the Unix time `at`."""
     usage, cache = call.usage, call.target.cache
     return Row(
         at=at,

@@ -53,7 +53,7 @@ def whole_ledger(path: Path) -> Iterator[Database]:
 
 
 def has_rows(ledger: Path) -> bool:
-    """If not, a reader need not create the file."""
+    """Whether there is anything to read. If not, a reader need not create the file."""
     return ledger.exists() or bool(_spooled(ledger))
 
 
@@ -66,7 +66,7 @@ def count_spooled() -> int:
 
 
 def adopt_spooled(ledger: "Ledger") -> None:
-    """Each file counts once, whoever else adopts it and wherever this is cut off.
+    """Puts each spooled file in the ledger once, whoever else does so and wherever this stops.
 
     A receipt is committed with its rows, and is taken back only when the file has gone.
     """

@@ -53,13 +53,13 @@ def _table() -> _Table:
 
 
 def culprit_of(kind: str, agent: str = "") -> Culprit:
-    """With the remedy for this agent. A newer keepwarm may have stored a kind unknown here."""
+    """Returns a culprit with this agent's remedy, even of a kind that a newer keepwarm stored."""
     found = _table().culprits.get(kind) or Culprit(kind.replace("_", " "), "", "")
     return msgspec.structs.replace(found, remedy=found.remedies.get(agent, found.remedy))
 
 
 def kind_for(cause: str) -> str:
-    """The general culprit of a cause, for when no more is known. Empty if nothing was lost."""
+    """Returns the general culprit of a cause, or nothing if no token was lost."""
     return _table().causes.get(cause, "")
 
 

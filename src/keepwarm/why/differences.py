@@ -50,7 +50,7 @@ class Gap(NamedTuple):
 
 
 def differences(old: Request | Sketch, new: Request, unkeyed: Sequence[str]) -> list[Difference]:
-    """Against a sketch, only the new side has any text."""
+    """Returns where two requests differ. Against a sketch, only the new side has any text."""
     now = new.outline.without(unkeyed)
     was = old.head(now) if isinstance(old, Sketch) else old.outline.without(unkeyed)
     earlier = old if isinstance(old, Request) else None
@@ -62,7 +62,7 @@ def differences(old: Request | Sketch, new: Request, unkeyed: Sequence[str]) -> 
 
 
 def gaps(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[Gap]:
-    """The stretches that differ. A blank line or an "ok" is no sign that the two agree again."""
+    """Yields the stretches that differ. A blank line or an "ok" is no sign of agreeing again."""
     rare = {item for item, count in Counter(old).items() if count == 1 and item}
     i = j = 0
     while True:

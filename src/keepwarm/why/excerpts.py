@@ -37,7 +37,7 @@ _LANGUAGE = re.compile(r"\d+|[A-Z]{1,19}s?|[A-Za-z][a-z]{0,18}(?:[A-Z][a-z]{2,18
 def excerpts(
     removed: Sequence[str], added: Sequence[str], above: str = "", *, are_names: bool = False
 ) -> tuple[list[str], list[str]]:
-    """The first lines of each side. A long line is shown around the place where they part."""
+    """Returns the first lines of each side. A long one is shown around the place they part."""
     old, new = ([line for line in side if line.strip()] or side for side in (removed, added))
     at = len(commonprefix([old[0], new[0]])) if old and new else 0  # noqa: RUF071
     return _shown(old, at, above, are_names), _shown(new, at, above, are_names)
@@ -46,7 +46,7 @@ def excerpts(
 def around(
     text: str, offset: int, lead: int, rest: int, *, are_names: bool = False
 ) -> tuple[str, str]:
-    """What stands before and after an offset. It is masked first, or a cut could disguise a key."""
+    """Returns the text before and after an offset, masked first lest a cut disguise a key."""
     start = max(0, offset - _MARGIN)
     window, offset = text[start : offset + _MARGIN], offset - start
     hidden = [] if are_names else _merged(sorted(_values_in(window)))

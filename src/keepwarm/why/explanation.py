@@ -49,7 +49,7 @@ def explain(
     mcp_servers: Sequence[str] = (),
     shows_text: bool = True,
 ) -> list[Finding]:
-    """In the order in which they break the prefix. Either text may be gone from memory."""
+    """Returns the culprits in the order in which they break the prefix. A text may be gone."""
     precedent, cause, detail, *_ = loss
     change, sketch = precedent.change, precedent.sketch
     general = _finding(kind_for(cause), agent, where=detail)

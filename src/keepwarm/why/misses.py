@@ -59,7 +59,7 @@ class Seen(TypedDict):
 
 
 def faults_in(seen: Seen | None) -> list[Miss]:
-    """The misses that fail a test. `None` stands for a proxy that does not answer.
+    """Returns the misses that fail a test. `None` stands for a proxy that does not answer.
 
     Raises `KeepwarmError` where an empty list would prove nothing.
     """
@@ -77,13 +77,13 @@ def is_avoidable(miss: Miss) -> bool:
 
 
 def latest_costly(misses: Sequence[Miss]) -> list[Miss]:
-    """Of misses in order of time. A cheap one is shown only where there is no other."""
+    """Returns the latest costly miss, or a cheap one if there is no other."""
     costly = [miss for miss in misses if (miss["extra_usd"] or 0) >= COSTLY_USD]
     return list(costly or misses)[-1:]
 
 
 def by_culprit(misses: Sequence[Miss]) -> list[list[Miss]]:
-    """Misses that read the same, the costliest group first."""
+    """Groups the misses that read the same, the costliest group first."""
     groups: dict[str, list[Miss]] = {}
     for miss in misses:
         groups.setdefault(miss["findings"][0]["summary"], []).append(miss)

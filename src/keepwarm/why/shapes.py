@@ -36,7 +36,7 @@ def for_logs(finding: Finding) -> Finding:
 
 
 def shape_of(line: str, other: str = "") -> str:
-    """With the other side's line, it also marks the first word in which the two differ."""
+    """Returns a line's shape, with a mark on the first word that differs from `other`."""
     pieces = list(_PIECE.finditer(line))
     pairs = enumerate(zip_longest(pieces, _PIECE.finditer(other)))
     differing = (n for n, (ours, theirs) in pairs if not (ours and theirs and ours[0] == theirs[0]))
@@ -50,7 +50,7 @@ def shape_of(line: str, other: str = "") -> str:
 
 
 def start_of_piece(text: str, offset: int) -> int:
-    """Of the word or the time in which an offset falls. Half of either could pass for another."""
+    """Returns the start of the word or time at an offset. Half of one could pass for another."""
     pieces = _PIECE.finditer(text, max(0, offset - 200), offset + 200)
     return next((one.start() for one in pieces if one.start() < offset < one.end()), offset)
 

@@ -62,7 +62,7 @@ def compress(data: bytes, encoding: str) -> bytes:
 
 
 def _read(file: io.BufferedIOBase, most: int) -> bytes:
-    """In pieces, since one read would first allocate the whole limit. A join would double it."""
+    """Reads in pieces, since one read would allocate the whole limit and a join double it."""
     plain = io.BytesIO()
     plain.writelines(islice(iter(lambda: file.read(_PIECE), b""), most // _PIECE + 1))
     return plain.getvalue()

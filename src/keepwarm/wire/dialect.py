@@ -67,7 +67,7 @@ class ReplyFacts:
     service_tier: str = ""
 
     def take_heading(self, whole: Json) -> None:
-        """What a reply says of itself. A stream's first event may name a tier that it only asks."""
+        """Takes what a reply says of itself. A first event may name a tier that it only asks."""
         self.id = self.id or as_text(whole.get("id"))
         self.model = self.model or as_text(whole.get("model") or whole.get("modelVersion"))
         self.service_tier = as_text(whole.get("service_tier")) or self.service_tier
@@ -77,7 +77,7 @@ class ReplyFacts:
             self.created = next((at for at in in_seconds_or_ms if 0 < at < _LATEST_TIME), None)
 
     def merge_usage(self, fields: object) -> None:
-        """Streams repeat and revise their counts. The last one present wins, zero included."""
+        """Takes counts, which streams revise. The last one present wins, zero included."""
         if fields:
             self.usage.update({k: v for k, v in as_object(fields).items() if v is not None})
             self.nulls.update(k for k, v in as_object(fields).items() if v is None)
@@ -105,7 +105,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def answer_in(self, message: Json) -> str:
-        """The visible text in one event or whole reply. Reasoning is not visible."""
+        """Returns the visible text in one event or whole reply. Reasoning is not visible."""
 
     @abstractmethod
     def is_stateful(self, request: Document) -> bool:
@@ -117,16 +117,16 @@ class Dialect(ABC):
 
     @abstractmethod
     def recipe(self, request: Document, support: ProbeSupport, maxoutput: int) -> Recipe:
-        """The cheapest probe that generates a token, whether or not it is safe to send."""
+        """Returns the cheapest probe that generates a token, whether or not it is safe to send."""
 
     def silent_recipe(
         self, request: Document, support: ProbeSupport, plain: Recipe
     ) -> Recipe | None:
-        """The `plain` probe made to generate nothing, if the provider has a way."""
+        """Returns the `plain` probe made to generate nothing, if the provider has a way."""
         return None
 
     def billed_usage(self, facts: ReplyFacts, now: float | None = None) -> Usage:
-        """The counts of a whole reply, with all else that it says about its price."""
+        """Returns the counts of a whole reply, with all else that it says about its price."""
         fields = facts.usage
         tier = as_text(fields.get("service_tier")) or facts.service_tier
         named = Conditions.named(fields.get("speed"), tier, fields.get("inference_geo"))
@@ -141,7 +141,7 @@ class Dialect(ABC):
     def probe(
         self, request: Document, tool_types: frozenset[str], support: ProbeSupport, maxoutput: int
     ) -> Recipe | NoProbe:
-        """The cheapest probe, or the reason why there is no safe one.
+        """Returns the cheapest probe, or the reason why there is no safe one.
 
         It generates a token, unless a read without one is known to renew, or nothing else is safe.
         """
@@ -160,7 +160,7 @@ class Dialect(ABC):
         return replace(silent, fallback=plain) if silent and support.silent_read_renews else plain
 
     def lowered_caps(self, request: Document, maxoutput: int) -> dict[str, int]:
-        """Each cap field that the client used, at no more than `maxoutput`."""
+        """Returns each cap field that the client used, at no more than `maxoutput`."""
         used = {name: request.get(name) for name in self.cap_fields}
         return {
             name: cap if type(cap) is int and 0 < cap < maxoutput else maxoutput
@@ -169,7 +169,7 @@ class Dialect(ABC):
         }
 
     def error(self, message: str) -> Json:
-        """An error body that this dialect's clients can show."""
+        """Returns an error body that this dialect's clients can show."""
         return {"error": {"message": message, "type": "api_error", "param": None, "code": None}}
 
 

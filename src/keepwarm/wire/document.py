@@ -33,7 +33,7 @@ def loads(data: bytes | msgspec.Raw) -> Any:
 
 
 def as_object(value: object) -> Json:
-    """The value if it is an object, else an empty one: a wrong type then reads as absent."""
+    """Returns the value if it is an object, else an empty one, so a wrong type reads as absent."""
     return value if isinstance(value, dict) else {}
 
 
@@ -83,7 +83,7 @@ class Document:
         return [] if self.body.startswith(b"null", start) else [raw]
 
     def splice(self, values: Mapping[str, object], drop: Collection[str] = ()) -> bytes:
-        """The body with some fields set and some dropped. Every other byte stays in its order."""
+        """Returns the body with some fields set and some dropped. Every other byte stays."""
         body = memoryview(self.body)
         kept: list[tuple[bytes | memoryview, ...]] = []
         for name, (_, start, value_start, end) in self._fields.items():

@@ -51,7 +51,7 @@ class Endpoint(NamedTuple):
 
 
 def endpoint_at(path: str) -> Endpoint | None:
-    """None unless this is a model call. Any other path only passes through."""
+    """Returns the endpoint of a model call, or None for a path that only passes through."""
     trimmed = path.rstrip("/")
     if counts_tokens(trimmed):
         return None
@@ -76,7 +76,7 @@ def counts_tokens(path: str) -> bool:
 
 
 def upstream_of(url: str) -> str:
-    """The name under which a cache's lessons are stored.
+    """Returns the name under which a cache's lessons are stored.
 
     Clients disagree on whether a base URL ends in `/v1`, so the name leaves that out, along with
     the endpoint and anything that could hold a credential. Gateways put tokens in the path, so a
@@ -98,7 +98,7 @@ def vertex_host(location: str) -> str:
 
 
 def destination(base_url: str, rest: str, signed_region: str = "") -> str:
-    """Where a request goes: the route's URL, and the rest of its path.
+    """Returns where a request goes: the route's URL, and the rest of its path.
 
     A cloud's client picks a host for each request, but sends all of them to a base URL that it
     is given. So on a cloud's own hosts, that choice is made here, from what the request says.

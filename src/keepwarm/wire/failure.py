@@ -50,7 +50,7 @@ class Failure:
 
 
 def read_failure(status: int, headers: Mapping[str, str], error: Json, now: float) -> Failure:
-    """`now` is the Unix time, against which a dated `Retry-After` is measured."""
+    """Reads an error reply. A dated `Retry-After` is measured from the Unix time `now`."""
     words = as_text(error.get("message") or error.get("Message") or error.get("detail"))
     labels = (str(error.get(name, ""))[:500] for name in ("type", "code", "details", "metadata"))
     said = " ".join((*labels, headers.get("x-amzn-errortype", "")[:100], words[:1000]))

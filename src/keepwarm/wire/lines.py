@@ -53,7 +53,7 @@ def decoded(raw: msgspec.Raw) -> Any:
 
 
 def lines_of(raw: msgspec.Raw) -> list[str]:
-    """A system block or a message as people read it. What is not text stays JSON."""
+    """Returns a system block or a message as people read it. What is not text stays JSON."""
     texts = (text for text in _texts(decoded(raw)) if not text.startswith(f"{BILLING_LINE}:"))
     return [line for text in texts for line in text.split("\n")]
 

@@ -77,23 +77,23 @@ class Outline:
 
     @property
     def is_opening(self) -> bool:
-        """It has no reply in it, as a conversation's first request."""
+        """Whether it has no reply in it, as a conversation's first request has none."""
         return not self.asked_at and self.messages <= LAST_FEW
 
     @property
     def likeness(self) -> int:
-        """Of its tools in any order, and its system prompt with any times and ids."""
+        """The hash of its tools in any order, and of its system prompt with any times and ids."""
         return combined(*sorted(self.tools), self.wording.likeness)
 
     @property
     def leaves_ask_uncached(self) -> bool:
-        """Its last marker is on the model's last reply, so its sender may not mean to go on."""
+        """Whether its last marker is on the model's last reply, and not on what follows that."""
         marked = next(reversed(self.prefixes.markers), 0)
         ends, start = self.prefixes.message_ends, self.asked_at
         return start > 1 and ends[start - 2] < marked <= ends[start - 1]
 
     def without(self, unkeyed: Sequence[str]) -> "Outline":
-        """Less the settings that one provider leaves out of its key."""
+        """Returns it less the settings that one provider leaves out of its key."""
         keyed = tuple(setting for setting in self.settings if setting[0] not in unkeyed)
         return self if keyed == self.settings else replace(self, settings=keyed)
 
@@ -101,7 +101,7 @@ class Outline:
         return (self.model, self.tools, self.system) == (other.model, other.tools, other.system)
 
     def pairs(self, start: int = 0) -> list[tuple[int, int]]:
-        """Neighbours among its recent messages, from this one on. One alone may be a mere "ok"."""
+        """Returns neighbouring recent messages from this one on. One alone may be a mere "ok"."""
         return list(pairwise(self.recent[max(0, start - self.messages + len(self.recent)) :]))
 
     def earlier_endings(self) -> list[tuple[int, ...]]:
@@ -119,13 +119,13 @@ class Outline:
         return not set(self.pairs(changed)).isdisjoint(earlier.pairs(changed))
 
     def share_kept(self, earlier: "Outline") -> float:
-        """Roughly how much of the earlier prompt this one repeats; nothing under another head."""
+        """Returns roughly the share of the earlier prompt that this one repeats under one head."""
         old = earlier.prefixes
         shared = shared_length(self.prefixes.keys, old.keys) if self.same_head(earlier) else 0
         return old.size_at(shared) / old.size
 
     def change_from(self, earlier: "Outline", *, skips_history: bool = False) -> Change | None:
-        """The first difference, in the order in which a cache reads a prompt."""
+        """Returns the first difference, in the order in which a cache reads a prompt."""
         if self.model != earlier.model:
             return Change(Section.MODEL, None, f"from {earlier.model} to {self.model}")
         if self.tools != earlier.tools:
@@ -175,7 +175,7 @@ class Divergence(NamedTuple):
 
 
 def difference(old_part: Any, new_part: Any) -> Divergence:
-    """Counted in the text where only that differs, since text is what people search in."""
+    """Returns where two parts diverge, counted in their text if only that differs."""
     old, new = _text_of(old_part), _text_of(new_part)
     if old == new or not (old and new):
         old, new = (json.dumps(part, ensure_ascii=False) for part in (old_part, new_part))

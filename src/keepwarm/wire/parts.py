@@ -82,7 +82,7 @@ read_parts = _Memo().parts
 
 
 def evened(value: Any, marker_ttls: list[str] | None = None) -> Any:
-    """The part without its markers, whose lifetimes are added to the list if one is given."""
+    """Returns the part without its markers, and adds their lifetimes to the list if given one."""
     if not isinstance(value, dict):
         return value
     plain = {name: item for name, item in value.items() if name not in _MARKERS}

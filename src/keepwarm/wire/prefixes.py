@@ -44,7 +44,7 @@ class Prefixes:
 
     @classmethod
     def of_messages(cls, keys: Iterable[int], sizes: Iterable[int], head: int = 0) -> "Prefixes":
-        """For a prompt of which only whole messages are known, and a hash of its head."""
+        """Builds those of a prompt of which only whole messages and a head's hash are known."""
         own_keys = array("q", [key ^ head for key in keys])
         counts = array("I", range(1, len(own_keys) + 1))
         kinds = bytearray([USER_MESSAGE]) * len(own_keys)
@@ -60,27 +60,27 @@ class Prefixes:
 
     @property
     def estimated_tokens(self) -> int:
-        """A stand-in until a reply gives the true count."""
+        """The size in tokens, as a guess until a reply gives the true count."""
         return self.size // BYTES_PER_TOKEN
 
     def size_at(self, length: int) -> int:
         return self.sizes[length - 1] if length else 0
 
     def size_of_messages(self, count: int) -> int:
-        """Of the head and so many messages."""
+        """Returns the size of the head and so many messages."""
         return self.size_at(self.message_ends[count - 1] if count else self.head)
 
     def tokens_at(self, length: int, prompt_tokens: int) -> int:
-        """Only the whole prompt is ever counted, so a prefix has its share by size."""
+        """Returns a prefix's share of the tokens by size, since only whole prompts are counted."""
         return prompt_tokens * self.size_at(length) // max(1, self.size)
 
     def reach(self, length: int, lookback: int, positions: Positions) -> int:
-        """The shortest prefix within so many positions of this one, which is the first of them."""
+        """Returns the shortest prefix within so many positions of this one, which is the first."""
         earlier = (end for end in self.position_ends(length, positions) if end < length)
         return min(islice(earlier, lookback - 1), default=length)
 
     def position_ends(self, length: int, positions: Positions) -> Iterator[int]:
-        """The lengths, up to this one, at which a position ends, longest first."""
+        """Yields the lengths, up to this one, at which a position ends, longest first."""
         following = MID_BLOCK
         for end in range(length, 0, -1):
             if (kind := self.kinds[end - 1]) == MID_BLOCK:
@@ -92,7 +92,7 @@ class Prefixes:
             following = kind
 
     def history_key(self, message: int) -> int:
-        """Equal for histories that agree up to the end of this message, under any head."""
+        """Returns a hash of the history up to the end of this message, whatever the head."""
         end = self.message_ends[message]
         return self.keys[end - 1] ^ self.head_key if end else 0
 
@@ -127,7 +127,7 @@ class Prefixes:
 
 
 def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
-    """Of two chains of hashes, in which each depends on all before it."""
+    """Returns how far two chains of hashes agree. In each, a hash depends on all before it."""
     both = min(len(one), len(other))
     if both and one[both - 1] == other[both - 1]:
         return both

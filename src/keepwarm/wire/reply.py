@@ -39,7 +39,7 @@ class Reply:
 def read_reply(
     dialect: Dialect, status: int, headers: Mapping[str, str], body: bytes, now: float
 ) -> Reply:
-    """Never raises: what cannot be read is unknown. Headers are looked up in lower case."""
+    """Reads a reply whose headers are in lower case. What cannot be read is unknown."""
     facts = ReplyFacts()
     with suppress(Unreadable):
         plain = decompress(body, headers.get("content-encoding", ""), LARGEST_REPLY)

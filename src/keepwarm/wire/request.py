@@ -73,7 +73,7 @@ class Request:
         return None if raw is None else evened(loads(raw))
 
     def raw_at(self, change: Change) -> msgspec.Raw | None:
-        """The tool, system block or message that a change points to, or None if there is none."""
+        """Returns the tool, system block or message that a change points to, if there is one."""
         parts = {
             Section.TOOLS: self.sections.tools,
             Section.SYSTEM: self.sections.system,
@@ -133,7 +133,7 @@ def read_request(dialect: Dialect, body: bytes) -> Request:
 
 
 def _opening_of(parts: list[msgspec.Raw]) -> list[msgspec.Raw]:
-    """As many as can be split into lines in a moment."""
+    """Returns as many of the first parts as can be split into lines in a moment."""
     return parts[: bisect_right(list(accumulate(map(len, parts))), _LARGEST_WORDING)]
 
 

@@ -74,7 +74,7 @@ class Sender:
     """Of a known agent."""
 
     def account(self, *, logins_rotate: bool) -> str:
-        """Whose capture this is: a keyed hash, equal for requests that may share a conversation.
+        """Returns a keyed hash that is equal for requests which may share a conversation.
 
         A key is its own account. A login's token is replaced every few minutes, so a login is
         known by the subject inside its token, or else by the session that it is used in.
@@ -82,7 +82,7 @@ class Sender:
         return self._identity(logins_rotate, anonymous=self.session)
 
     def cache_owner(self, *, logins_rotate: bool) -> str:
-        """Whose cache it uses. Logins that name nobody are taken for one person's."""
+        """Returns whose cache it uses. Logins that name nobody are taken for one person's."""
         return self._identity(logins_rotate, anonymous="a login")
 
     @property
@@ -92,7 +92,7 @@ class Sender:
         return expires if isinstance(expires, int | float) and 0 < expires < 2**40 else None
 
     def payer(self, secret: str) -> str:
-        """A keyed hash of the very credential, which outlasts a restart, as its caps must."""
+        """Returns a keyed hash of the very credential, which outlasts a restart as caps must."""
         key = hashlib.sha256(secret.encode()).digest()
         return keyed_hash("\n".join(sorted(set(self.credentials))), key)[:16]
 
@@ -105,7 +105,7 @@ class Sender:
 
 
 def read_sender(headers: Mapping[str, str], body: Document | None = None) -> Sender:
-    """Headers are looked up in lower case."""
+    """Reads who sent a request, from headers that are looked up in lower case."""
     credentials = tuple(
         headers[name].rpartition(" ")[2] for name in _CREDENTIAL_HEADERS if headers.get(name)
     )
@@ -171,7 +171,7 @@ def _stated_purpose(headers: Mapping[str, str]) -> Purpose:
 
 
 def subject_of(token: str) -> str:
-    """Whose JSON web token this is, or nothing if it is not one."""
+    """Returns whose JSON web token this is, or nothing if it is not one."""
     claims = _claims_of(token)
     return str(claims.get("sub") or claims.get("user_id") or "")
 

@@ -29,7 +29,7 @@ class EventReader:
         self._data: list[bytes] = []
 
     def feed(self, chunk: bytes) -> list[StreamEvent]:
-        """The events that this chunk completes."""
+        """Returns the events that this chunk completes."""
         if not chunk:
             return []
         # A CR LF that is split between two chunks is still one line end.
@@ -58,18 +58,18 @@ class EventReader:
         return events
 
     def finish(self) -> list[StreamEvent]:
-        """The last event, where the stream ended without the blank line that closes it."""
+        """Returns the last event, where the stream ended without the blank line that closes it."""
         self._after_return = False
         return self.feed(b"\n\n")
 
 
 def is_aws_stream(body: bytes) -> bool:
-    """For a saved stream, which has no content type. Its first frame's lengths have a checksum."""
+    """Whether a saved stream, which has no content type, begins with the checksum of AWS."""
     return len(body) >= _PRELUDE.size and _PRELUDE.unpack_from(body)[2] == zlib.crc32(body[:8])
 
 
 def aws_events(body: bytes) -> Iterator[Json]:
-    """The model's own events, or an error, from each frame up to the first that is not whole."""
+    """Yields the model's own events, or an error, up to the first frame that is not whole."""
     at = 0
     while at + _PRELUDE.size <= len(body):
         length, headers_length, _ = _PRELUDE.unpack_from(body, at)

@@ -34,13 +34,13 @@ class Conditions(NamedTuple):
 
     @classmethod
     def named(cls, speed: object, service_tier: object, region: object = "") -> "Conditions":
-        """From the words of a request, a reply or an agent's log."""
+        """Reads them from the words of a request, a reply or an agent's log."""
         words = (printable(as_text(word), 40) for word in (speed, service_tier, region))
         return cls("", None, *("" if word in _USUAL else word for word in words))
 
     @property
     def unknown_tier(self) -> str:
-        """A speed or service tier at which a call could cost anything; empty if there is none."""
+        """The speed or service tier at which a call could cost anything, or else nothing."""
         tiers = filter(None, (self.speed, self.service_tier))
         return next((tier for tier in tiers if tier not in TIER_MULTIPLES), "")
 
@@ -84,7 +84,7 @@ class Usage:
     def inclusive(
         cls, prompt: int, cached: int | None, output: int, written: int, total: int | None = None
     ) -> "Usage":
-        """From a prompt count that should include reads and writes.
+        """Builds a usage from a prompt count that should include reads and writes.
 
         Some gateways let the two overlap. Others leave them out, which a `total` gives away.
         """
@@ -125,7 +125,7 @@ class Usage:
 
     @property
     def sizes_prompt(self) -> bool:
-        """A server tool's results count as input, and only a list of passes tells them apart."""
+        """Whether its count is the prompt's alone. A server tool's results also count as input."""
         return bool(self.passes) or not self.tool_uses
 
     @property
@@ -139,7 +139,7 @@ class Usage:
 
 
 def count(fields: Json, *paths: str) -> int | None:
-    """The token count at the first of these dotted paths that has one."""
+    """Returns the token count at the first of these dotted paths that has one."""
     for path in paths:
         value = _at(fields, path)
         if value is None:
@@ -192,7 +192,7 @@ def tool_uses_in(fields: Json) -> tuple[tuple[str, int], ...]:
 
 
 def charge_in(fields: Json) -> Money | None:
-    """With the user's own key behind it, OpenRouter's `cost` is only its fee."""
+    """Returns what the reply says was charged. Over a user's own key that is only a fee."""
     if type(ticks := fields.get("cost_in_usd_ticks")) is int:  # xAI
         return _dollars(Decimal(ticks) / _TICKS_PER_USD)
     charged = _dollars(_at(fields, "cost.total_cost") or fields.get("cost"))
@@ -203,7 +203,7 @@ def charge_in(fields: Json) -> Money | None:
 
 
 def unknown_counts(fields: Json, known: frozenset[str]) -> Iterator[str]:
-    """A doubt, if anything is counted under a name outside `known`, since it may be billed."""
+    """Yields a doubt if anything is counted under a name outside `known`, as it may be billed."""
     names = [
         path
         for name, value in fields.items()

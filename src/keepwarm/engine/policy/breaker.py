@@ -48,7 +48,7 @@ def net_changed(call: Call, net: Money, miss_cost: Money = 0) -> list[Lesson]:
 
 
 def paused(context: PlanningContext, reason: Reason | None) -> RoutePaused:
-    """With no reason, the user has resumed."""
+    """Returns the lesson that pauses this route and model or, with no reason, resumes them."""
     why, text = (reason.why.value, reason.text) if reason else ("", "")
     return RoutePaused(_all_tiers(context.profile.target.cache), why, text, context.payer)
 

@@ -29,7 +29,7 @@ class Held(CadenceMode):
         return safe_s if profile.belief.known else min(safe_s, starting_cadence_s(profile)), "held"
 
     def until(self, end: float, context: PlanningContext) -> Plan:
-        """Its `probes` are zero where the entry lives that long without another."""
+        """Plans the probes that reach this time, which are none if the entry lives that long."""
         plan = self.next_probe(context)
         probes = max(0, math.ceil((end - plan.deadline) / plan.cadence_s))
         return replace(plan, probes=probes, held=True)
@@ -61,7 +61,7 @@ class HoldQuote:
 def quote(
     contexts: list[PlanningContext], duration_s: float, spent_today: Money | None
 ) -> HoldQuote:
-    """For the conversations of one session, none of which a guardrail stops."""
+    """Prices a hold of one session's conversations, none of which a guardrail stops."""
     first = contexts[0]
     settings, now, spent = first.settings, first.now, first.conversation.session.spent
     plans = [Held().until(now + duration_s, context) for context in contexts]

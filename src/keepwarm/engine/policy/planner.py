@@ -59,7 +59,7 @@ class ProbeRun(NamedTuple):
 
 
 def best_run(forecast: IdleForecast, limits: Limits) -> ProbeRun | None:
-    """The best run, even if it loses. None if the limits or the entry's age leave no run at all."""
+    """Returns the best run, even if it loses, or None if the limits or the age leave none."""
     runs = []
     for index, (lifetime_s, _) in enumerate(forecast.belief.likely()):
         margin_s = limits.margin_s(lifetime_s)
@@ -78,7 +78,7 @@ def _run(forecast: IdleForecast, limits: Limits, index: int, cadence_s: float) -
     lifetime_s, gain = longer[0][0], forecast.miss_cost * (1 - belief.stray)
 
     def outlasts(use_s: float) -> float:
-        """The chance that the user outstays an entry used then, and that this cadence hits."""
+        """Returns the chance that the user outstays an entry used then, and this cadence hits."""
         chance = 0.0
         for span_s, share in longer:  # Quicker than `sum`, and a replay spends most time here.
             chance += share * away(use_s + span_s)
