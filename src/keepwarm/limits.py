@@ -1,6 +1,8 @@
 """What the user's limits have cost, and the round values that would have served."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from keepwarm.money import DOLLAR, Money, format_usd, to_usd
@@ -10,24 +12,31 @@ _QUARTER_HOUR_S = 900.0
 
 
 class LimitCost(NamedTuple):
-    """The misses that one limit kept probes from preventing, less the price of the probes."""
+    """The misses that came after one limit had stopped the probes."""
 
     limit: str
     misses: int
     cost: Money
-    values: dict[str, str]
-    """What would have served, as `keepwarm set` takes it, with any other limit in the way."""
 
     @property
     def command(self) -> str:
-        return " ".join(["keepwarm set", *map("=".join, self.values.items())])
+        return f"keepwarm set {self.limit}=0"
 
     def __str__(self) -> str:
         return (
-            f"{self.limit} cost about {format_usd(self.cost)}, in"
-            f" {counted(self.misses, 'miss', 'misses')} that probes would have prevented;"
-            f" `{self.command}` would have served"
+            f"{self.limit} stopped the probes before {counted(self.misses, 'miss', 'misses')},"
+            f" which cost {format_usd(self.cost)}; `{self.command}` lifts it"
         )
+
+
+def limit_costs(expiries: Iterable[tuple[str, Money]]) -> list[LimitCost]:
+    """Sums the `extra` of expiries by their `stopped_by`, and returns the costliest first."""
+    extras = defaultdict(list)
+    for limit, extra in expiries:
+        if limit:
+            extras[limit].append(extra)
+    costs = (LimitCost(limit, len(each), sum(each)) for limit, each in extras.items())
+    return sorted(costs, key=lambda one: -one.cost)
 
 
 def round_cap(needed: Money) -> Money:

@@ -88,6 +88,8 @@ def test_a_quote_counts_what_the_ledger_has_for_the_session_and_the_tokens_expir
     quote = line.engine.quote_hold("s", 3600, line.now)
     assert (quote.cut_short_by, quote.lasts_s) == ("login_expires", 1140)
     line.tell(protocol.Spent("s", from_usd("0.95")))
+    assert line.engine.quote_hold("s", 3600, line.now).cut_short_by == "login_expires"
+    line.set(cap=1)
     quote = line.engine.quote_hold("s", 3600, line.now)
     assert (quote.cut_short_by, quote.lasts_s) == ("cap", 580)
 

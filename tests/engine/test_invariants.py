@@ -141,7 +141,7 @@ class Witness:
         assert now - entry.last_use >= 30, "a remote route is probed too often"
         if now < self.held_until[call.session]:
             return
-        assert now - (entry.finished or now) <= chosen.maxidle_s
+        assert now - (entry.finished or now) <= (chosen.idle_limit_s or inf)
         if chosen.mode != "auto":
             assert entry.finished is not None, "a probe left during a turn"
             assert self.rules is UNDOCUMENTED or call.age_s < 300, "it left too late"

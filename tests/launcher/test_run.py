@@ -225,8 +225,8 @@ def test_in_a_terminal_an_interrupt_from_a_program_reaches_the_agent(terminal, t
 
 
 def test_escape_keeps_a_default_in_the_wizard(terminal):
-    terminal.type(f"{KEEPWARM} setup\n", until="[30m]: ")
-    for shown in ("[1]: ", "[3]: ", "[$1.00]: ", "[auto]: ", "[y/N]: "):
+    terminal.type(f"{KEEPWARM} setup\n", until="than the miss]: ")
+    for shown in ("[1]: ", "[3]: ", "earned back]: ", "[auto]: ", "[y/N]: "):
         terminal.type("\x1b", until=shown)
     terminal.type("y\n", until="enabled = true")
 

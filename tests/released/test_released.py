@@ -86,7 +86,11 @@ def test_the_settings_are_the_same_and_outlast_a_change(released, printed):
 
 @pytest.mark.parametrize("by", ["day", "session", "agent", "model"])
 def test_the_ledger_gives_the_same_report(released, printed, by):
-    assert cut_to(printed["report"][by], reported("--by", by)) == printed["report"][by]
+    """What a limit cost is now the price of the misses after it, so only their count is kept."""
+    expected, found = printed["report"][by], reported("--by", by)
+    for limit in [*expected.get("limits", []), *found["limits"]]:
+        del limit["cost_usd"], limit["command"]
+    assert cut_to(expected, found) == expected
 
 
 @pytest.mark.parametrize("table", ["calls", "budgets"])

@@ -70,7 +70,7 @@ def test_every_completion_is_a_command():
 
 
 def test_the_wizard_asks_again_after_a_wrong_answer():
-    assert wizard([], DEFAULTS).title.endswith("[30m]")
+    assert wizard([], DEFAULTS).title.endswith("than the miss]")
     assert wizard(["soon"], DEFAULTS).title.startswith("maxidle=soon: ")
     assert wizard(["soon", "1h"], DEFAULTS).title.startswith("keepwarm 2/5")
     chosen = wizard(["soon", "1h", None, " ", "0", "smart", "Yes"], DEFAULTS)

@@ -157,7 +157,7 @@ class _User:
         assert isinstance(agent, _Agent)
         entry, t_s = agent.entry, self._now - agent.offset_s
         row = entry.recording.rows[agent.started - 1]
-        stops = settings.mode == "auto" or settings.maxidle_s or settings.cap
+        stops = settings.mode == "auto" or settings.idle_limit_s or settings.session_cap
         endless = not stops and agent.started == len(entry.recording.rows)
         if t_s - row.t_start_s > (LONGEST_ENDLESS_S if endless else LONGEST_IDLE_S):
             self.cut_off += 1

@@ -69,7 +69,6 @@ class Timeline:
     probed: list = field(default_factory=list)
     calls: list = field(default_factory=list)
     lessons: list = field(default_factory=list)
-    unsent: list = field(default_factory=list)
     declined: list = field(default_factory=list)
     probe_replies: deque = field(default_factory=deque)
     """Queued replies stand in for the provider's, one probe each."""
@@ -156,8 +155,6 @@ class Timeline:
                 case SettleProbe(_, call) | RecordRequest(call):
                     self.calls.append(replace(call))
                     self.totals.add(row_of(call, call.started, "test"))
-                case protocol.RecordUnsent(run):
-                    self.unsent.append(run)
                 case Remember(lesson):
                     self.lessons.append(lesson)
                 case Decline(reason):

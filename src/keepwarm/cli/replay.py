@@ -158,7 +158,8 @@ def _print_table(results: dict[str, Result], cache: Cache, settings: Settings, e
 
     out, unprobed = console(), results["none"]
     requests = sum(len(entry.recording.rows) for entry in unprobed.entries)
-    limits = ", ".join(f"{n}: {KEYS[n].show(getattr(settings, KEYS[n].field))}" for n in _LIMITS)
+    chosen = {name: getattr(settings, KEYS[name].field) for name in _LIMITS}
+    limits = ", ".join(f"{n}: {KEYS[n].show(v)}" for n, v in chosen.items() if v is not None)
     click.echo(
         f"Simulated: {counted(requests, 'request')} in"
         f" {counted(len(unprobed.entries), 'conversation')} at {printable(cache.model)} prices.\n"

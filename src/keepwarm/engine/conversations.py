@@ -23,7 +23,7 @@ from typing import NamedTuple
 from keepwarm.engine.cache import Prompt
 from keepwarm.engine.calls import Call, Origin, Role
 from keepwarm.engine.captures import Replayable
-from keepwarm.engine.reasons import DONE, Plan, Reason, UnsentRun
+from keepwarm.engine.reasons import DONE, Plan, Reason
 from keepwarm.engine.rescues import Unsettled
 from keepwarm.engine.sketches import Sketch
 from keepwarm.learning.idle_times import IdleKind, Pace
@@ -128,7 +128,9 @@ class IdlePeriod:
     held_up_by: str = ""
     """What its last probe waited for, or failed with."""
     overslept: bool = False
-    unsent: UnsentRun | None = None
+    spent: Money = 0
+    stopped_by: str = ""
+    """The limit that keeps its next probe from leaving."""
 
     @property
     def paused(self) -> Reason | None:
@@ -152,7 +154,7 @@ class IdlePeriod:
 
     def note_renewed(self, at: float, *, hit: bool) -> None:
         """Records an answered probe, which ends whatever held up those before it."""
-        self.renewed, self.unsent = at, None
+        self.renewed = at
         self.errors, self.last_probe_failed_at = 0, None
         self.overslept, self.held_up_by = False, ""
         if hit:
@@ -170,6 +172,7 @@ class Session:
     conversations: "dict[str, Conversation]" = field(default_factory=dict)
     spent: Money = 0
     """What counts against its cap: the ledger's last word, and the probes that have ended since."""
+    saved: Money = 0
     plan_used: float | None = None
     """The percentage of its plan's nearest limit, where the agent tells it."""
     held_until: float = -math.inf

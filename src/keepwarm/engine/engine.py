@@ -137,7 +137,8 @@ class Engine:
                 self._probe_now(named(session), now)
             case protocol.Resume(session):
                 self._resume(named(session), now)
-            case protocol.Spent(session, amount) if session in self.sessions:
+            case protocol.Spent(session, amount, saved) if session in self.sessions:
+                named(session).saved = saved
                 self._note_spent(named(session), amount, now)
             case protocol.Hold(session, until):
                 self._hold(named(session), until, now)

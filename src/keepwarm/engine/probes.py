@@ -56,8 +56,7 @@ class Probes:
             return False
         if current.period is not period or period.phase in (Phase.DONE, Phase.RELEASED):
             return False
-        is_held = context.conversation.session.held_until > now
-        objection = rebuilt.objection(current, held=is_held)
+        objection = rebuilt.objection(current, held=current.is_held)
         return rebuilt.is_allowed(current) and context.request.has_credential and not objection
 
     def send(self, conversation: Conversation, plan: Plan | None, now: float) -> None:
@@ -77,7 +76,8 @@ class Probes:
         )
         surcharge = guardrails.miss_surcharge(context)
         self.in_flight[id_] = _Probe(context, call, plan, plain, surcharge)
-        self._state.commands.append(SendProbe(id_, request.capture, call, plain, surcharge))
+        order = SendProbe(id_, request.capture, call, plain, surcharge, context.is_held)
+        self._state.commands.append(order)
 
     def withhold(self, id_: int, reason: Reason | None, now: float) -> None:
         context = self.in_flight.pop(id_).context
@@ -97,6 +97,7 @@ class Probes:
         self._settle(probe, call, event, now)
         self._state.commands.append(SettleProbe(event.id, call))
         conversation.session.spent += call.cost or 0
+        period.spent += call.cost or 0
         self._choose_form(probe, failure, now)
         if probe.plan and call.outcome in (Outcome.HIT, Outcome.MISS):
             self._judge_plan(probe.context, probe.plan, now, hit=call.outcome is Outcome.HIT)

@@ -12,7 +12,7 @@ from keepwarm.engine.calls import Call, Origin, Target
 from keepwarm.engine.captures import Replayable
 from keepwarm.engine.entries import Entry
 from keepwarm.engine.precedents import Loss
-from keepwarm.engine.reasons import Reason, UnsentRun
+from keepwarm.engine.reasons import Reason
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
@@ -116,10 +116,11 @@ class Resume(Event):
 
 
 class Spent(Event):
-    """What the ledger counts against a session's cap."""
+    """What the ledger counts against a session's cap, and what its rescues have saved."""
 
     session: str
     amount: Money
+    saved: Money = 0
 
 
 class Hold(Event):
@@ -190,6 +191,7 @@ class SendProbe(Command):
     """Send the capture's fallback."""
     miss_surcharge: Money = 0
     """The most that it can cost above `call.cost`."""
+    held: bool = False
 
 
 class SettleProbe(Command):
@@ -216,10 +218,6 @@ class RecordRequest(Command):
     """That turn was its own conversation's."""
     loss: Loss | None = None
     predecessor: Replayable | None = None
-
-
-class RecordUnsent(Command):
-    run: UnsentRun
 
 
 class Remember(Command):

@@ -3,9 +3,6 @@
 import enum
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from keepwarm.money import Money
 
 
 class Why(enum.StrEnum):
@@ -39,6 +36,9 @@ class Why(enum.StrEnum):
     REPEATED = "repeated"
 
 
+LIMITS = Why.CAP, Why.DAILYCAP, Why.MAXIDLE
+
+
 @dataclass(frozen=True, slots=True)
 class Reason:
     why: Why
@@ -63,30 +63,3 @@ class Plan:
     """How many the mode means to send, counting this one."""
     held: bool = False
     """The user's hold asks for it, whatever `maxidle` says."""
-
-
-class UnsentRun(NamedTuple):
-    """The probes that the mode would have sent in one idle period, but for a limit."""
-
-    session: str
-    conversation: str
-    turn: int
-    payer: str
-    stopped_by: str
-    at: float
-    first_at: float
-    idle_s: float
-    """At the first of them."""
-    cadence_s: float
-    probes: float
-    probe_price: Money
-    session_spent: Money
-    cap: Money
-    dailycap: Money
-    maxidle_s: float
-
-    def due_by(self, at: float) -> int:
-        return max(0, math.ceil((at - self.first_at) / self.cadence_s))
-
-    def moved(self, by_s: float) -> "UnsentRun":
-        return self._replace(at=self.at + by_s, first_at=self.first_at + by_s)

@@ -175,6 +175,7 @@ class Requests:
             found, lessons = estimated_credits(lookup, self._cache, profile), []
         for credit in found:
             credit.add_to(call)
+        flight.placement.session.saved += call.saved
         won = sum(credit.amount for credit in found if credit.entry.is_bet)
         return breaker.net_changed(call, won) + lessons
 
@@ -231,7 +232,7 @@ class Requests:
             self._tracker.forget(conversation)  # The subagent has given its answer.
         if replaced is None:
             return []
-        call.stopped_by = replaced.unsent.stopped_by if replaced.unsent else ""
+        call.stopped_by = replaced.stopped_by
         can_read = call.cause not in (Cause.MARKER_MISPLACED, Cause.SYSTEM_CHANGED)
         kept = request.outline.share_kept(replaced.request.outline) if can_read else 0.0
         return self._watch.end(conversation, replaced, period.started, kept)

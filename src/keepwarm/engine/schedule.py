@@ -6,20 +6,13 @@ from typing import NamedTuple
 
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Call, Origin, Target
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Phase, SeenRequest, Session
+from keepwarm.engine.conversations import Conversation, Phase, SeenRequest, Session
 from keepwarm.engine.policy import guardrails, rebuilt
-from keepwarm.engine.policy.decide import (
-    MODES,
-    decide,
-    decide_again_at,
-    pause,
-    quiet_until,
-    unsent_run,
-)
+from keepwarm.engine.policy.decide import MODES, decide, decide_again_at, pause, quiet_until
 from keepwarm.engine.policy.hold import Held, HoldQuote, quote
 from keepwarm.engine.policy.mode import Mode, PlanningContext
-from keepwarm.engine.protocol import ForgetCredential, RecordUnsent, Remember
-from keepwarm.engine.reasons import DONE, EXPIRED, NOTHING_CAPTURED, Plan, Reason, Why
+from keepwarm.engine.protocol import ForgetCredential, Remember
+from keepwarm.engine.reasons import DONE, EXPIRED, LIMITS, NOTHING_CAPTURED, Plan, Reason, Why
 from keepwarm.engine.state import State
 from keepwarm.engine.timers import Departures, Timers
 from keepwarm.engine.tracker import release
@@ -88,7 +81,7 @@ class Schedule:
         contexts, objection = [], NOTHING_CAPTURED
         for conversation in session.holdable:
             context = self.context(conversation, now)
-            reason = self._forbidden(context)
+            reason = self._forbidden(context, held=True)
             if reason is None or reason is DONE or reason.why is Why.PROBING:
                 reason = context.period.paused or pause(self.mode, context, held=True)
             is_late = now >= Held().next_probe(context).deadline
@@ -103,11 +96,11 @@ class Schedule:
     def objection(self, conversation: Conversation, now: float) -> Reason | None:
         """Why a probe that the user asks for cannot leave. It passes pauses, but never a cap."""
         context = self.context(conversation, now)
-        if reason := self._forbidden(context):
+        if reason := self._forbidden(context, held=context.is_held):
             return reason
         if not context.request.has_credential:
             return EXPIRED
-        if reason := rebuilt.objection(context, held=conversation.session.held_until > now):
+        if reason := rebuilt.objection(context, held=context.is_held):
             return reason
         if context.period.finished is None:
             return Reason(Why.TURN_RUNNING, "a request is in flight")
@@ -118,7 +111,6 @@ class Schedule:
     def review(self, conversation: Conversation, now: float) -> Plan | Reason | None:
         """Sets its next timer. Returns the decision, or None if it is too soon to need one."""
         request, conversation.decision = conversation.request, None
-        self._end_unsent(conversation.period, now)
         if request.capture is None:
             return None
         soonest = quiet_until(self.mode, conversation.period, self._state.profile_of(conversation))
@@ -176,7 +168,7 @@ class Schedule:
 
     def shed(self, excess: int, now: float) -> None:
         """Release captures until this many bytes are free, the least valuable first."""
-        horizon_s = self._state.settings.maxidle_s or RELEASE_AFTER_S
+        horizon_s = self._state.settings.idle_limit_s or RELEASE_AFTER_S
 
         def value(conversation: Conversation) -> tuple[bool, bool, float]:
             period, request = conversation.period, conversation.request
@@ -194,9 +186,10 @@ class Schedule:
     def _act_on(self, decision: Plan | Reason, context: PlanningContext) -> None:
         conversation, now = context.conversation, context.now
         conversation.decision, period = decision, context.period
-        if isinstance(decision, Reason) and not period.unsent:
-            period.unsent = unsent_run(self.mode, decision, context)
-            self._state.commands += [RecordUnsent(period.unsent)] if period.unsent else []
+        if isinstance(decision, Plan) or period.phase is Phase.DONE:
+            period.stopped_by = ""
+        elif decision.why in LIMITS and now < context.expires:
+            period.stopped_by = decision.why.value
         if isinstance(decision, Plan) and decision.at <= now:
             leave_by = min(decision.at + decision.margin_s / 2, decision.deadline)
             self._departures.join(conversation.id, leave_by, now)
@@ -216,19 +209,13 @@ class Schedule:
         else:
             release(conversation, f"unused for {format_duration(RELEASE_AFTER_S)}")
 
-    def _end_unsent(self, period: IdlePeriod, now: float) -> None:
-        """An exit or a `done` would have stopped those probes under any limit."""
-        if (run := period.unsent) and period.phase in (Phase.DONE, Phase.RELEASED):
-            period.unsent, probes = None, min(run.probes, run.due_by(now))
-            self._state.commands.append(RecordUnsent(run._replace(probes=probes)))
-
     def _forget_credential(self, request: SeenRequest) -> None:
         if request.capture and request.has_credential and not request.capture.is_rebuilt:
             request.has_credential = False
             self._state.commands.append(ForgetCredential(request.capture))
 
-    def _forbidden(self, context: PlanningContext) -> Reason | None:
-        return _STOPPING if self._state.stopping else guardrails.forbidden(context)
+    def _forbidden(self, context: PlanningContext, *, held: bool) -> Reason | None:
+        return _STOPPING if self._state.stopping else guardrails.forbidden(context, held=held)
 
 
 def _account_of(target: Target, origin: Origin) -> tuple[str, str]:

@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import NamedTuple
 
 from keepwarm.money import DOLLAR, Money
 
 SHORTEST_REMOTE_CADENCE_S = 30.0
+MOST_BEHIND = DOLLAR
+"""How far a session's probes may fall behind what they have saved, under `auto` with no cap set."""
+_CADENCE_MAXIDLE_S = 1800.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,15 +27,15 @@ _NO_ROUTE_SETTINGS = RouteSettings()
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """A limit of zero is no limit."""
+    """A limit of zero is no limit, and one that is None is the mode's to choose."""
 
     enabled: bool = False
     mode: str = "auto"
     interval_s: float | None = None
-    maxidle_s: float = 1800.0
-    miss: int = 1
+    maxidle_s: float | None = None
+    miss: int | None = None
     errors: int = 3
-    cap: Money = DOLLAR
+    cap: Money | None = None
     dailycap: Money = 10 * DOLLAR
     token: int = 512
     maxoutput: int = 16
@@ -52,6 +55,23 @@ class Settings:
     """The number of the last order on `enabled`, which may have repeated the one before."""
     fault: str = ""
     """Why the user's latest choices cannot be read. No probe leaves meanwhile."""
+
+    @property
+    def session_cap(self) -> Money:
+        """The most that a session's probes may cost. `auto` goes by its own sums instead."""
+        if self.cap is not None:
+            return self.cap
+        return 0 if self.mode == "auto" else DOLLAR
+
+    @property
+    def idle_limit_s(self) -> float:
+        if self.maxidle_s is not None:
+            return self.maxidle_s
+        return 0 if self.mode == "auto" else _CADENCE_MAXIDLE_S
+
+    def under_hold(self) -> "Settings":
+        """Returns them as they bind a hold, which passes a cap that the user did not set."""
+        return replace(self, cap=self.cap or 0)
 
     def switch(self, session: str) -> bool | None:
         return self.switches.get(subject_of(session)) if self.switches else None

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from keepwarm.agents.base import Agent
 from keepwarm.control.spec import ProxySpec, Route
+from keepwarm.engine.calls import Cause
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher import logins
+from keepwarm.limits import limit_costs
 from keepwarm.money import format_usd, to_usd
 from keepwarm.providers.catalog import identify, seller_at
 from keepwarm.providers.pricing import how_to_price, price_for
@@ -36,7 +38,6 @@ def summary(
     try:
         with whole_ledger(files.ledger_file()) as database:
             rows = Ledger(database).rows_of(spec.name, since=spec.given_at)
-            limits = Ledger(database).limit_costs(spec.name, since=spec.given_at)
     except LedgerError as error:
         yield f"no summary, and no probes: {error}"
         return
@@ -54,7 +55,8 @@ def summary(
     yield _totals(rows, could_turn_on=not (settings.enabled or is_login))
     if is_login:
         yield from logins.advice(rows, settings, can_hold=is_direct and agent.can_probe_itself())
-    yield from map(str, limits)
+    expiries = (row for row in rows if row.cause == Cause.EXPIRED)
+    yield from map(str, limit_costs((row.stopped_by, row.extra) for row in expiries))
     for route, url in sorted({(row.route, row.upstream) for row in rows if not row.notional}):
         seller = seller_at(route, url, "", agents_id="", stated=settings.route(route).provider)
         if settings.enabled and seller.command:

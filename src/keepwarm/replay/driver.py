@@ -190,6 +190,7 @@ class _User:
             credit = round(min(cached, readable) * profile.premium(row.prompt_tokens) * share)
             if is_verified:
                 self._result.ledger_saved += credit
+                agent.conversation.session.saved += credit
             else:
                 self._result.ledger_unverified += credit
             self._note_net(profile, credit)
@@ -218,7 +219,7 @@ class _User:
     def _probe(self, agent: _Agent, plan: Plan, context: PlanningContext) -> bool:
         """Returns whether it was sent."""
         settings, period, now, entry = self._settings, context.period, context.now, agent.entry
-        stops = settings.mode == "auto" or settings.maxidle_s or settings.cap
+        stops = settings.mode == "auto" or settings.idle_limit_s or settings.session_cap
         endless = not stops and agent.turn.until_s == math.inf
         if now - period.started > (LONGEST_ENDLESS_S if endless else LONGEST_IDLE_S):
             self._result.cut_off += 1
@@ -231,6 +232,7 @@ class _User:
         cost = entry.probe_price(hit)
         self._spent_by_day[now // DAY_S] += cost
         context.conversation.session.spent += cost
+        period.spent += cost
         idle_s = 0.0 if period.finished is None else now - period.finished
         agent.last_probe = NetStep(-cost, context.conversation.session.spent, idle_s)
         self._result.changes.append(agent.last_probe)

@@ -105,8 +105,6 @@ class Driver:
                     capture.forget_credential()
                 case RecordRequest():
                     self.recorder.record_request(command, self.engine.settings.memory_mb * 2**20)
-                case protocol.RecordUnsent(run):
-                    self.recorder.record_unsent(run)
                 case Remember(lesson):
                     self.ledger_writer.remember(lesson)
                 case protocol.CacheChanged(entries, dropped):
@@ -152,7 +150,7 @@ class Driver:
                 if first_at is not None:
                     self.totals.started[name] = first_at - self.clock.unix_time(0)
                 if name not in self.totals.stale:
-                    self.tell(protocol.Spent(name, against_cap))
+                    self.tell(protocol.Spent(name, against_cap, self.totals.of_session(name).saved))
         else:
             self.totals.stale |= stale & self.engine.sessions.keys()
         self._note_ledger_fault()
@@ -245,7 +243,8 @@ class Driver:
         """Reserves the probe's price, has it sent, and settles."""
         # Until it is settled, the column of a miss's cost holds what its miss would add.
         reserved = self.recorder.row(order.call)._replace(extra=order.miss_surcharge)
-        row_id = await self.ledger_writer.reserve(reserved, self.settings.current)
+        limits = self.settings.current.under_hold() if order.held else self.settings.current
+        row_id = await self.ledger_writer.reserve(reserved, limits)
         if not isinstance(row_id, int):
             self._note_ledger_fault()
             return row_id

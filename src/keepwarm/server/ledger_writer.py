@@ -17,7 +17,7 @@ from keepwarm.control.registry import is_running
 from keepwarm.engine.calls import Call, Role
 from keepwarm.engine.entries import Entry
 from keepwarm.engine.protocol import CacheChanged, Recalled, RecordRequest
-from keepwarm.engine.reasons import Reason, UnsentRun
+from keepwarm.engine.reasons import Reason
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
@@ -77,9 +77,6 @@ class LedgerWriter:
 
     def reset_cap(self, session: str) -> None:
         self._edits.append(lambda ledger: ledger.reset_cap(session))
-
-    def note_unsent(self, run: UnsentRun, process: str) -> None:
-        self._edits.append(lambda ledger: ledger.note_unsent(run, process))
 
     async def reserve(self, probe: Row, settings: Settings) -> int | Reason | None:
         """None if the ledger cannot be used."""
@@ -237,9 +234,6 @@ class Recorder:
         settled = self.row(call)
         self._ledger_writer.settle(row_id, reserved, settled)
         self._announce(settled)
-
-    def record_unsent(self, run: UnsentRun) -> None:
-        self._ledger_writer.note_unsent(run.moved(self._clock.unix_time(0)), self._process)
 
     async def _record_explained(self, row: Row, case: Case) -> None:
         try:

@@ -4,11 +4,12 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from keepwarm.durations import format_duration, parse_duration
-from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S, RouteSettings, Settings
+from keepwarm.engine.settings import MOST_BEHIND, SHORTEST_REMOTE_CADENCE_S, RouteSettings, Settings
 from keepwarm.errors import UsageError
 from keepwarm.money import format_usd, from_usd, parse_usd
 from keepwarm.providers.catalog import PER_TOKEN, PROVIDERS
@@ -58,7 +59,9 @@ def _show_switch(on: bool) -> str:
     return str(on).lower()
 
 
-def _show_cap(cap: int) -> str:
+def _show_cap(cap: int | None) -> str:
+    if cap is None:
+        return f"{format_usd(MOST_BEHIND)} not yet earned back"
     return format_usd(cap, exact=True) if cap else "no cap"
 
 
@@ -66,7 +69,9 @@ def _show_interval(seconds: float | None) -> str:
     return format_duration(seconds) if seconds else "8m, or just under a known lifetime"
 
 
-def _show_maxidle(seconds: float) -> str:
+def _show_maxidle(seconds: float | None) -> str:
+    if seconds is None:
+        return "until probes would cost more than the miss"
     return format_duration(seconds) if seconds else "no cutoff"
 
 
@@ -81,7 +86,7 @@ KEYS = {
     "mode": Key("mode", _mode),
     "interval": Key("interval_s", _positive_duration, _show_interval),
     "maxidle": Key("maxidle_s", parse_duration, _show_maxidle),
-    "miss": Key("miss", _whole(1)),
+    "miss": Key("miss", _whole(1), lambda most: str(most or 1)),
     "errors": Key("errors", _whole(1)),
     "cap": Key("cap", _cap, _show_cap),
     "dailycap": Key("dailycap", _cap, _show_cap),
@@ -162,6 +167,8 @@ def build_settings(values: Mapping[str, str]) -> Settings:
 def describe(values: Mapping[str, str]) -> dict[str, str]:
     """Every setting in force, in words."""
     settings = build_settings(values)
+    if settings.mode != "auto":
+        settings = replace(settings, cap=settings.session_cap, maxidle_s=settings.idle_limit_s)
     shown = {name: key.show(getattr(settings, key.field)) for name, key in KEYS.items()}
     for name, text in values.items():
         if text and name not in KEYS:
@@ -176,8 +183,8 @@ def conflicts(settings: Settings) -> list[str]:
     interval, warnings = f"interval ({format_duration(interval_s)})", []
     if settings.mode != "fixed":
         warnings.append(f"{interval} applies only with mode=fixed, and mode is {settings.mode}")
-    if settings.maxidle_s and interval_s > settings.maxidle_s:
-        maxidle = format_duration(settings.maxidle_s)
+    if settings.idle_limit_s and interval_s > settings.idle_limit_s:
+        maxidle = format_duration(settings.idle_limit_s)
         warnings.append(f"{interval} is longer than maxidle ({maxidle}), so no probe will leave")
     if interval_s < SHORTEST_REMOTE_CADENCE_S:
         warnings.append(f"{interval} holds on loopback only; remote routes wait at least 30s")

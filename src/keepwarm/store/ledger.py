@@ -13,18 +13,16 @@ import msgspec
 from keepwarm.engine.calls import Role
 from keepwarm.engine.entries import Entry
 from keepwarm.engine.policy.guardrails import over_cap
-from keepwarm.engine.reasons import Reason, UnsentRun, Why
+from keepwarm.engine.reasons import Reason, Why
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.knowledge import LESSONS_KEPT
 from keepwarm.learning.lessons import Lesson
-from keepwarm.limits import LimitCost
 from keepwarm.money import Money
 from keepwarm.store import files
 from keepwarm.store.budgets import day_scope, session_scope, spent_in
 from keepwarm.store.database import Database
 from keepwarm.store.rows import Row, Sums, day_of, sums_of
 from keepwarm.store.schema import LABELS
-from keepwarm.store.unsent import limit_costs
 
 _INSERT_CALL = (
     f"INSERT INTO calls ({','.join(Row._fields)}) VALUES ({','.join('?' * len(Row._fields))})"
@@ -32,8 +30,6 @@ _INSERT_CALL = (
 _INSERT_CALL_AS = (
     f"INSERT INTO calls (id,{','.join(Row._fields)}) VALUES (?{',?' * len(Row._fields)})"
 )
-_NOTE_UNSENT = f"""INSERT OR REPLACE INTO unsent_runs (process,{",".join(UnsentRun._fields)})
-    VALUES (?{",?" * len(UnsentRun._fields)})"""
 _RESERVED_COST = "SELECT cost FROM calls WHERE id = ? AND at = ?"
 _ADD_TO_BUDGET = """INSERT INTO budgets VALUES (:scope, max(0, :amount))
     ON CONFLICT DO UPDATE SET spent = max(0, spent + :amount)"""
@@ -112,19 +108,10 @@ class Ledger:
                 db.execute(_INSERT_CALL_AS, (row_id if found else None, *settled))
                 _charge(db, settled)
 
-    def note_unsent(self, run: UnsentRun, process: str) -> None:
-        """With Unix times. It replaces any earlier word on the same idle period."""
-        with self.database.writing() as db:
-            db.execute(_NOTE_UNSENT, (process, *run))
-
     def rows_of(self, process: str, since: float) -> list[Row]:
         query = f"SELECT {','.join(Row._fields)} FROM calls WHERE at >= ? AND process = ?"
         with self.database.reading() as db:
             return [Row(*row) for row in db.execute(query, (since, process))]
-
-    def limit_costs(self, process: str, since: float) -> list[LimitCost]:
-        with self.database.reading() as db:
-            return limit_costs(db, since, process)
 
     def session_totals(self, session: str) -> SessionTotals:
         query = f"SELECT first_at, {','.join(Sums._fields)} FROM sessions WHERE session = ?"
@@ -273,8 +260,6 @@ def delete_calls(database: Database, before: float, *, shared: bool) -> int:
 
     If the ledger is not `shared` with a running proxy, its file also shrinks.
     """
-    with database.writing() as db:
-        db.execute("DELETE FROM unsent_runs WHERE at < ?", (before,))
     deleted = 0
     while True:
         with database.writing() as db:

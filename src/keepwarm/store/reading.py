@@ -14,13 +14,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from keepwarm.engine.calls import Outcome, Role
-from keepwarm.limits import LimitCost
+from keepwarm.engine.calls import Cause, Outcome, Role
+from keepwarm.limits import LimitCost, limit_costs
 from keepwarm.money import Money
 from keepwarm.store.rows import Row, Sums, added, day_of, sums_of
 from keepwarm.store.schema import MIGRATIONS
 from keepwarm.store.spool import has_rows, whole_ledger
-from keepwarm.store.unsent import limit_costs
 
 Key: TypeAlias = Literal["day", "agent", "model", "project", "cause"]
 Sign: TypeAlias = Literal[-1, 1]
@@ -141,7 +140,10 @@ class LedgerView:
         return count + len(cut), net + sum(cut)
 
     def limit_costs(self) -> list[LimitCost]:
-        return limit_costs(self._db, self.since or 0)
+        query = (
+            "SELECT stopped_by, extra FROM calls WHERE stopped_by <> '' AND at >= ? AND cause = ?"
+        )
+        return limit_costs(self._db.execute(query, (self.since or 0, Cause.EXPIRED)))
 
     def latest_misses(self, most: int) -> list[Row]:
         """Those that say where or when the cache was lost."""

@@ -212,5 +212,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         ) WITHOUT ROWID""",
         _PAYERS_SO_FAR,
     ),
-    ("DROP TABLE format",),
+    (
+        "DROP TABLE format",
+        "DROP TABLE unsent_runs",
+        "CREATE INDEX calls_after_limits ON calls (at) WHERE stopped_by <> ''",
+    ),
 )

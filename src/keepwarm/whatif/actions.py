@@ -75,7 +75,10 @@ def recommendation(study: Study) -> Action:
 def raised_limits(set_up: SetUp, study: Study) -> list[str]:
     """As `keepwarm set` takes them."""
     own = study.as_set()
-    cap, maxidle = f"cap={typed_cap(set_up.cap)}", f"maxidle={format_duration(set_up.maxidle_s)}"
+    cap, maxidle = (
+        f"cap={typed_cap(set_up.cap or 0)}",
+        f"maxidle={format_duration(set_up.maxidle_s or 0)}",
+    )
     return ([cap] if set_up.cap != own.cap else []) + (
         [maxidle] if set_up.maxidle_s != own.maxidle_s else []
     )

@@ -41,7 +41,7 @@ def as_data(
             "cap_cost_usd": _usd(study.cost_of("cap")),
             "maxidle_cost_usd": _usd(study.cost_of("maxidle")),
             "both_cost_usd": _usd(study.cost_of("cap", "maxidle")) if has_both else None,
-            "advised_cap_usd": to_usd(study.best.cap),
+            "advised_cap_usd": _usd(study.best.cap),
             "advised_maxidle_s": study.best.maxidle_s,
         },
         "1h_tier": [

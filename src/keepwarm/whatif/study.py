@@ -23,8 +23,8 @@ WORTH_A_CHANGE = 0.01
 
 class SetUp(NamedTuple):
     mode: str
-    cap: Money
-    maxidle_s: float
+    cap: Money | None
+    maxidle_s: float | None
 
 
 class Range(NamedTuple):
@@ -88,10 +88,10 @@ class Study:
             return own
         changes = self.result(SetUp("auto", 0, 0)).changes
         margin = WORTH_A_CHANGE * self.bill / 2  # For each of the two.
-        if sum(one.net for one in changes if one.idle_s > maxidle_s) > margin:
+        if maxidle_s and sum(one.net for one in changes if one.idle_s > maxidle_s) > margin:
             maxidle_s = 0
         in_time = (one for one in changes if one.idle_s <= (maxidle_s or math.inf))
-        if sum(one.net for one in in_time if one.session_spent > cap) > margin:
+        if cap and sum(one.net for one in in_time if one.session_spent > cap) > margin:
             cap = 0
         lifted = self.result(SetUp("auto", cap, maxidle_s))
         if own.cap and not cap:
@@ -105,8 +105,8 @@ class Study:
     def cost_of(self, *limits: str) -> Money | None:
         """What these limits would have cost `auto`, with sessions left open. None if not set."""
         own = self.as_set()
-        cap = 0 if "cap" in limits else own.cap
-        maxidle_s = 0 if "maxidle" in limits else own.maxidle_s
+        cap = 0 if "cap" in limits and own.cap else own.cap
+        maxidle_s = 0 if "maxidle" in limits and own.maxidle_s else own.maxidle_s
         if not self.probed or (lifted := SetUp("auto", cap, maxidle_s)) == own:
             return None
         return self.result(lifted).net - self.result(own).net

@@ -202,7 +202,10 @@ def _table(study: Study) -> Iterator[str]:
 
 def _remarks(study: Study) -> Iterator[str]:
     settings = study.settings
-    limits = {"cap": format_usd(settings.cap), "maxidle": format_duration(settings.maxidle_s)}
+    limits = {
+        "cap": format_usd(settings.session_cap),
+        "maxidle": format_duration(settings.idle_limit_s),
+    }
     for limit, value in limits.items():
         if (cost := study.cost_of(limit)) is not None:
             yield f"{limit} ({value}) would have {_cost_or_saved(cost)}."

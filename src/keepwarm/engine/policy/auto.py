@@ -76,10 +76,13 @@ def _why_not(context: PlanningContext, forecast: IdleForecast, run: ProbeRun | N
         return Reason(Why.EXPIRED, f"the entry has probably expired; {_belief(profile)}")
     if isinstance(stopped := guardrails.bounded(usual, context, period.started), Reason):
         return stopped
-    if run is None or context.now > usual.deadline - usual.margin_s / 4:
-        return Reason(Why.EXPIRED, f"too late for a probe to arrive in time; {_belief(profile)}")
     if not forecast.miss_cost:
         return Reason(Why.NOT_WORTH_IT, "other requests keep this prefix warm")
+    if guardrails.left_in_period(context) < forecast.probe:
+        spent, miss = format_usd(period.spent), format_usd(forecast.miss_cost)
+        return Reason(Why.NOT_WORTH_IT, f"probes have cost {spent}, and the miss would cost {miss}")
+    if run is None or context.now > usual.deadline - usual.margin_s / 4:
+        return Reason(Why.EXPIRED, f"too late for a probe to arrive in time; {_belief(profile)}")
     text = f"{_WAITING_FOR[period.kind]}: a probe would not pay, {_odds(forecast, run)}"
     return Reason(Why.NOT_WORTH_IT, f"{text}; {_belief(profile)}")
 

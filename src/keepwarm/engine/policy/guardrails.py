@@ -8,11 +8,14 @@ from keepwarm.engine.conversations import IdlePeriod, Phase
 from keepwarm.engine.policy import rebuilt
 from keepwarm.engine.policy.mode import PlanningContext
 from keepwarm.engine.reasons import DONE, Plan, Reason, Why
-from keepwarm.engine.settings import Settings
+from keepwarm.engine.settings import MOST_BEHIND, Settings
 from keepwarm.money import Money, format_usd
 from keepwarm.text import counted
 from keepwarm.wire.failure import Failure, Trouble
 
+_BEHIND = Reason(
+    Why.CAP, f"paused: a probe would put the session {format_usd(MOST_BEHIND)} behind its savings"
+)
 _STOPS_AT_ONCE = {
     Trouble.LOGIN: (Why.LOGIN, "the login or key was rejected"),
     Trouble.QUOTA: (Why.QUOTA, "the quota or balance is used up"),
@@ -20,7 +23,7 @@ _STOPS_AT_ONCE = {
 }
 
 
-def forbidden(context: PlanningContext) -> Reason | None:
+def forbidden(context: PlanningContext, *, held: bool) -> Reason | None:
     """Why no probe may leave, not even one that the user asks for."""
     conversation, period, request, profile, *_ = context
     if period.is_released:
@@ -48,8 +51,31 @@ def forbidden(context: PlanningContext) -> Reason | None:
         return Reason(Why.NOT_RENEWED, "the lab found that probes do not renew this cache")
     if conversation.probing:
         return Reason(Why.PROBING, "a probe is in flight")
-    capped = over_cap(context.settings, hit_price(context), conversation.session.spent)
-    return capped or (DONE if period.phase is Phase.DONE else None)
+    is_capped = hit_price(context) > _left_in_session(context, held=held)
+    done = DONE if period.phase is Phase.DONE else None
+    return _capped(context.settings) if is_capped else done
+
+
+def _left_in_session(context: PlanningContext, *, held: bool) -> float:
+    settings, session = context.settings, context.conversation.session
+    if settings.cap is None and held:
+        return math.inf
+    if settings.cap is None and settings.mode == "auto":
+        return MOST_BEHIND + session.saved - session.spent
+    return settings.session_cap - session.spent if settings.session_cap else math.inf
+
+
+def left_in_period(context: PlanningContext) -> float:
+    """Returns what `auto` may yet spend on this idle period: with no `maxidle`, up to the miss."""
+    if context.settings.mode == "auto" and context.settings.maxidle_s is None:
+        return context.miss_cost - context.period.spent
+    return math.inf
+
+
+def _capped(settings: Settings) -> Reason:
+    if not (cap := settings.session_cap):
+        return _BEHIND
+    return Reason(Why.CAP, f"paused: a probe would pass the session's cap of {format_usd(cap)}")
 
 
 def hit_price(context: PlanningContext) -> Money:
@@ -74,13 +100,12 @@ def overpriced(context: PlanningContext, *, held: bool) -> Reason | None:
 
 
 def over_cap(
-    settings: Settings, price: Money, session_spent: Money, spent_today: Money | None = None
+    settings: Settings, price: Money, session_spent: Money, spent_today: Money
 ) -> Reason | None:
     """Only the ledger knows what all processes have spent today, so it asks again."""
-    if settings.cap and session_spent + price > settings.cap:
-        limit = format_usd(settings.cap)
-        return Reason(Why.CAP, f"paused: a probe would pass the session's cap of {limit}")
-    if settings.dailycap and spent_today is not None and spent_today + price > settings.dailycap:
+    if settings.session_cap and session_spent + price > settings.session_cap:
+        return _capped(settings)
+    if settings.dailycap and spent_today + price > settings.dailycap:
         limit = format_usd(settings.dailycap)
         return Reason(Why.DAILYCAP, f"paused: a probe would pass the dailycap of {limit}")
     return None
@@ -99,8 +124,8 @@ def bounded(plan: Plan, context: PlanningContext, retry_after: float) -> Plan | 
         at = max(at, period.last_probe_failed_at + min(backoff_s, plan.cadence_s))
     idle_since = now if period.finished is None else period.finished
     leaves = at if period.overslept and now >= plan.deadline else max(at, now)
-    if settings.maxidle_s and leaves - idle_since > settings.maxidle_s and not plan.held:
-        limit = format_duration(settings.maxidle_s)
+    if settings.idle_limit_s and leaves - idle_since > settings.idle_limit_s and not plan.held:
+        limit = format_duration(settings.idle_limit_s)
         return Reason(Why.MAXIDLE, f"the next probe would come after maxidle ({limit})")
     if now >= plan.deadline:
         when = "during sleep" if period.overslept else "before a probe could leave"
@@ -115,13 +140,15 @@ def bounded(plan: Plan, context: PlanningContext, retry_after: float) -> Plan | 
 
 
 def room(context: PlanningContext, *, held: bool = False) -> tuple[float, float]:
-    """The latest time at which the limits let a probe leave, and how many the cap pays for."""
+    """The latest time at which the limits let a probe leave, and how many they pay for."""
     settings, finished, price = context.settings, context.period.finished, context.probe_price
     latest = math.inf if context.login_expires is None else context.login_expires
-    if settings.maxidle_s and finished is not None and not held:
-        latest = min(latest, finished + settings.maxidle_s)
-    left = settings.cap - context.conversation.session.spent
-    return latest, left // price if settings.cap and price else math.inf
+    if settings.idle_limit_s and finished is not None and not held:
+        latest = min(latest, finished + settings.idle_limit_s)
+    left = _left_in_session(context, held=context.is_held)
+    if not held:
+        left = min(left, left_in_period(context))
+    return latest, left // price if price and left < math.inf else math.inf
 
 
 def warm_until(plan: Plan, context: PlanningContext) -> float:
@@ -143,6 +170,6 @@ def pause_after(period: IdlePeriod, failure: Failure | None, settings: Settings)
     if period.errors >= settings.errors:
         last = last_fault(failure)
         return Reason(Why.ERRORS, f"paused after {counted(period.errors, 'failed probe')} ({last})")
-    if period.misses >= (1 if period.request.is_rebuilt else settings.miss):
+    if period.misses >= (1 if period.request.is_rebuilt else settings.miss or 1):
         return Reason(Why.MISSES, f"paused after {counted(period.misses, 'missed probe')}")
     return None

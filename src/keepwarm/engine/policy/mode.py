@@ -39,6 +39,10 @@ class PlanningContext(NamedTuple):
         return self.profile.settings
 
     @property
+    def is_held(self) -> bool:
+        return self.conversation.session.held_until > self.now
+
+    @property
     def last_use(self) -> float:
         return self.clock.last_use
 
