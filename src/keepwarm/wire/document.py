@@ -58,7 +58,7 @@ class Document:
     def __init__(self, body: bytes) -> None:
         if len(body) > LARGEST_DOCUMENT:
             raise Unreadable(f"more than {LARGEST_DOCUMENT // 2**20} MB")
-        if len(body) > _MOST_COMMAS and body.count(b",") > _MOST_COMMAS:
+        if len(body) > 2 * _MOST_COMMAS and body.count(b",") > _MOST_COMMAS:
             raise Unreadable(f"more than {_MOST_COMMAS:,} values")
         self.body = body
         try:

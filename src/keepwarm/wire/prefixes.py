@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal
 
-from keepwarm.wire.hashing import combined
+from xxhash import xxh3_64_intdigest
+
 from keepwarm.wire.parts import MID_BLOCK, TOOL_CALL, TOOL_RESULT, USER_MESSAGE, Part
 
 BYTES_PER_TOKEN = 4
@@ -114,7 +115,7 @@ class Prefixes:
         size, ended = (sizes[-1], blocks[-1]) if keys else (0, 0)
         for part in parts:
             for digest, step_size, kind, marker_ttl in part.steps:
-                chain, size = combined(chain, digest), size + step_size
+                chain, size = xxh3_64_intdigest(chain.to_bytes(8), digest) >> 1, size + step_size
                 if kind != MID_BLOCK:
                     ended += 1
                 keys.append(chain ^ head_key)
