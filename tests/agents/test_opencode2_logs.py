@@ -8,8 +8,8 @@ import pytest
 from keepwarm.agents.logs import LogReading, Omission, find_logs
 
 TABLES = """
-CREATE TABLE session_v2 (id, parent_id);
-INSERT INTO session_v2 VALUES ('top', NULL), ('child', 'top');
+CREATE TABLE session_v2 (id, parent_id, directory);
+INSERT INTO session_v2 VALUES ('top', NULL, '/home/me/shop'), ('child', 'top', '/home/me/shop');
 CREATE TABLE IF NOT EXISTS session_message (session_id, type, seq, data);
 """
 

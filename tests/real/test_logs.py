@@ -50,6 +50,7 @@ def test_the_log_gives_the_providers_own_counts_and_times(agent, sandbox, monkey
 
     assert reading.skipped == 0
     assert (conversation.agent, conversation.kind) == (agent, "main")
+    assert conversation.project == sandbox.project.name
     assert [call.ended_with for call in conversation.calls] == ["tool_use", "end_turn", "end_turn"]
     assert [call.change for call in conversation.calls] == ["start", None, None]
     for logged, seen in zip(conversation.calls, answered, strict=True):

@@ -51,8 +51,8 @@ def _pi(recording, number, model, cached, provider="moonshotai", text=""):
     }
 
 
-def _claude(recording, number, model, cached, tier="5m", text=""):
-    row, thread = recording.rows[number], {"isSidechain": recording.subagent}
+def _claude(recording, number, model, cached, tier="5m", text="", cwd="/home/me/shop"):
+    row, thread = recording.rows[number], {"isSidechain": recording.subagent, "cwd": cwd}
     written = row.prompt_tokens - cached
     message = {
         "id": f"msg_{recording.session}_{number}",

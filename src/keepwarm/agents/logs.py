@@ -18,7 +18,7 @@ from datetime import datetime
 from enum import Enum
 from functools import cache, partial
 from operator import attrgetter
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, BinaryIO, Literal, NamedTuple, Protocol, TypeVar, cast
 
 import msgspec
@@ -85,11 +85,17 @@ class LoggedCall(msgspec.Struct, kw_only=True, gc=False):
     """
 
 
+Thread = tuple[Kind, str | None, list[LoggedCall]]
+"""A conversation as its log has it: its kind, its folder and its calls."""
+
+
 class LoggedConversation(NamedTuple):
     agent: str
     kind: Kind
     calls: list[LoggedCall]
     """At least one, in time order."""
+    project: str
+    """The last part of the folder that it began in, if the log names one."""
 
 
 class AgentLog(NamedTuple):
@@ -101,8 +107,8 @@ class LogReader(Protocol):
     def files(self) -> Iterable[Path]:
         """The agent's logs, wherever this user's environment puts them."""
 
-    def read(self, path: Path, reading: "LogReading") -> Iterator[tuple[Kind, list[LoggedCall]]]:
-        """The calls of each conversation in one log."""
+    def read(self, path: Path, reading: "LogReading") -> Iterator[Thread]:
+        """Each conversation in one log."""
 
 
 def agents_with_logs() -> list[str]:
@@ -149,10 +155,11 @@ class LogReading:
     def conversations(self, log: AgentLog) -> Iterator[LoggedConversation]:
         self._path, is_empty = log.path, True
         try:
-            for kind, calls in _reader(log.agent).read(log.path, self):
+            for kind, folder, calls in _reader(log.agent).read(log.path, self):
                 is_empty &= not calls
                 if chain := self._chain(log.agent, calls):
-                    yield LoggedConversation(log.agent, kind, chain)
+                    project = PureWindowsPath(folder or "").name  # It takes either separator.
+                    yield LoggedConversation(log.agent, kind, chain, project)
         except OSError as error:
             self.unreadable[log.path] = error.strerror or str(error)
         else:

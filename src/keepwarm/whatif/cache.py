@@ -1,9 +1,10 @@
 """What one cache's history cost, by the logs alone: nothing here is simulated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from keepwarm.agents.logs import LoggedCall
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.knowledge import CacheKnowledge, Knowledge
 from keepwarm.learning.lessons import CacheId
@@ -22,17 +23,19 @@ from keepwarm.wire.usage import Usage
 
 LONG_TIER = "1h"
 _ENOUGH_QUICK_RETURNS = 5
+_QUARTER_HOUR_S = 900
 
 Obstacle = Literal[
     "no_cache_hits", "login", "plan", "unknown_host", "unbounded", "no_price", "no_discount"
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LoggedCache:
     history: History
     listed: Price | None
     lifetime: ImpliedLifetime
+    _prices: dict[float, Price] = field(default_factory=dict)
 
     @classmethod
     def of(cls, history: History, settings: Settings, knowledge: Knowledge) -> "LoggedCache":
@@ -105,8 +108,25 @@ class LoggedCache:
         """For input. Output costs the same whatever the cache does."""
         if self.listed is None:
             return 0
-        costs = (self.listed.bill(_usage(each)).tokens for each in self.history.requests())
-        return sum(each.total - each.output for each in costs)
+        return sum(self._input_cost(each.call) for each in self.history.requests())
+
+    def _input_cost(self, call: LoggedCall) -> Money:
+        """A log's parts may add up to more than its prompt."""
+        cached = min(call.cached_tokens, call.prompt_tokens)
+        written = min(call.written_tokens, call.prompt_tokens - cached)
+        counts = call.prompt_tokens, cached, 0, written, min(call.written_long_tokens, written)
+        usage = Usage(*counts, passes=call.passes, conditions=call.conditions)
+        price = self._served(call)
+        costs = price.bill(usage).tokens if call.passes else price.token_costs(usage)
+        return costs.total - costs.output
+
+    def _served(self, call: LoggedCall) -> Price:
+        """Today's price at the call's time of day, which some prices follow."""
+        at = on_list_day(call.start - call.start % _QUARTER_HOUR_S)
+        if at not in self._prices:
+            assert self.listed
+            self._prices[at] = self.listed.under(self.key.conditions._replace(at=at))
+        return self._prices[at]
 
     @property
     def expired_tokens(self) -> int:
@@ -119,7 +139,7 @@ class LoggedCache:
     def premium(self, request: LoggedRequest) -> Money:
         if self.listed is None:
             return 0
-        served = self.listed.under(_usage(request).conditions).at(request.call.prompt_tokens)
+        served = self._served(request.call).at(request.call.prompt_tokens)
         return served.writing_at(self._write_rate(self.key.tier)).premium
 
     def rescuable(self, request: LoggedRequest) -> int:
@@ -150,16 +170,6 @@ class LoggedCache:
     @cached_property
     def _shared_opening(self) -> int:
         return self.history.shared_opening(self._lifetime_s)
-
-
-def _usage(request: LoggedRequest) -> Usage:
-    """As a live reply would give it today. A log's parts may add up to more than its prompt."""
-    call = request.call
-    cached = min(call.cached_tokens, call.prompt_tokens)
-    written = min(call.written_tokens, call.prompt_tokens - cached)
-    counts = call.output_tokens, written, min(call.written_long_tokens, written)
-    served = call.conditions._replace(at=on_list_day(call.start))
-    return Usage(call.prompt_tokens, cached, *counts, passes=call.passes, conditions=served)
 
 
 def _stated_s(key: CacheKey, settings: Settings, knowledge: Knowledge) -> float | None:

@@ -53,7 +53,7 @@ class LoggedRequest(NamedTuple):
     hit: bool = False
     kept_warm: bool = False
     changed: int = 0
-    """The tokens that it paid for again after a change of its prefix."""
+    """The tokens that it paid for again after a change of its prefix that the log names."""
 
     @property
     def lost(self) -> int:
@@ -67,6 +67,7 @@ class CachedConversation:
 
     agent: str
     subagent: bool
+    project: str
     requests: list[LoggedRequest]
     left_at: float | None = None
     """When the conversation moved on to another cache."""
@@ -109,7 +110,8 @@ def sort_by_cache(
             if part:
                 part.left_at = calls[0].start
             requests = list(_requests(before, calls, key.rules, probe_times.get(key.model, ())))
-            part = CachedConversation(conversation.agent, conversation.kind == "subagent", requests)
+            agent, kind, _, project = conversation
+            part = CachedConversation(agent, kind == "subagent", project, requests)
             histories.setdefault(key, History(key)).conversations.append(part)
     return list(histories.values())
 
@@ -152,7 +154,10 @@ def _key(call: LoggedCall, settings: Settings) -> CacheKey:
 
 
 def _after_change(before: LoggedCall, call: LoggedCall) -> LoggedRequest:
-    changed = max(0, min(before.prompt_tokens, call.prompt_tokens) - call.cached_tokens)
+    same = min(before.prompt_tokens, call.prompt_tokens)
+    is_new_text = call.change in (None, "compaction", "rewind")
+    is_missed = not is_new_text and call.cached_tokens < HIT_SHARE * same
+    changed = same - call.cached_tokens if is_missed else 0
     return LoggedRequest(call, call.start - before.start, changed=changed)
 
 

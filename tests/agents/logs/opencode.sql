@@ -1,8 +1,8 @@
-CREATE TABLE session (id text PRIMARY KEY, parent_id text);
+CREATE TABLE session (id text PRIMARY KEY, parent_id text, directory text);
 CREATE TABLE message (id text PRIMARY KEY, session_id text, time_created integer, data text);
 CREATE TABLE part (id text PRIMARY KEY, message_id text, data text);
-INSERT INTO session VALUES ('ses_d51bcf467ffe9DhGDkDNuam39k', NULL);
-INSERT INTO session VALUES ('ses_d51bccd29ffeYVzB5c53N0B4gs', 'ses_d51bcf467ffe9DhGDkDNuam39k');
+INSERT INTO session VALUES ('ses_d51bcf467ffe9DhGDkDNuam39k', NULL, '/home/me/project');
+INSERT INTO session VALUES ('ses_d51bccd29ffeYVzB5c53N0B4gs', 'ses_d51bcf467ffe9DhGDkDNuam39k', '/home/me/project');
 INSERT INTO message VALUES ('msg_2ae430bfc001ny5gXbjP0jxIxf', 'ses_d51bcf467ffe9DhGDkDNuam39k', 1798219959292, '{"role":"user","time":{"created":1798219959292},"agent":"build","model":{"providerID":"moonshotai","modelID":"kimi-k3"},"summary":{"diffs":[]}}');
 INSERT INTO message VALUES ('msg_2ae4313c80016oz1GFOp3B57Nr', 'ses_d51bcf467ffe9DhGDkDNuam39k', 1798219961288, '{"parentID":"msg_2ae430bfc001ny5gXbjP0jxIxf","role":"assistant","mode":"build","agent":"build","tokens":{"total":12207,"input":12200,"output":7,"reasoning":0,"cache":{"write":0,"read":0}},"modelID":"kimi-k3","providerID":"moonshotai","time":{"created":1798219961288,"completed":1798219962739},"finish":"tool-calls"}');
 INSERT INTO message VALUES ('msg_2ae43197a0016LiRY5k1Q5m16K', 'ses_d51bcf467ffe9DhGDkDNuam39k', 1798219962746, '{"parentID":"msg_2ae430bfc001ny5gXbjP0jxIxf","role":"assistant","mode":"build","agent":"build","tokens":{"total":12307,"input":2300,"output":7,"reasoning":0,"cache":{"write":0,"read":10000}},"modelID":"kimi-k3","providerID":"moonshotai","time":{"created":1798219962746,"completed":1798219963009},"finish":"stop"}');

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,19 +13,18 @@ from msgspec import Struct
 from keepwarm.agents.configuration import agent_folder, table, text
 from keepwarm.agents.logs import (
     Ending,
-    Kind,
     LoggedCall,
     LogReading,
     Omission,
     Payer,
     PrefixChange,
+    Thread,
     Timestamp,
 )
 from keepwarm.providers.catalog import BUILT_IN_ROUTES
-from keepwarm.wire.dialect import ReplyFacts
 from keepwarm.wire.document import Unreadable
 from keepwarm.wire.endpoints import DIALECTS
-from keepwarm.wire.usage import Usage
+from keepwarm.wire.usage import Conditions, Usage
 
 _TYPES = {"user", "api-request", "system", "assistant"}
 _ENDINGS: dict[str | None, Ending] = {"tool_use": "tool_use", "end_turn": "end_turn"}
@@ -33,6 +33,8 @@ _MISS_REASONS: dict[str, PrefixChange] = {
     "system_changed": "system",
     "messages_changed": "history",
 }
+_CONDITIONS = ("speed", "service_tier", "inference_geo")
+_conditions = cache(Conditions.named)
 _KEY_VARIABLES = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
@@ -50,6 +52,7 @@ class _ClaudeMessage(Struct, gc=False):
 class _ClaudeLine(Struct, rename="camel", gc=False):
     type: str
     timestamp: Timestamp
+    cwd: str | None = None
     is_sidechain: bool = False
     agent_id: str | None = None
     id: str | None = None
@@ -67,6 +70,7 @@ class _ClaudeThread:
 
     payer: Payer
     base_url: str
+    folder: str | None = None
     calls: list[LoggedCall] = field(default_factory=list)
     places: dict[tuple[str, str | None], int] = field(default_factory=dict)
     """Where the latest call with each reply's and request's id stands."""
@@ -110,7 +114,7 @@ class _ClaudeThread:
             payer=self.payer if message.model.startswith("claude") else "key",
             url=self.base_url
             or (BUILT_IN_ROUTES["anthropic"] if "claude" in message.model else ""),
-            conditions=whole.conditions,
+            conditions=_conditions(*(text(message.usage, name) for name in _CONDITIONS)),
             passes=whole.passes,
             tier=tier,
             effort=str(line.effort) if line.effort else None,
@@ -129,14 +133,15 @@ def files() -> Iterable[Path]:
     return _folder().glob("projects/**/*.jsonl")
 
 
-def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
-    payer, base_url = reading.once(_payer), text(reading.once(_files)[2], "ANTHROPIC_BASE_URL")
+def read(path: Path, reading: LogReading) -> Iterator[Thread]:
+    payer, base_url = reading.once(_payer), text(variables(reading), "ANTHROPIC_BASE_URL")
     threads: defaultdict[tuple[bool, str | None], _ClaudeThread] = defaultdict(
         lambda: _ClaudeThread(payer, base_url)
     )
     asked: dict[str | None, float] = {}
     for line in reading.records(path, _ClaudeLine, _TYPES):
         thread, message = threads[line.is_sidechain, line.agent_id], line.message
+        thread.folder = thread.folder or line.cwd
         match line.type:
             case "assistant" if message and (usage := _usage(message)):
                 thread.add(line, message, usage, asked.get(line.request_ref))
@@ -149,7 +154,12 @@ def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCal
             case "system" if line.subtype in ("compact_boundary", "microcompact_boundary"):
                 thread.change = "compaction"
     for (is_sidechain, _), thread in threads.items():
-        yield "subagent" if is_sidechain else "main", thread.calls
+        yield "subagent" if is_sidechain else "main", thread.folder, thread.calls
+
+
+def variables(reading: LogReading) -> dict[str, Any]:
+    """The environment, under what Claude Code's settings add to it."""
+    return reading.once(_files)[2]
 
 
 def _folder() -> Path:
@@ -161,7 +171,7 @@ def _usage(message: _ClaudeMessage | None) -> Usage | None:
     if not (message and message.id and message.usage and "output_tokens" in message.usage):
         return None
     try:
-        return DIALECTS["messages"].billed_usage(ReplyFacts(message.usage))
+        return DIALECTS["messages"].usage(message.usage)
     except Unreadable:
         return None
 
@@ -184,16 +194,16 @@ def _files(reading: LogReading) -> tuple[dict[str, Any], dict[str, Any], dict[st
 
 def _payer(reading: LogReading) -> Payer:
     """Transcripts do not say who paid, so this is how Claude Code is set up now."""
-    state, settings, variables = _files(reading)
+    state, settings, env = _files(reading)
     keys = table(state, "customApiKeyResponses")
     if keys.get("rejected") and not keys.get("approved"):
-        variables.pop("ANTHROPIC_API_KEY", None)
-    has_key = any(text(variables, name) not in ("", "0") for name in _KEY_VARIABLES)
+        env.pop("ANTHROPIC_API_KEY", None)
+    has_key = any(text(env, name) not in ("", "0") for name in _KEY_VARIABLES)
     if has_key or settings.get("apiKeyHelper") or state.get("primaryApiKey"):
         return "key"
     if billing := text(state, "oauthAccount", "billingType"):
         return "login" if "subscription" in billing else "key"
-    has_login = state.get("oauthAccount") or variables.get("CLAUDE_CODE_OAUTH_TOKEN")
+    has_login = state.get("oauthAccount") or env.get("CLAUDE_CODE_OAUTH_TOKEN")
     if has_login or "claudeAiOauth" in reading.settings(_folder() / ".credentials.json"):
         return "login"
     return "key" if keys.get("approved") else "unknown"

@@ -13,11 +13,11 @@ from msgspec import Struct
 from keepwarm.agents.configuration import agent_folder, text
 from keepwarm.agents.logs import (
     Ending,
-    Kind,
     LoggedCall,
     LogReading,
     Payer,
     PrefixChange,
+    Thread,
     Timestamp,
     Tokens,
 )
@@ -48,6 +48,7 @@ class _CodexPayload(Struct):
     type: str = ""
     id: Any = None
     forked_from_id: Any = None
+    cwd: str | None = None
     role: str | None = None
     source: Any = None
     model_provider: str | None = None
@@ -167,7 +168,7 @@ def files() -> Iterable[Path]:
             yield from (_folder() / folder).rglob(pattern)
 
 
-def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
+def read(path: Path, reading: LogReading) -> Iterator[Thread]:
     thread = _CodexThread()
     opener = _decompressed if path.suffix == ".zst" else None
     for line in reading.records(path, _CodexLine, _TYPES, opener):
@@ -181,7 +182,8 @@ def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCal
         elif call.provider == "openai":
             call.payer = reading.once(_payer)
     source = thread.origin and thread.origin.source
-    yield "subagent" if isinstance(source, dict) and "subagent" in source else "main", thread.calls
+    is_subagent = isinstance(source, dict) and "subagent" in source
+    yield "subagent" if is_subagent else "main", thread.turn.cwd, thread.calls
 
 
 def _folder() -> Path:

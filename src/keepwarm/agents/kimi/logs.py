@@ -11,13 +11,13 @@ from msgspec import Struct
 from keepwarm.agents.configuration import agent_folder, table, text
 from keepwarm.agents.logs import (
     Ending,
-    Kind,
     LoggedCall,
     LogReading,
     Milliseconds,
     Omission,
     PrefixChange,
     Seconds,
+    Thread,
     Tokens,
 )
 
@@ -28,9 +28,11 @@ def files() -> Iterable[Path]:
     yield from _cli_folder().glob("sessions/*/*/subagents/*/wire.jsonl")
 
 
-def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
+def read(path: Path, reading: LogReading) -> Iterator[Thread]:
     if path.parent.parent.name == "agents":
-        yield "main" if path.parent.name == "main" else "subagent", _kimi_code_calls(path, reading)
+        folder = path.parents[3].name.removeprefix("wd_").rpartition("_")[0]  # wd_NAME_HASH
+        calls = _kimi_code_calls(path, reading)
+        yield "main" if path.parent.name == "main" else "subagent", folder, calls
     else:
         yield from _cli_conversations(path, reading)
 
@@ -193,7 +195,7 @@ class _KimiCliThread:
                 self.began = self.change = None
 
 
-def _cli_conversations(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
+def _cli_conversations(path: Path, reading: LogReading) -> Iterator[Thread]:
     provider, model = reading.once(_cli_model)
     threads: defaultdict[str, _KimiCliThread] = defaultdict(lambda: _KimiCliThread(provider, model))
     own = path.parent.name if path.parent.parent.name == "subagents" else ""
@@ -204,7 +206,7 @@ def _cli_conversations(path: Path, reading: LogReading) -> Iterator[tuple[Kind, 
             event = inner
         threads[subagent].add(event, record.timestamp, subagent)
     for subagent, thread in threads.items():
-        yield "subagent" if subagent else "main", thread.calls
+        yield "subagent" if subagent else "main", None, thread.calls
 
 
 def _cli_folder() -> Path:

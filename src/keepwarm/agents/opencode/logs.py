@@ -20,6 +20,7 @@ from keepwarm.agents.logs import (
     Omission,
     Payer,
     PrefixChange,
+    Thread,
     Tokens,
 )
 
@@ -28,7 +29,7 @@ _BRIEF_MS = 30_000  # Tools that end sooner make no idle period, so their files 
 
 # A message is completed only when its tools are, so its answer ended as the last tool began.
 _V1_MESSAGES = """
-SELECT message.session_id, session.parent_id IS NOT NULL, CAST(message.data AS BLOB), (
+SELECT message.session_id, session.parent_id IS NOT NULL, directory, CAST(message.data AS BLOB), (
     SELECT CAST(max(json_extract(part.data, '$.state.time.start')) AS REAL)
     FROM part WHERE part.message_id = message.id AND json_valid(part.data)
 )
@@ -37,7 +38,8 @@ ORDER BY message.session_id, message.time_created, message.id
 """
 # The same facts, moved to where opencode 1 keeps them. A reply that failed has no counts.
 _V2_MESSAGES = """
-SELECT message.session_id, session.parent_id IS NOT NULL, CAST(iif(json_valid(data), json_set(
+SELECT message.session_id, session.parent_id IS NOT NULL, directory,
+CAST(iif(json_valid(data), json_set(
     json_insert(data, '$.tokens', json('{"input":0,"output":0,"cache":{"read":0,"write":0}}')),
     '$.role', 'assistant',
     '$.summary', json(iif(message.type = 'compaction', 'true', 'false')),
@@ -110,17 +112,19 @@ def files() -> Iterable[Path]:
         yield from filter(Path.is_dir, folder.glob(pattern))
 
 
-def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
+def read(path: Path, reading: LogReading) -> Iterator[Thread]:
     if path.is_dir():
-        yield _stored_kind(path, reading), list(_calls(_stored_answers(path, reading), reading))
+        session, stored = _stored_session(path, reading), _stored_answers(path, reading)
+        kind: Kind = "subagent" if session.get("parentID") else "main"
+        yield kind, text(session, "directory"), list(_calls(stored, reading))
         return
     # Even a read-only connection leaves a write-ahead log behind, if it finds none.
     access = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{access}", uri=True)) as database:
-            for (_, is_child), rows in groupby(_messages(database), lambda row: row[:2]):
-                answers = ((_answer(data, reading), last_tool) for _, _, data, last_tool in rows)
-                yield "subagent" if is_child else "main", list(_calls(answers, reading))
+            for (_, is_child, folder), rows in groupby(_messages(database), lambda row: row[:3]):
+                answers = ((_answer(data, reading), last_tool) for *_, data, last_tool in rows)
+                yield "subagent" if is_child else "main", folder, list(_calls(answers, reading))
     except sqlite3.Error as error:
         raise OSError(str(error)) from error
 
@@ -142,10 +146,10 @@ def _answer(data: bytes | None, reading: LogReading) -> _OpencodeAnswer | None:
     return reading.decode(data or b"", _OpencodeAnswer, {"assistant"})
 
 
-def _stored_kind(messages: Path, reading: LogReading) -> Kind:
+def _stored_session(messages: Path, reading: LogReading) -> dict[str, Any]:
     root, name = messages.parent.parent, f"{messages.name}.json"
     sessions = [root / "info" / name, *(project / name for project in root.glob("session/*"))]
-    return "subagent" if any(reading.settings(s).get("parentID") for s in sessions) else "main"
+    return next(filter(None, map(reading.settings, sessions)), {})
 
 
 def _stored_answers(

@@ -10,13 +10,13 @@ from msgspec import Struct, field
 from keepwarm.agents.configuration import agent_folder, text
 from keepwarm.agents.logs import (
     Ending,
-    Kind,
     LoggedCall,
     LogReading,
     Milliseconds,
     Omission,
     Payer,
     PrefixChange,
+    Thread,
     Timestamp,
     Tokens,
 )
@@ -47,6 +47,7 @@ class _PiMessage(Struct, rename="camel"):
 class _PiEntry(Struct, rename="camel"):
     type: str
     timestamp: Timestamp
+    cwd: str | None = None
     id: str | None = None
     parent_id: str | None = None
     kind: str | None = None
@@ -59,9 +60,9 @@ def files() -> Iterable[Path]:
     return (Path(chosen).expanduser() if chosen else _folder() / "sessions").rglob("*.jsonl")
 
 
-def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCall]]]:
+def read(path: Path, reading: LogReading) -> Iterator[Thread]:
     calls = []
-    before = change = effort = None
+    before = change = effort = folder = None
     kept_warm = False
     for entry in reading.records(path, _PiEntry):
         if before and entry.parent_id != before.id:
@@ -69,7 +70,7 @@ def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCal
         if entry.type == "compaction":
             reading.omit(Omission.COMPACTION)
         change = _CHANGES.get(entry.type, change)
-        effort = entry.thinking_level or effort
+        effort, folder = entry.thinking_level or effort, folder or entry.cwd
         kept_warm |= entry.kind == "cache_warm"
         message = entry.message
         if message and message.role == "assistant" and message.usage:
@@ -78,7 +79,7 @@ def read(path: Path, reading: LogReading) -> Iterator[tuple[Kind, list[LoggedCal
             calls.append(call)
             change, kept_warm = None, kept_warm and not call.prompt_tokens
         before = entry
-    yield "main", calls
+    yield "main", folder, calls
 
 
 def _folder() -> Path:
