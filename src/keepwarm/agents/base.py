@@ -14,6 +14,7 @@ from keepwarm.control.hook import command_line
 from keepwarm.control.network import Network
 from keepwarm.control.registry import CONTROL_PATH, file_of
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route
+from keepwarm.system.programs import name_of
 
 OTHER_COMMANDS = {"opencode2": "opencode"}
 """Further commands that an agent's package installs, and the agent that each starts."""
@@ -161,7 +162,7 @@ def known_agents() -> dict[str, Agent]:
 
 
 def agent_for(program: str) -> Agent:
-    name = OTHER_COMMANDS.get(Path(program).name, Path(program).name)
+    name = OTHER_COMMANDS.get(name_of(program), name_of(program))
     is_module = any(m.name == name for m in pkgutil.iter_modules([str(Path(__file__).parent)]))
     agent = (_agent_in(name) if is_module else None) or _agent_in("generic")
     assert agent is not None

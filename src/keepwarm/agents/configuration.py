@@ -13,6 +13,8 @@ from typing import Any
 
 from keepwarm.agents.problem import Problem
 from keepwarm.errors import KeepwarmError
+from keepwarm.system import IS_WINDOWS
+from keepwarm.system.programs import startable
 
 PATIENCE_S = 60
 
@@ -60,7 +62,8 @@ def first_word(arguments: Sequence[str], *, valued: Collection[str] = ()) -> str
 def agent_folder(variable: str, default: str, environment: Mapping[str, str] | None = None) -> Path:
     """The folder that an environment variable names, or else `default` in the user's home."""
     variables = os.environ if environment is None else environment
-    usual = Path(variables.get("HOME") or Path.home(), default)
+    # Git Bash sets HOME on Windows too, where the agents pay it no heed.
+    usual = Path(variables.get("USERPROFILE" if IS_WINDOWS else "HOME") or Path.home(), default)
     return Path(variables.get(variable) or usual).expanduser().absolute()
 
 
@@ -118,12 +121,13 @@ def ask(
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         try:
             done = subprocess.run(
-                command,
+                startable(command, environment),
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.PIPE,
+                encoding="utf-8",
                 errors="replace",
                 timeout=PATIENCE_S,
             )

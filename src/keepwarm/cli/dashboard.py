@@ -8,7 +8,7 @@ import click
 
 from keepwarm.cli.output import json_option
 from keepwarm.control.spec import listen
-from keepwarm.server.process import stop_on_signals
+from keepwarm.system.loop import stop_on_signals
 
 port_option = click.option(
     "--port",

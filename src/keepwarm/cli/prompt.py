@@ -1,8 +1,7 @@
-"""Asking a question in a terminal, where Esc leaves it unanswered."""
+"""A question in a terminal, where Esc leaves it unanswered. Windows only clears the line."""
 
 import os
 import sys
-import termios
 
 import click
 
@@ -12,7 +11,7 @@ _ESCAPE = "\x1b"
 def read_answer(question: str) -> str:
     """Empty for Esc or a bare Enter. Raises `EOFError` when there is no more input."""
     prompt = f"{question}: "
-    line = _read_from_terminal(prompt) if sys.stdin.isatty() else input(prompt) + "\n"
+    line = _read_line(prompt)
     if not line:
         raise EOFError
     if _ESCAPE in line or not sys.stdin.isatty():
@@ -20,7 +19,11 @@ def read_answer(question: str) -> str:
     return "" if _ESCAPE in line else line.strip()
 
 
-def _read_from_terminal(prompt: str) -> str:
+def _read_line(prompt: str) -> str:
+    if sys.platform == "win32" or not sys.stdin.isatty():
+        return input(prompt) + "\n"
+    import termios
+
     usual, changed = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
     changed[-1][termios.VEOL] = _ESCAPE.encode()  # A second key that ends a line.
     termios.tcsetattr(sys.stdin, termios.TCSANOW, changed)

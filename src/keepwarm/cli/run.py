@@ -6,10 +6,10 @@ from keepwarm.agents.base import Invocation
 from keepwarm.cli.output import route_option, set_option
 from keepwarm.control.spec import parse_routes
 from keepwarm.errors import UsageError
-from keepwarm.launcher.foreground import exit_like
 from keepwarm.launcher.launch import launch
 from keepwarm.launcher.wrappers import without_wrappers
 from keepwarm.store.keys import parse_assignments
+from keepwarm.system.programs import exit_like
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

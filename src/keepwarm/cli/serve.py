@@ -21,10 +21,12 @@ from keepwarm.errors import UsageError
 from keepwarm.providers.catalog import BUILT_IN_ROUTES
 from keepwarm.server.logs import log, log_call, logging_to_stderr
 from keepwarm.server.metrics import monitor_routes
-from keepwarm.server.process import run_process, stop_on_signals
+from keepwarm.server.process import run_process
 from keepwarm.server.serving import RunningProxy, serving
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
+from keepwarm.system import IS_WINDOWS
+from keepwarm.system.loop import stop_on_signals
 from keepwarm.text import counted
 from keepwarm.urls import is_loopback
 
@@ -64,6 +66,9 @@ def serve(
     SIGTERM or Ctrl-C lets streams finish, for up to 10 minutes; a second one does not wait.
     """
     host, token = _address(host), _token_in(ACCESS_TOKEN)
+    if IS_WINDOWS and (token or not is_loopback(host)):
+        why = "Windows lets it hold too few connections"
+        raise UsageError(f"a gateway needs Linux, since {why}; omit --host and {ACCESS_TOKEN}")
     if not token and not is_loopback(host):
         how = f"export {ACCESS_TOKEN}=$(openssl rand -hex 16)"
         raise UsageError(f"--host {host} lets other machines in, so it needs a token: {how}")

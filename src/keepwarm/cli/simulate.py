@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import Field, fields
@@ -16,6 +15,7 @@ from keepwarm.errors import KeepwarmError
 from keepwarm.simulator import STYLES, ReceivedCall, SimulatedRules, Simulator
 from keepwarm.simulator.codings import CODINGS
 from keepwarm.simulator.faults import NAMED
+from keepwarm.system.loop import stop_on_signals
 from keepwarm.text import printable
 
 _COUNTS = ("prompt_tokens", "cached_tokens", "written_tokens", "output_tokens")
@@ -90,9 +90,7 @@ simulate.params += [_option(switch) for switch in fields(SimulatedRules) if swit
 
 
 async def _serve(simulator: Simulator, style: str, as_json: bool) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_on_signals()
     async with simulator:
         url, lifetime = f"{simulator.url}/v1", simulator.provider.rules.lifetime
         if as_json:

@@ -8,7 +8,6 @@ words. It always succeeds, and adds nothing if the proxy is gone.
 
 import json
 import os
-import select
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from keepwarm.control.registry import Address, Unreachable, running_proxies
+from keepwarm.system import has_input, write_utf8
 from keepwarm.text import printable
 
 OWN_PROXY = "KEEPWARM_PROXY"
@@ -73,6 +73,7 @@ def status_line() -> str:
 
 
 def main(registry_file: str, *options: str) -> None:
+    write_utf8()
     given = _read_input(patience_s=_TIMEOUT_S)
     fields = _object_in(given)
     body = {"session_id": session_in(fields), "model": json.dumps(fields.get("model"))}
@@ -105,7 +106,7 @@ def _read_input(*, patience_s: float) -> bytes:
         while (
             not os.isatty(0)
             and len(given) < _LARGEST_INPUT
-            and select.select([0], [], [], _TIMEOUT_S if given else patience_s)[0]
+            and has_input(_TIMEOUT_S if given else patience_s)
             and (more := os.read(0, 2**20))
         ):
             given += more

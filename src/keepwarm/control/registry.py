@@ -1,6 +1,7 @@
 """The private file by which each running proxy is found, and the requests that it answers."""
 
 import json
+import socket
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from keepwarm.errors import KeepwarmError
 from keepwarm.store import files
-from keepwarm.system import is_alive
+from keepwarm.system import is_alive, start_of
 
 CONTROL_PATH = "/_keepwarm"
 VERSION = 2
@@ -39,7 +40,8 @@ class Address(NamedTuple):
 
 
 def register(name: str, address: Address) -> None:
-    files.write_private(file_of(name), json.dumps({"version": VERSION, **address._asdict()}))
+    fields = {"version": VERSION, "machine": socket.gethostname(), "started": start_of(address.pid)}
+    files.write_private(file_of(name), json.dumps(fields | address._asdict()))
 
 
 def unregister(name: str) -> None:
@@ -81,11 +83,19 @@ def lasting_warnings() -> list[str]:
 
 
 def _registered() -> Iterator[dict[str, Any]]:
-    """A proxy that was killed leaves its file behind, which is removed here."""
+    """A proxy that was killed leaves its file behind, which is removed here.
+
+    Machines may share the folder, and one may change its name. So a file with another name in it
+    is never removed, and counts only if its very process runs here.
+    """
+    here = socket.gethostname()
     for path in sorted(_folder().glob("*.json")):
         with suppress(OSError, ValueError, LookupError, TypeError, OverflowError):
             fields = json.loads(path.read_bytes())
-            if is_alive(fields["pid"]):
+            if fields.get("machine", here) != here:
+                if start_of(fields["pid"]) == (fields["started"] or 0):
+                    yield fields
+            elif is_alive(fields["pid"]):
                 yield fields
             else:
                 unregister(path.stem)

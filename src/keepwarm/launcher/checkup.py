@@ -1,7 +1,6 @@
 """What could keep `run` from working, found without calling any provider."""
 
 import os
-import shutil
 import sqlite3
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -24,12 +23,11 @@ from keepwarm.providers.catalog import seller_at
 from keepwarm.providers.lists import BadPriceList, read_stored, stored_file
 from keepwarm.providers.pricing import how_to_price, price_for
 from keepwarm.store import files
-from keepwarm.store.database import LedgerError
+from keepwarm.store.database import LedgerError, sqlite_fault
 from keepwarm.store.keys import conflicts
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.settings import load_settings
-
-OLDEST_SQLITE = (3, 35)
+from keepwarm.system.programs import find
 
 
 @dataclass(frozen=True)
@@ -140,7 +138,7 @@ def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings | No
     commands = [agent.name, *(other for other, of in OTHER_COMMANDS.items() if of == agent.name)]
     programs: dict[Path, str] = {}  # Two commands may be links to one program.
     for command in commands:
-        if program := shutil.which(command, path=environment.get("PATH")):
+        if program := find(command, environment):
             programs.setdefault(Path(program).resolve(), program)
     invocations = (Invocation([program], environment) for program in programs.values())
     checks = [check for typed in invocations for check in _program(agent, typed, settings)]
@@ -221,12 +219,8 @@ def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:
 
 
 def _sqlite() -> Check:
-    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
-        needed = ".".join(map(str, OLDEST_SQLITE))
-        finding = (
-            f"SQLite {sqlite3.sqlite_version} is older than the {needed} that the ledger needs"
-        )
-        return Check("sqlite", "fault", finding, "Use a newer Python, such as one from uv.")
+    if problem := sqlite_fault():
+        return Check("sqlite", "fault", problem)
     return Check("sqlite", "ok", sqlite3.sqlite_version)
 
 

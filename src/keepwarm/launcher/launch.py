@@ -1,7 +1,6 @@
 """From a typed command to an agent behind its proxy."""
 
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
@@ -14,11 +13,11 @@ from keepwarm.agents.base import Agent, Invocation, Link, agent_for
 from keepwarm.control.spec import ProxySpec, Route, check_route, new_secret
 from keepwarm.control.words import restart_warning
 from keepwarm.errors import KeepwarmError
-from keepwarm.launcher.foreground import become, run_in_foreground
 from keepwarm.launcher.owned import OwnedProxy
 from keepwarm.launcher.summary import costliest, summary, verdict
 from keepwarm.store.keys import conflicts
 from keepwarm.store.settings import LiveSettings
+from keepwarm.system.programs import become, find, run_in_foreground
 from keepwarm.text import printable
 from keepwarm.why.misses import Seen
 
@@ -32,7 +31,7 @@ def launch(
     with ExitStack() as stack:
         try:
             if not agent.talks_to_a_model(typed):
-                become(typed)
+                become(typed.command, typed.environment)
             spec = _spec_for(agent, typed, chosen)
             settings = _checked_settings(spec)
             proxy = stack.enter_context(OwnedProxy(spec))
@@ -45,8 +44,8 @@ def launch(
                 raise
             stack.close()
             say(f"{Path(typed.command[0]).name} starts without keepwarm: {_in_words(error)}")
-            become(typed)
-        returncode = run_in_foreground(routed, proxy.share_with)
+            become(typed.command, typed.environment)
+        returncode = run_in_foreground(routed.command, routed.environment, proxy.share_with)
         seen = proxy.seen()
 
     try:
@@ -71,7 +70,7 @@ def say(message: str) -> None:
 
 def _check_program(typed: Invocation) -> None:
     program = typed.command[0]
-    if not shutil.which(program, path=typed.environment.get("PATH")):
+    if not find(program, typed.environment):
         if os.sep in program and Path(program).exists():
             raise KeepwarmError(f"{program} is not an executable file")
         raise KeepwarmError(f"{program}: command not found; install it, or check your PATH")

@@ -12,6 +12,7 @@ import msgspec
 from keepwarm.control.registry import Address, Unreachable
 from keepwarm.control.spec import LOOPBACK, ProxySpec
 from keepwarm.errors import KeepwarmError
+from keepwarm.system import DETACHED
 from keepwarm.why.misses import Seen
 
 _SUPERVISOR = (sys.executable, "-P", "-m", "keepwarm.launcher.supervisor")
@@ -31,7 +32,7 @@ class OwnedProxy:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Out of reach of Ctrl-C and Ctrl-Z.
+            **DETACHED,
         )
         self._send(msgspec.json.encode(self._spec))
         assert process.stdout

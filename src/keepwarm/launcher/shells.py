@@ -118,7 +118,8 @@ def _answers(shell: list[str], questions: list[str], environment: Mapping[str, s
         try:
             started.wait(_PATIENCE_S)
         except subprocess.TimeoutExpired:
-            os.killpg(started.pid, signal.SIGKILL)
+            if sys.platform != "win32":
+                os.killpg(started.pid, signal.SIGKILL)
             started.wait()
         output.seek(0)
         if len(answers := os.fsdecode(output.read()).split(f"{_MARK}\n")[1:-1]) == len(questions):

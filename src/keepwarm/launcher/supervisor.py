@@ -22,7 +22,7 @@ from itertools import count
 from queue import Empty, Queue
 from typing import IO, Any
 
-from keepwarm.system import is_alive
+from keepwarm.system import child_with, is_alive, lend, parent_pid
 
 # -P keeps the user's project, which is the working folder, off the import path.
 _WORKER = (sys.executable, "-P", "-m", "keepwarm.launcher.worker")
@@ -38,7 +38,7 @@ _UNEXPLAINED = "the proxy did not start; try `keepwarm doctor`"
 
 class _Owner:
     def __init__(self) -> None:
-        self._users, self._said_stop, self._has_hung_up = [os.getppid()], False, False
+        self._users, self._said_stop, self._has_hung_up = [parent_pid()], False, False
         threading.Thread(target=self._listen, daemon=True).start()
 
     @property
@@ -91,7 +91,6 @@ class _Supervisor:
         assert worker.stdin and worker.stdout
         reader = threading.Thread(target=_read_reports, args=[worker.stdout])
         reader.start()
-        _send(worker.stdin, self._spec)
         failure = self._follow(worker.stdin)
         with suppress(OSError):
             worker.stdin.close()
@@ -114,6 +113,9 @@ class _Supervisor:
                 continue
             if report is None:
                 break
+            if pid := report.get("worker"):  # A virtual environment on Windows puts one between.
+                with suppress(OSError):  # It has died.
+                    _send(to_worker, lend(self._listener, pid).encode() + b" " + self._spec)
             failure = report.get("error", failure)
             if successor := report.pop("successor", None):
                 self._spec, failure, patience = json.dumps(successor).encode(), "", _SILENT_TICKS
@@ -134,11 +136,11 @@ class _Supervisor:
 
 def _spawn(listener: socket.socket) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [*_WORKER, str(listener.fileno())],
+        _WORKER,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # The screen is the agent's. `status` shows any fault.
-        pass_fds=[listener.fileno()],
+        **child_with(listener),
     )
 
 

@@ -22,6 +22,8 @@ from keepwarm.agents.problem import Problem
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher import shells
 from keepwarm.store import files
+from keepwarm.system import IS_WINDOWS
+from keepwarm.system.programs import find
 
 WRAPPED_AGENTS = ("claude", "codex", "kimi", "opencode")
 
@@ -62,7 +64,7 @@ def without_wrappers(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def find_agent(agent: str) -> str | None:
-    return shutil.which(agent, path=without_wrappers(os.environ).get("PATH"))
+    return find(agent, without_wrappers(os.environ))
 
 
 def is_in_effect(agent: str) -> bool:
@@ -72,6 +74,9 @@ def is_in_effect(agent: str) -> bool:
 
 def install(agent: str) -> Changes:
     """All or nothing. Only a start-up file that the user may not edit is left to them."""
+    if IS_WINDOWS:
+        remedy = f"start it with `keepwarm run -- {agent}`"
+        raise KeepwarmError(f"{agent} needs a shell wrapper, and Windows has none; {remedy}")
     if any(character in str(_folder()) for character in f"{os.pathsep}\n"):
         raise KeepwarmError(f"{_folder()} cannot be on PATH; set KEEPWARM_HOME to a plainer name")
     try:

@@ -4,7 +4,6 @@ genai-prices has no public way to read a list from a file, so the part of its fo
 uses is declared here.
 """
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +20,7 @@ from keepwarm.errors import KeepwarmError
 from keepwarm.money import from_usd
 from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import DATED, PROVIDERS
+from keepwarm.system.folders import own_folder
 from keepwarm.text import printable
 from keepwarm.wire.document import as_object
 
@@ -343,11 +343,7 @@ def read_stored(path: Path) -> Download | None:
 
 
 def stored_file() -> Path:
-    if home := os.environ.get("KEEPWARM_HOME"):
-        return Path(home).expanduser().absolute() / "prices.json"
-    import platformdirs
-
-    return platformdirs.user_data_path("keepwarm") / "prices.json"
+    return own_folder("data") / "prices.json"
 
 
 def price_lists() -> tuple[PriceList, ...]:

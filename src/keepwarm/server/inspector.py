@@ -14,7 +14,7 @@ from keepwarm.server.driver import Driver
 from keepwarm.server.events import Inspection
 from keepwarm.server.exchange import Exchange
 from keepwarm.server.logs import contained
-from keepwarm.server.process import return_free_memory
+from keepwarm.system.loop import return_free_memory
 from keepwarm.wire.reply import Reply
 
 _T = TypeVar("_T")

@@ -9,8 +9,19 @@ from pathlib import Path
 from keepwarm.errors import KeepwarmError
 from keepwarm.store.files import make_private_folder
 from keepwarm.store.schema import APPLICATION_ID, MIGRATIONS
+from keepwarm.system.folders import is_on_a_network
 
 LOCK_WAIT_S = 2.0
+_OLDEST_SQLITE = (3, 35)
+
+
+def sqlite_fault() -> str:
+    """Returns why this Python's SQLite cannot keep a ledger, or nothing if it can."""
+    if sqlite3.sqlite_version_info >= _OLDEST_SQLITE:
+        return ""
+    needed = ".".join(map(str, _OLDEST_SQLITE))
+    remedy = "install keepwarm with a newer Python, such as one from uv"
+    return f"SQLite {sqlite3.sqlite_version} is older than the {needed} that is needed; {remedy}"
 
 
 class LedgerError(KeepwarmError):
@@ -24,6 +35,8 @@ class LedgerError(KeepwarmError):
 class Database:
     def __init__(self, path: Path, lock_wait_s: float | None = None) -> None:
         self.path, lock_wait_s = path, lock_wait_s or LOCK_WAIT_S
+        if fault := sqlite_fault():
+            raise LedgerError(path, fault)
         with self.explained():
             make_private_folder(path.parent)
             if not path.exists():
@@ -77,6 +90,7 @@ class Database:
     def _migrate(self) -> None:
         with self.reading() as db:
             is_current = self._version(db) >= len(MIGRATIONS)
+        self._choose_journal()
         if not is_current:
             with self.writing() as db:
                 version = self._version(db)  # Another process may have been quicker.
@@ -85,10 +99,20 @@ class Database:
                         db.execute(statement)
                 db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def _choose_journal(self) -> None:
+        """WAL keeps its index in memory, so two machines that shared a file would damage it.
+
+        A mark beside the ledger tells the file server too, to which the folder looks local.
+        """
+        mark = self.path.with_suffix(".shared")
         with self.explained():
-            self._connection.execute("PRAGMA synchronous = NORMAL")
+            if not mark.exists() and is_on_a_network(self.path):
+                mark.touch()
+            journal, syncing = ("DELETE", "FULL") if mark.exists() else ("WAL", "NORMAL")
+            self._connection.execute(f"PRAGMA synchronous = {syncing}")
             try:
-                self._connection.execute("PRAGMA journal_mode = WAL")
+                self._connection.execute(f"PRAGMA journal_mode = {journal}")
             except sqlite3.OperationalError as error:
                 # This switch does not wait for locks. Whoever holds one is making it too.
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:

@@ -1,21 +1,27 @@
 """Where state lives: the platform's usual folders, or all under `KEEPWARM_HOME`."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
+from keepwarm.system import IS_WINDOWS
+from keepwarm.system.folders import own_folder
+
+_OPEN_ELSEWHERE_S = 2
+
 
 def settings_file() -> Path:
-    return _folder("user_config_path") / "settings.toml"
+    return own_folder("config") / "settings.toml"
 
 
 def ledger_file() -> Path:
-    return _folder("user_data_path") / "ledger.db"
+    return own_folder("data") / "ledger.db"
 
 
 def state_folder() -> Path:
     """For files that may be lost without harm, such as the list of running proxies."""
-    return _folder("user_state_path")
+    return own_folder("state")
 
 
 def hash_key() -> bytes:
@@ -50,19 +56,21 @@ def write_private(path: Path, text: str) -> None:
     make_private_folder(path.parent)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
             file.write(text)
             file.flush()
             os.fsync(descriptor)
-        Path(draft).replace(path)
+        replace(Path(draft), path)
     finally:
         Path(draft).unlink(missing_ok=True)
 
 
-def _folder(kind: str) -> Path:
-    if home := os.environ.get("KEEPWARM_HOME"):
-        return Path(home).expanduser().absolute()
-    import platformdirs
-
-    folder: Path = getattr(platformdirs, kind)("keepwarm")
-    return folder
+def replace(draft: Path, path: Path) -> None:
+    """Windows refuses while a reader or a virus scanner has either file open, which soon ends."""
+    deadline = time.monotonic() + _OPEN_ELSEWHERE_S
+    while IS_WINDOWS and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(0.01)
+    draft.replace(path)

@@ -13,7 +13,7 @@ const LOCATE = "import importlib.util; print(importlib.util.find_spec('keepwarm'
 export default async function (pi: ExtensionAPI) {
   try {
     const options = { encoding: "utf8", stdio: "pipe", timeout: 10_000 } as const;
-    const origin = execFileSync(PYTHON, ["-P", "-c", LOCATE], options).trim().split("\n").at(-1)!;
+    const origin = execFileSync(PYTHON, ["-P", "-X", "utf8", "-c", LOCATE], options).trim().split("\n").at(-1)!;
     const extension = await import(join(dirname(origin), "agents/pi/extension/keepwarm.ts"));
     extension.default(pi, PYTHON);
   } catch {

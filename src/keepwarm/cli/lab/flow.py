@@ -1,7 +1,6 @@
 """The steps of every experiment: plan, ask, run, keep the evidence, tell."""
 
 import asyncio
-import signal
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -23,6 +22,7 @@ from keepwarm.lab.target import LabTarget, resolve
 from keepwarm.money import parse_usd, to_usd
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
+from keepwarm.system.loop import on_stop_signals
 from keepwarm.wire.document import Json
 
 
@@ -113,9 +113,7 @@ async def _run_and_keep(
     """The signal handlers stay until the bundle is written, so a second Ctrl-C cannot lose it."""
     with screen.LiveProgress(run.protocol) as progress:
         task = asyncio.create_task(conduct(run, target, progress))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        on_stop_signals(task.cancel)
         await task
     result = LabResult.of(run)
     kept: Json = {"bundle": None, "bundle_sha256": None, "saved": False}

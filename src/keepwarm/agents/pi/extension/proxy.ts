@@ -46,6 +46,7 @@ function start(python: string): Promise<Address> {
   const child = spawn(python, ["-P", "-m", "keepwarm.launcher.supervisor"], {
     stdio: ["pipe", "pipe", "ignore"],
     detached: true, // Out of reach of Ctrl-C and Ctrl-Z.
+    windowsHide: true,
   });
   child.stdin.on("error", ignore);
   child.stdin.write(`${JSON.stringify({ agent: "pi", secret: randomBytes(16).toString("hex") })}\n`);

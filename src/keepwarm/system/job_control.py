@@ -1,4 +1,4 @@
-"""Runs a program as if nothing stood between it and the shell."""
+"""The part of `programs` for Linux and macOS, where a shell signals and stops its jobs."""
 
 import os
 import resource
@@ -6,11 +6,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from keepwarm.agents.base import Invocation
+assert sys.platform != "win32"
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGQUIT)
 _FROM_THE_KEYBOARD = (*_INTERRUPTS, signal.SIGTSTP)
@@ -18,7 +18,9 @@ _PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
 _WAKE = signal.SIGURG
 
 
-def run_in_foreground(invocation: Invocation, on_start: Callable[[int], None]) -> int:
+def run_in_foreground(
+    command: Sequence[str], environment: Mapping[str, str], on_start: Callable[[int], object]
+) -> int:
     """The exit status, or the negated signal that ended the program.
 
     The program stays in this process group, so the terminal's keys and size reach it directly.
@@ -35,7 +37,7 @@ def run_in_foreground(invocation: Invocation, on_start: Callable[[int], None]) -
     for number in _PASSED_ON:
         if signal.getsignal(number) != signal.SIG_IGN:  # What nohup ignores stays ignored.
             signal.signal(number, pass_on)
-    child = subprocess.Popen(invocation.command, env=invocation.environment, close_fds=False)
+    child = subprocess.Popen(command, env=environment, close_fds=False)
     on_start(child.pid)
     for missed in early:
         os.kill(child.pid, missed)
@@ -62,9 +64,15 @@ def _next_status(pid: int) -> int:
 
     A script in a terminal may interrupt the agent that it started, and knows only this process.
     """
-    if hasattr(signal, "sigwaitinfo"):  # macOS lacks it.
+    if sys.platform == "linux":  # macOS cannot say who sent a signal.
+
+        def wake_on_change() -> None:
+            with suppress(ChildProcessError):
+                os.waitid(os.P_PID, pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
+            signal.pthread_kill(threading.main_thread().ident or 0, _WAKE)
+
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [_WAKE])
-        threading.Thread(target=_wake_on_change, args=[pid], daemon=True).start()
+        threading.Thread(target=wake_on_change, daemon=True).start()
         while (sent := signal.sigwaitinfo([*_INTERRUPTS, _WAKE])).si_signo != _WAKE:
             is_from_terminal = sent.si_code > 0
             if not is_from_terminal and sent.si_pid != pid:
@@ -73,17 +81,11 @@ def _next_status(pid: int) -> int:
     return os.waitpid(pid, os.WUNTRACED)[1]
 
 
-def _wake_on_change(pid: int) -> None:
-    with suppress(ChildProcessError):
-        os.waitid(os.P_PID, pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
-    signal.pthread_kill(threading.main_thread().ident or 0, _WAKE)
-
-
-def become(invocation: Invocation) -> NoReturn:
+def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     """Replaces this process by the program."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; exec would too.
         signal.signal(number, signal.SIG_DFL)
-    os.execvpe(invocation.command[0], list(invocation.command), invocation.environment)
+    os.execvpe(command[0], list(command), environment)
 
 
 def exit_like(returncode: int) -> NoReturn:
