@@ -39,7 +39,7 @@ def exact_usd(amount: Money) -> str:
 def format_usd(amount: Money, *, signed: bool = False, exact: bool = False) -> str:
     """Show an amount to the cent or, if it is less than a cent, to two significant digits.
 
-    `exact` loses no digit. It is for a limit that the user typed, and for a chart's axis.
+    `exact` loses no digit. It is for a typed limit, a chart's axis and the lab's evidence.
     """
     dollars = Decimal(abs(amount)).scaleb(-12)
     if exact and amount % _CENT:

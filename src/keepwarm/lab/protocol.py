@@ -15,7 +15,7 @@ from keepwarm.providers.pricing import RATES, Price
 from keepwarm.wire.dialect import Recipe
 from keepwarm.wire.document import Document
 
-FORMAT = 3
+FORMAT = 4
 """Of the bundles that are written. Every earlier one is still read."""
 MOST_CALLS = 400
 SHORTEST_AGE_S, LONGEST_AGE_S = 0.01, 86_400.0

@@ -7,7 +7,7 @@ from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.experiments.base import Analysis, Table
 from keepwarm.lab.record import Run
 from keepwarm.lab.score import Score, scores_of
-from keepwarm.money import Money, exact_usd, to_usd
+from keepwarm.money import Money, format_usd, to_usd
 from keepwarm.providers.pricing import TokenCosts
 from keepwarm.text import counted
 from keepwarm.wire.document import Json
@@ -66,17 +66,7 @@ class LabResult:
         }
 
     def calls_table(self) -> Table:
-        columns: tuple[str, ...] = (
-            "#",
-            "Call",
-            "Cache",
-            "Prompt",
-            "Cached",
-            "Output",
-            "Reasoning",
-            "Cost",
-            "Exact",
-        )
+        columns = ("#", "Call", "Cache", "Prompt", "Cached", "Output", "Reasoning", "Cost", "Exact")
         rows: list[tuple[str, ...]] = [
             (
                 str(call.number),
@@ -86,23 +76,24 @@ class LabResult:
                 _count(call.cached_tokens),
                 _count(call.completion_tokens),
                 _count(call.reasoning_tokens),
-                "?" if call.cost is None else f"${exact_usd(call.cost)}",
-                "pass" if call.exact_answer else "fail",
+                "?" if call.cost is None else format_usd(call.cost, exact=True),
+                "-" if call.outcome == "failed" else "yes" if call.exact_answer else "no",
             )
             for call in self.scores
         ]
         if self.run.protocol.experiment != "control":  # Only the control leaves room to answer.
-            columns, rows = columns[:-1], [row[:-1] for row in rows]
-        return Table("Calls", columns, rows, words=(1, 2, 8))
+            return Table("Calls", columns[:-1], [row[:-1] for row in rows], words=(1, 2))
+        note = "Exact says whether the reply was the very text that the prompt asks for."
+        return Table("Calls", columns, rows, words=(1, 2, 8), note=note)
 
     def transport_table(self) -> Table:
-        columns = ("#", "Status", "Events", "Done", "Unread", "Finish")
+        columns = ("#", "Status", "Events", "Whole", "Garbled", "Finish")
         rows: list[tuple[str, ...]] = [
             (
                 str(call.number),
                 str(call.status or "none"),
                 str(call.events),
-                "yes" if call.done else "no",
+                "no" if call.outcome == "failed" else "yes",
                 str(call.parse_errors),
                 call.finish_reason or "none",
                 *map(_time, (call.first_event_ms, call.first_answer_ms, call.wall_ms)),
@@ -110,7 +101,8 @@ class LabResult:
             for call in self.scores
         ]
         times = ("First event", "First answer", "Wall time")
-        return Table("Transport, with times in ms", columns + times, rows, words=(3, 5))
+        note = "Whole says whether a full reply came. Garbled counts events that were not JSON."
+        return Table("Transport, with times in ms", columns + times, rows, (3, 5), note)
 
     def _name(self, call: Score) -> str:
         alone = self.scores[-1].sample == "round-1"
@@ -137,13 +129,13 @@ class LabResult:
         bills = [call.bill for call in self.scores if call.bill] or [TokenCosts(0, 0, 0, 0)]
         parts = TokenCosts(*map(sum, zip(*bills, strict=True)))
         finding = (
-            f"{calls} cost ${exact_usd(parts.total)}: cached input ${exact_usd(parts.cached)}, "
-            f"uncached input ${exact_usd(parts.uncached)}, cache writes "
-            f"${exact_usd(parts.written)}, output ${exact_usd(parts.output)}. That is computed "
+            f"{calls} cost {format_usd(parts.total)}: cached input {format_usd(parts.cached)}, "
+            f"uncached input {format_usd(parts.uncached)}, cache writes "
+            f"{format_usd(parts.written)}, output {format_usd(parts.output)}. That is computed "
             f"from usage and a price ({protocol.price.source}); it is not an invoice."
         )
         if unseen := sum(call.charged for call in self.scores) - parts.total:
-            finding += f" Calls that broke off may have cost up to ${exact_usd(unseen)} more."
+            finding += f" Calls that broke off may have cost up to {format_usd(unseen)} more."
         if any(call.outcome == "unknown" for call in self.scores):
             finding += " Where the usage had no cache field, all input is priced as uncached."
         if protocol.subscription:

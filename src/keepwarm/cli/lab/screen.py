@@ -144,3 +144,5 @@ def _show_table(table: Table, screen: Console) -> None:
     screen.print()
     screen.print(table.title, style="bold")
     screen.print(shown)
+    if table.note:
+        screen.print(table.note, style="dim")

@@ -11,6 +11,7 @@ from keepwarm.lab.score import Score
 from keepwarm.providers.catalog import HIT_SHARE
 from keepwarm.wire.document import Json
 
+NOT_TESTED = "not tested"
 CHECKS = 3
 """How many prefixes get a chance to show that caching works. One stray miss must not end a run."""
 _SETTLING_S = 1.5
@@ -24,6 +25,8 @@ class Table:
     rows: list[tuple[str, ...]]
     words: tuple[int, ...] = (0,)
     """The columns that hold words; the others hold numbers."""
+    note: str = ""
+    """What the headings do not say for themselves."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Analysis:
     figures: Json
     headlines: dict[str, str]
     findings: list[str]
-    """Only what this run supports."""
+    """Only what this run supports. The first answers the experiment's question."""
     limits: list[str]
     tables: list[Table] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)

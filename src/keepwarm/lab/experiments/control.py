@@ -5,17 +5,18 @@ from fractions import Fraction
 from statistics import mean
 
 from keepwarm.lab import intervals
-from keepwarm.lab.experiments.base import Analysis, Experiment, Table, by_sample
+from keepwarm.lab.experiments.base import NOT_TESTED, Analysis, Experiment, Table, by_sample
 from keepwarm.lab.prefix import FIXED, MUTATED
 from keepwarm.lab.protocol import ControlDesign, LabStep, Protocol
 from keepwarm.lab.runner import Runner
 from keepwarm.lab.score import Score
-from keepwarm.money import exact_usd
+from keepwarm.money import format_usd
 from keepwarm.text import counted
 from keepwarm.wire.document import Json
 
 CASES = {"fixed": FIXED, "identical": FIXED, "mutated": MUTATED, "restored": FIXED}
 _EXPECTED = ["miss", "hit", "miss", "hit"]
+_KNOWN = ("hit", "partial", "miss")
 _CAP_REACHED = ("length", "max_tokens", "max_output_tokens")
 _TIMES = {
     "first_event_ms": "first event",
@@ -49,21 +50,22 @@ class ControlExperiment(Experiment):
     def analyse(self, protocol: Protocol, scores: list[Score]) -> Analysis:
         rounds = list(by_sample(scores).values())
         first = rounds[0] if rounds else []
-        as_expected = [calls for calls in rounds if _outcomes(calls) == _EXPECTED]
-        exact = sum(call.exact_answer for call in scores)
+        judged = [one for one in rounds if sum(c.outcome in _KNOWN for c in one) == len(CASES)]
+        as_expected = [calls for calls in judged if _outcomes(calls) == _EXPECTED]
         saving = _saving_percent(first)
         figures: Json = {
             "pattern": _outcomes(first),
-            "rounds": len(rounds),
+            "rounds": len(judged if protocol.format >= 4 else rounds),
             "rounds_as_expected": len(as_expected),
             "saving_percent": saving,
-            "exact_answers": exact,
+            "exact_answers": sum(call.exact_answer for call in scores),
         }
-        headlines = {"Pattern": ", ".join(_outcomes(first)) or "none"}
+        answer, because = _answer(rounds)
+        headlines = {"The prefix is reused": answer}
         if saving is not None:
             headlines["A hit cost less by"] = f"{saving:.3f}%"
-        headlines["Exact answers"] = f"{exact} of {len(scores)}"
-        findings = [*_cache_findings(first), *_cost_findings(first), _answer_finding(scores)]
+        findings = [f"{answer.capitalize()}: {because}.", *_cache_findings(first)]
+        findings += [*_cost_findings(first), *_reply_findings(scores)]
         limits = [
             "It does not show how long an entry lives, whether another account or region behaves "
             "alike, or what a later change in the prompt would keep."
@@ -77,13 +79,17 @@ class ControlExperiment(Experiment):
 
         rates, latency = _hit_rates(scores), _latency(as_expected)
         figures |= {"hit_rates": rates, "latency": latency}
-        headlines["Pattern"] = f"{len(as_expected)} of {len(rounds)} as expected"
-        findings = [
-            f"{len(as_expected)} of {counted(len(rounds), 'round')} went miss, hit, miss, hit. "
-            "Token counts and costs below are those of the first.",
-            *findings,
-            *_latency_findings(latency),
-        ]
+        if judged:
+            headlines["Rounds as expected"] = f"{len(as_expected)} of {len(judged)}"
+            findings.insert(
+                1,
+                f"{len(as_expected)} of {counted(len(judged), 'whole round')} went miss, hit, "
+                "miss, hit. Token counts and costs below are those of the first round.",
+            )
+        if len(judged) < len(rounds):
+            left_out = counted(len(rounds) - len(judged), "round")
+            findings.append(f"Not counted, for want of four known outcomes: {left_out}.")
+        findings += _latency_findings(latency)
         limits.append("The rounds shared one network path and one stretch of the provider's load.")
         return Analysis(figures, headlines, findings, limits, _tables(rates, latency))
 
@@ -92,8 +98,19 @@ def _outcomes(calls: list[Score]) -> list[str]:
     return [call.outcome for call in calls]
 
 
+def _answer(rounds: list[list[Score]]) -> tuple[str, str]:
+    """A repeat tests the cache only where the round's first call was seen to miss."""
+    repeats = [call for calls in rounds if calls[0].outcome == "miss" for call in calls[1::2]]
+    known = [outcome for outcome in _outcomes(repeats) if outcome in _KNOWN]
+    if not known:
+        return NOT_TESTED, "no miss was followed by a repeat with a count of cached tokens"
+    reused = len(known) - known.count("miss")
+    answer = {0: "no", len(known): "yes"}.get(reused, "sometimes")
+    return answer, f"the cache was read in {reused} of {counted(len(known), 'repeat')} of a prefix"
+
+
 def _cache_findings(calls: list[Score]) -> Iterator[str]:
-    if not calls:
+    if not any(call.prompt_tokens for call in calls):
         return
     counts = ("?" if call.cached_tokens is None else f"{call.cached_tokens:,}" for call in calls)
     yield f"Cached tokens were {' → '.join(counts)}: {', '.join(_outcomes(calls))}."
@@ -132,24 +149,26 @@ def _cost_findings(calls: list[Score]) -> Iterator[str]:
         miss, hit = calls[0].bill, calls[1].bill
         yield (
             f"The identical call cost {abs(saving):.3f}% {'less' if saving >= 0 else 'more'} than "
-            f"the first: ${exact_usd(hit.total)} against ${exact_usd(miss.total)}. That includes "
-            f"their output, ${exact_usd(hit.output)} and ${exact_usd(miss.output)}."
+            f"the first: {format_usd(hit.total)} against {format_usd(miss.total)}. That includes "
+            f"their output, {format_usd(hit.output)} and {format_usd(miss.output)}."
         )
 
 
-def _answer_finding(scores: list[Score]) -> str:
-    exact = sum(call.exact_answer for call in scores)
-    finding = f"Exact answer: {exact} of {len(scores)}, scored apart from the cache."
-    mute = sum(call.finish_reason in _CAP_REACHED and not call.answer.strip() for call in scores)
-    if mute:
-        finding += f" {counted(mute, 'call')} used up the output cap before any visible answer."
-    return finding
+def _reply_findings(scores: list[Score]) -> Iterator[str]:
+    if replies := [call for call in scores if call.outcome != "failed"]:
+        exact = sum(call.exact_answer for call in replies)
+        yield (
+            f"The model gave the exact reply that the prompt asks for in {exact} of "
+            f"{counted(len(replies), 'answered call')}. That is scored apart from the cache."
+        )
+    if mute := sum(c.finish_reason in _CAP_REACHED and not c.answer.strip() for c in scores):
+        yield f"{counted(mute, 'call')} used up the output cap before any visible answer."
 
 
 def _hit_rates(scores: list[Score]) -> Json:
     rates = {}
     for role in CASES:
-        known = [c for c in scores if c.role == role and c.outcome not in ("failed", "unknown")]
+        known = [c for c in scores if c.role == role and c.outcome in _KNOWN]
         if known:
             hits = _outcomes(known).count("hit")
             low, high = (round(end, 3) for end in intervals.share_interval(hits, len(known)))

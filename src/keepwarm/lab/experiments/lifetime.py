@@ -177,7 +177,10 @@ def _findings(figures: Json, samples: list[Sample], fades: bool) -> tuple[str, l
     if strays := sum(not sample.hit and sample.age_s < hits[-1] for sample in samples):
         findings.append(f"{counted(strays, 'prefix', 'prefixes')} missed at a younger age.")
     if safe:
-        findings.append(f"An entry reaches {safe} with a chance of at least 95%, strays apart.")
+        findings.append(
+            f"An entry reaches {safe} with a chance of at least 95%, "
+            "not counting the random misses that a provider can have at any age."
+        )
     if not middle:
         return f"over {low}", [
             f"The lifetime is over {low}; this run did not find its end.",

@@ -92,8 +92,10 @@ class Renewal(Experiment):
         valid = [pair for pair in pairs if not pair.left_out]
         kept, lived = sum(pair.kept for pair in valid), sum(all(pair.unprobed) for pair in valid)
         verdict, finding = self._verdict(kept, lived, pairs, protocol.format)
-        findings = [finding]
+        findings, headlines = [finding], {"Probes renew": verdict}
         if valid:
+            headlines["Kept with probes"] = f"{kept} of {len(valid)}"
+            headlines["Alive without"] = f"{lived} of {len(valid)}"
             findings.append(
                 f"At {format_duration(3 * self.gap_s)}, {kept} of {len(valid)} probed prefixes had "
                 f"been kept without a miss, and {lived} of {len(valid)} unprobed ones still hit."
@@ -109,11 +111,6 @@ class Renewal(Experiment):
             "probed_kept": kept,
             "unprobed_alive": lived,
             "p_value": round(fisher(kept, lived, len(valid)), 6),
-        }
-        headlines = {
-            "Probes renew": verdict,
-            "Kept with probes": f"{kept} of {len(valid)}",
-            "Alive without": f"{lived} of {len(valid)}",
         }
         limits = [
             "It holds for this route, model and dialect, and for two probes in a row. A provider "
@@ -148,7 +145,7 @@ class Renewal(Experiment):
                 f"{format_duration(self.gap_s)}, or a probe does not reach the request's entry"
             )
         else:
-            why = "too few pairs gave a clear result"
+            why = "too few pairs gave a clear result" if valid else "no pair could be tested"
         return "unknown", f"Unknown: {why}."
 
 

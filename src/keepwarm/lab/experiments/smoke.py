@@ -6,13 +6,14 @@ from typing import NamedTuple
 from keepwarm.engine.calls import Target
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.settings import Settings
-from keepwarm.lab.experiments.base import Analysis, Experiment, Table
+from keepwarm.lab.experiments.base import NOT_TESTED, Analysis, Experiment, Table
 from keepwarm.lab.protocol import LabStep, Protocol, SmokeDesign
 from keepwarm.lab.runner import Runner, Stop
 from keepwarm.lab.score import Score
 from keepwarm.learning.knowledge import Knowledge
 from keepwarm.learning.lessons import CacheId
-from keepwarm.money import exact_usd
+from keepwarm.money import format_usd
+from keepwarm.wire.failure import Trouble
 
 _CALLS = {
     "write": "a request",
@@ -24,6 +25,7 @@ _CALLS = {
 }
 _SETTLING_S = 1.5
 _TOLERANCE = 1.1
+_WORDS = {True: "yes", False: "no", None: NOT_TESTED}
 
 
 class _Check(NamedTuple):
@@ -62,14 +64,14 @@ class Smoke(Experiment):
 
     def analyse(self, protocol: Protocol, scores: list[Score]) -> Analysis:
         checks = self._checks(protocol, {call.role: call for call in scores})
-        words = {True: "yes", False: "no", None: "unknown"}
-        rows: list[tuple[str, ...]] = [(c.claim, words[c.held], c.seen) for c in checks.values()]
-        passed = sum(check.held is True for check in checks.values())
+        rows: list[tuple[str, ...]] = [(c.claim, _WORDS[c.held], c.seen) for c in checks.values()]
         faults = [
             f"this does not hold: {c.claim} ({c.seen})" for c in checks.values() if c.held is False
         ]
-        findings = [f"{passed} of the {len(checks)} assumptions hold on this route."]
+        answer, counts = _answer([check.held for check in checks.values()])
+        findings = [f"{answer.capitalize()}: {counts}."]
         if why := self._design.no_probe:
+            answer = NOT_TESTED
             findings = [f"keepwarm sends no probe here ({why}), so only the cache was checked."]
         if faults:
             findings.append("Please attach this run's bundle to a bug report.")
@@ -79,8 +81,7 @@ class Smoke(Experiment):
         ]
         figures = {name: check.held for name, check in checks.items()}
         table = Table("Assumptions", ("Assumption", "Holds", "Seen"), rows, words=(0, 1, 2))
-        headlines = {"Assumptions that hold": f"{passed} of {len(checks)}"}
-        return Analysis(figures, headlines, findings, limits, [table], faults)
+        return Analysis(figures, {"The probe works": answer}, findings, limits, [table], faults)
 
     def _checks(self, protocol: Protocol, calls: dict[str, Score]) -> dict[str, _Check]:
         write, probe = calls.get("write"), calls.get("fallback") or calls.get("probe")
@@ -88,7 +89,7 @@ class Smoke(Experiment):
         if self._design.no_probe:
             return {"next_request_hits": next_request}
         checks = {
-            "probe_accepted": _Check("The probe is accepted", *_accepted(probe)),
+            "probe_accepted": _Check("The probe is accepted", *_accepted(protocol, probe)),
             "probe_hits": _Check("The probe hits", *_hit(probe)),
             "billed_as_priced": _Check(
                 "It is billed as we price it", *_as_priced(protocol, write, probe)
@@ -97,29 +98,46 @@ class Smoke(Experiment):
         }
         if "silent" in self._design.edits:
             claim = "A probe can read and generate nothing"
-            checks["silent_probe_hits"] = _Check(claim, *_hit_silently(calls.get("silent")))
+            silently = _hit_silently(protocol, calls.get("silent"))
+            checks["silent_probe_hits"] = _Check(claim, *silently)
         if (reaches := self._design.turn_reaches) is not None:
             claim = f"A long turn {'still reads the' if reaches else 'cannot reach the'} entry"
             checks["looks_back_as_expected"] = _Check(claim, *_reach(calls.get("turn"), reaches))
         return checks
 
 
-def _accepted(probe: Score | None) -> tuple[bool | None, str]:
+def _answer(held: list[bool | None]) -> tuple[str, str]:
+    passed, failed, untested = (held.count(result) for result in _WORDS)
+    if untested == len(held):
+        return NOT_TESTED, f"none of the {len(held)} assumptions could be checked"
+    counts = f"{passed} of the {passed + failed} assumptions that were tested hold on this route"
+    if untested:
+        return "no" if failed else "partly tested", f"{counts}; {untested} more could not be tested"
+    return _WORDS[not failed], f"{passed} of the {len(held)} assumptions hold on this route"
+
+
+def _accepted(protocol: Protocol, probe: Score | None) -> tuple[bool | None, str]:
+    """A timeout, an outage or a refused key says nothing of the probe itself."""
     if probe is None:
         return None, "it was not sent"
+    if failure := probe.failure:
+        is_rejected = failure.trouble is Trouble.BAD_REQUEST or protocol.format < 4
+        return False if is_rejected else None, failure.message
     plainer = ", once made plainer" if probe.role == "fallback" else ""
-    return probe.outcome != "failed", probe.error or f"HTTP {probe.status}{plainer}"
+    return True, f"HTTP {probe.status}{plainer}"
 
 
 def _hit(call: Score | None) -> tuple[bool | None, str]:
-    if call is None or call.outcome in ("failed", "unknown"):
-        return None, "no count of cached tokens came"
+    if call is None:
+        return None, "it was not sent"
+    if call.outcome in ("failed", "unknown"):
+        return None, call.error or "no count of cached tokens came"
     return call.outcome == "hit", f"{call.cached_tokens:,} of {call.prompt_tokens:,} tokens cached"
 
 
-def _hit_silently(call: Score | None) -> tuple[bool | None, str]:
+def _hit_silently(protocol: Protocol, call: Score | None) -> tuple[bool | None, str]:
     if call and call.error:
-        return False, call.error
+        return _accepted(protocol, call)
     if call and call.completion_tokens:
         return False, f"it generated {call.completion_tokens:,} tokens"
     return _hit(call)
@@ -128,7 +146,7 @@ def _hit_silently(call: Score | None) -> tuple[bool | None, str]:
 def _reach(call: Score | None, expected: bool) -> tuple[bool | None, str]:
     is_counted, seen = _hit(call)
     if call is None or is_counted is None:
-        return None, (call and call.error) or seen
+        return None, seen
     return (call.outcome != "miss") is expected, seen
 
 
@@ -137,7 +155,7 @@ def _as_priced(
 ) -> tuple[bool | None, str]:
     """Against the price that the engine would put on this probe."""
     if not (write and probe and probe.cost is not None and protocol.price):
-        return None, "there is no price or no usage"
+        return None, "no probe was billed" if protocol.price else "the model has no price"
     tokens = cacheable = probe.prompt_tokens or 0
     # Bundles before format 3 are checked as they were worked out.
     if protocol.format >= 3 and '"cache_control"' in json.dumps(protocol.request):
@@ -148,5 +166,5 @@ def _as_priced(
     expected = CacheProfile.of(target, Settings(), Knowledge()).listed_probe_price(
         tokens, cacheable, edit.output_cap if edit else 0
     )
-    seen = f"${exact_usd(probe.cost)}, against at most ${exact_usd(expected)} expected"
+    seen = f"{format_usd(probe.cost)}, against at most {format_usd(expected)} expected"
     return probe.cost <= _TOLERANCE * expected, seen
