@@ -6,7 +6,6 @@ import socket
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 IS_WINDOWS = sys.platform == "win32"

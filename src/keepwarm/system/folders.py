@@ -1,9 +1,8 @@
 """Where keepwarm's files go, and on what kind of disk."""
 
 import os
+import sys
 from pathlib import Path
-
-from keepwarm.system import IS_WINDOWS
 
 _NETWORK_FILE_SYSTEMS = (
     "nfs", "cifs", "smb", "afp", "afs", "webdav", "ceph", "lustre", "gpfs", "beegfs", "panfs",
@@ -24,7 +23,7 @@ def own_folder(kind: str) -> Path:
 def is_on_a_network(path: Path) -> bool:
     """Whether a path is on a file system that other machines may be using too."""
     path = path.resolve()
-    if IS_WINDOWS:  # A mapped drive resolves to its server's name.
+    if sys.platform == "win32":  # A mapped drive resolves to its server's name.
         return path.drive.startswith("\\\\")
     import psutil
 
