@@ -19,6 +19,7 @@ SIZING_ERROR = 1.25
 """A prefix's tokens are guessed from its bytes."""
 OTHER_CACHE = "the route or the cache tier"
 _NEARLY_ALL = 0.97
+_LATEST_READS = 3
 _LIFETIMES_KEPT, _USUAL_LIFETIME_S, _LONGEST_KEPT_S = 12, 1800.0, 86400.0
 """A documented lifetime is only a minimum, so an entry is remembered well past it."""
 _RESUMED_WITHIN_S = 7 * 86400.0
@@ -310,10 +311,17 @@ class ProviderCache:
         return dropped
 
 
+def opening_reads(prompt: Prompt, profile: CacheProfile, prompt_tokens: int) -> list[int]:
+    """Returns the tokens that strangers were seen to keep warm in such prompts, oldest first."""
+    if not (seen := profile.known.openings.get(prompt.prefixes.keys[0])):
+        return [0]
+    most = round(opening_tokens(prompt, prompt_tokens) * SIZING_ERROR)
+    return [min(tokens, most) for tokens in seen]
+
+
 def warm_for_all(prompt: Prompt, profile: CacheProfile, prompt_tokens: int) -> int:
-    """Returns the tokens that other people have been seen to keep warm in prompts that open so."""
-    seen = profile.known.warm_tokens(prompt.prefixes.keys[0])
-    return seen and min(seen, round(opening_tokens(prompt, prompt_tokens) * SIZING_ERROR))
+    """Returns the tokens that strangers keep warm now. One stray miss does not disprove it."""
+    return max(opening_reads(prompt, profile, prompt_tokens)[-_LATEST_READS:])
 
 
 def opening_tokens(prompt: Prompt, prompt_tokens: int) -> int:

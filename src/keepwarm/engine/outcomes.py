@@ -1,7 +1,7 @@
 """What a real request's reply shows: a hit or a miss, its cause, and how long entries live."""
 
 from keepwarm.durations import format_duration
-from keepwarm.engine.cache import SIZING_ERROR, Lookup, ProviderCache, opening_tokens
+from keepwarm.engine.cache import SIZING_ERROR, Lookup, Prompt, ProviderCache, opening_tokens
 from keepwarm.engine.calls import Call, Cause, Outcome
 from keepwarm.engine.conversations import SeenRequest
 from keepwarm.engine.precedents import Loss, Precedent, foreseen_loss
@@ -127,8 +127,18 @@ def lifetime_lesson(
         return []
     # The tokens that others kept are guessed from bytes, so the nearer end decides.
     hit = read - others > own / 2 if others else rules.is_hit(read, readable)
+    if hit and not _reads_own_part(lookup.prompt, tokens, read, readable):
+        return []
     informative = profile.belief.informative(age_s)
     return [EntryUse(profile.target.cache, age_s, hit)] if informative else []
+
+
+def _reads_own_part(prompt: Prompt, tokens: int, read: int, readable: int) -> bool:
+    """Whether a call hit on what no stranger sends: from the first message's last block on."""
+    prefixes = prompt.prefixes
+    opening = next(prefixes.position_ends(prefixes.message_ends[0] - 1, "blocks"), 0)
+    shared = prefixes.tokens_at(opening, tokens)
+    return prompt.target.rules.is_hit(read - shared, readable - shared)
 
 
 def opening_lesson(
@@ -141,10 +151,11 @@ def opening_lesson(
     if lookup.has_live_entry(profile):
         return []
     is_own = read > opening_tokens(prompt, usage.prompt) * SIZING_ERROR + rules.block
-    if is_own or rules.is_hit(read, lookup.most_readable(usage.prompt) or usage.prompt):
+    readable = lookup.most_readable(usage.prompt) or usage.prompt
+    if is_own or _reads_own_part(prompt, usage.prompt, read, readable):
         return []  # That speaks of a longer lifetime, or of a time before keepwarm ran.
     opening = prompt.prefixes.keys[0]
-    believed = profile.known.warm_tokens(opening)
+    believed = max(profile.known.openings.get(opening, ()), default=0)
     if not (read or believed):
         return []
     # The model learns of a request as it ends, so until then it passes for a stranger's.

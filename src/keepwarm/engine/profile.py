@@ -7,7 +7,7 @@ from keepwarm.engine.entries import Use
 from keepwarm.engine.settings import SHORTEST_REMOTE_CADENCE_S, Settings
 from keepwarm.learning.idle_times import IdleKind, IdleTimes
 from keepwarm.learning.knowledge import CacheKnowledge, Knowledge, KnownLifetime
-from keepwarm.learning.lifetime import LifetimeBelief
+from keepwarm.learning.lifetime import GRACE, LifetimeBelief
 from keepwarm.money import Money
 from keepwarm.providers.pricing import Price, with_own_rates
 from keepwarm.wire.usage import Usage
@@ -99,6 +99,11 @@ class CacheProfile:
             return False
         promised_s = self.lifetime.seconds
         return not any(promised_s < age_s <= gap_s for age_s in self.known.missed_at_s)
+
+    def can_verify(self, gap_s: float) -> bool:
+        """Whether a rescue after this gap is credible. A documented lifetime is only a minimum."""
+        is_close = gap_s <= GRACE * (self.stated_s or 0)
+        return self.belief.known and not (is_close and self.rests_on_documents(gap_s))
 
     def premium(self, prompt_tokens: int, tier: str | None = None) -> Money:
         """Returns what one token costs to write again, above reading it."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from keepwarm.engine.cache import Lookup, ProviderCache, warm_for_all
+from keepwarm.engine.cache import Lookup, ProviderCache, opening_reads
 from keepwarm.engine.calls import Basis, Call
 from keepwarm.engine.entries import Entry
 from keepwarm.engine.profile import CacheProfile
@@ -105,8 +105,9 @@ def _credits(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> l
         return []
     readable = lookup.readable(tokens)
     tiers = [(prompt.prefixes.tokens_at(end, tokens), tier) for end, tier in prompt.ends.items()]
-    free = warm_for_all(prompt, profile, tokens)
-    edges = {free, read, *(edge for edge, _ in (*readable, *tiers))}
+    strangers = opening_reads(prompt, profile, tokens)
+    free = strangers[-1]  # As long as they are at it, they keep this much warm.
+    edges = {*strangers, read, *(edge for edge, _ in (*readable, *tiers))}
     found = []
     for start, end in pairwise(sorted(edge for edge in edges if edge >= free)):
         entries = [entry for edge, entry in readable if edge >= end]
@@ -115,6 +116,7 @@ def _credits(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> l
             break
         entry = max(probed, key=lambda one: profile.expires(one.real))
         share, basis = _owed_to(entry, entries, at, profile)
+        share *= sum(kept < end for kept in strangers) / len(strangers)
         if end > read:
             share = -1.0 if _was_forfeited(entries, at, profile) else 0.0
         tier = next((tier for edge, tier in tiers if edge >= end), tiers[-1][1])
@@ -136,7 +138,7 @@ def _owed_to(
     if not own.belief.known:
         return share if gap_s > age_s else 0.0, None
     basis = Basis.DOCUMENTED if own.rests_on_documents(gap_s) else Basis.VERIFIED
-    return share * own.belief.rescued_share(gap_s, age_s), basis
+    return share * own.belief.rescued_share(gap_s, age_s), basis if own.can_verify(gap_s) else None
 
 
 def _was_forfeited(entries: list[Entry], at: float, profile: CacheProfile) -> bool:

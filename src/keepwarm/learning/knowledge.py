@@ -32,7 +32,7 @@ LESSONS_KEPT = 2000
 """Of each kind, for each cache."""
 MOST_UNTAUGHT = 200
 """Caches with no lesson yet. A client can name any number of models."""
-_MOST_OPENINGS, _READS_OF_AN_OPENING = 64, 3
+_MOST_OPENINGS, _READS_OF_AN_OPENING = 64, 8
 _MISSES_KEPT = 100
 _BALANCE_MEMORY = 0.999
 """So that the gains of long ago do not excuse a mode that now loses."""
@@ -75,10 +75,6 @@ class CacheKnowledge:
     probe_billed: ProbeBilled | None = None
     balances: defaultdict[str, Balance] = field(default_factory=lambda: defaultdict(Balance))
     """By payer."""
-
-    def warm_tokens(self, opening: int) -> int:
-        """Returns how far others keep such prompts warm. One stray miss does not disprove it."""
-        return max(self.openings.get(opening, ()), default=0)
 
     def lifetime(self, user_s: float | None, documented_s: float | None) -> KnownLifetime | None:
         """Returns which lifetime wins: the user's, else the lab's, else the provider's.

@@ -25,8 +25,10 @@ _GRID_S = tuple(60.0 * minutes for minutes in _MINUTES)
 _ROUND = {180.0: 0.01, 300.0: 0.2, 600.0: 0.07, 900.0: 0.02, 1800.0: 0.05, 3600.0: 0.08}
 _HAIR_S = 1e-4
 _TYPICAL_S = 900.0
+GRACE = 1.2
+"""Anthropic's entries of five minutes have been seen alive at 311 s, and never at 360."""
 _SLOPES_SHARE = 0.1
-_STATED_SHARE = 0.95
+_STATED_SHARE, _SLIGHTLY_MORE = 0.95, 0.35
 _ESTIMATE_SHARE = 0.6
 
 
@@ -49,10 +51,11 @@ def starting_point(stated_s: float | None, estimate_s: float | None) -> Starting
         slopes = _blend(slopes, _around(estimate_s, 0.6, half_lives_s), _ESTIMATE_SHARE)
     weights = _blend(cliffs + [0.0] * len(slopes), [0.0] * len(cliffs) + slopes, _SLOPES_SHARE)
     if stated_s:
-        # What is stated is a minimum: it is far more often exceeded than missed.
+        # What is stated is a minimum: it is far more often exceeded than missed, mostly by little.
         spans = zip(weights, edges_s + half_lives_s, strict=True)
         others = [weight if span_s > stated_s else weight / 5 for weight, span_s in spans]
-        stated = [float(s == stated_s) for s in edges_s] + [0.0] * len(slopes)
+        shares = {stated_s: 1 - _SLIGHTLY_MORE, stated_s + _HAIR_S: _SLIGHTLY_MORE}
+        stated = [shares.get(s, 0.0) for s in edges_s] + [0.0] * len(slopes)
         weights = _blend(others, stated, _STATED_SHARE)
     return StartingPoint(edges_s, half_lives_s, weights)
 
@@ -88,7 +91,7 @@ def _blend(first: list[float], second: list[float], share: float) -> list[float]
 _FLOOR = 0.003
 _FOREGONE = _FLOOR / 10  # An outcome so sure weakens only curves that are at the floor already.
 _LATE_HIT = 0.01  # An expired entry may still hit, if another conversation shares its prefix.
-_STRAY_PRIOR, _STRAY_PRIOR_USES, _STRAY_MEMORY_USES, _STRAY_MOST = 0.02, 30, 500, 0.4
+_STRAY_PRIOR, _STRAY_PRIOR_USES, _STRAY_MEMORY_USES, _STRAY_MOST = 0.02, 30.0, 500, 0.4
 _SPLIT_ABOVE_WEIGHT, _SPLIT_ABOVE_RATIO, _MOST_CELLS = 0.03, 1.01, 120
 _HITS_KEPT = 2000
 _QUANTILES = tuple(1 - (step + 0.5) / 20 for step in range(20))
@@ -107,8 +110,7 @@ class LifetimeBelief:
         # A cell runs from its edge to the next. The weights are the cells', then the slopes'.
         self._edges_s, self._half_lives_s, self._prior = starting_point(stated_s, estimate_s)
         self._weights = list(self._prior)
-        self._strays = _STRAY_PRIOR * _STRAY_PRIOR_USES
-        self._uses = float(_STRAY_PRIOR_USES)
+        self._strays, self._uses, self._prior_uses = 0.0, _STRAY_PRIOR_USES, _STRAY_PRIOR_USES
         self._hit_ages_s: deque[float] = deque()
         self._sorted_hit_ages_s: list[float] = []
         self._last_slopes: tuple[float, list[float]] = (math.nan, [])
@@ -140,13 +142,17 @@ class LifetimeBelief:
             self._note_hit(age_s)
         was_alive = surviving * (1 - stray if hit else stray) / chance
         kept = 1 - was_alive / _STRAY_MEMORY_USES
-        self._uses = self._uses * kept + was_alive
+        self._uses, self._prior_uses = self._uses * kept + was_alive, self._prior_uses * kept
         self._strays = self._strays * kept + (0 if hit else was_alive)
 
     @property
     def stray(self) -> float:
         """The chance that a use misses although its entry has not expired."""
-        return min(self._strays / self._uses, _STRAY_MOST)
+        return self.stray_given(_STRAY_PRIOR)
+
+    def stray_given(self, usual: float) -> float:
+        """Returns that chance at a provider where it is usually so large."""
+        return min((self._strays + usual * self._prior_uses) / self._uses, _STRAY_MOST)
 
     def alive(self, age_s: float) -> float:
         """Returns the chance that an entry unused for this long still hits."""
@@ -219,16 +225,18 @@ class LifetimeBelief:
     @property
     def _upheld_s(self) -> float | None:
         """The stated lifetime, unless the evidence is against it."""
-        if self._stated_s and self._weights[bisect_left(self._edges_s, self._stated_s)] >= 0.5:
-            return self._stated_s
-        return None
+        if not self._stated_s:
+            return None
+        cell = bisect_left(self._edges_s, self._stated_s)
+        exactly, slightly_more = self._weights[cell : cell + 2]
+        return self._stated_s if exactly >= max(slightly_more, 0.5 - slightly_more) else None
 
     @property
     def _fades(self) -> bool:
         return sum(self._slope_weights) > 0.8
 
     def _sureness(self, lifetime_s: float) -> str:
-        near = self._unexpired(lifetime_s / 1.02) - self._unexpired(lifetime_s * 1.02)
+        near = self._unexpired(lifetime_s / 1.02) - self._unexpired(lifetime_s * GRACE)
         return f"{min(near, 0.99):.0%} sure"
 
     def _reweigh(self, factors: list[float]) -> None:

@@ -40,6 +40,8 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """An empty name stands for a cache that has no tiers."""
     estimate_s: float | None = None
     """The vendor's hint, where it promises nothing."""
+    stray_share: float = 0.02
+    """The share of probes that a hold's quote expects to miss for no reason, until it learns."""
     markers: Literal["ignored", "optional", "required", "extra"] = "ignored"
     """Where they are optional, the documented lifetimes hold only for a marked prompt. Where they
     are extra, the provider adds one of its own at the last message."""
@@ -216,7 +218,8 @@ class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         rules, differences = self.rules, self._differences(model) or {}
         if self.resells:
             rules = self.maker_of(model).rules_for(model)
-            differences = {name: getattr(self.rules, name) for name in self.own_rules} | differences
+            own = ("estimate_s", *self.own_rules)  # A maker's hint is of its own servers.
+            differences = {name: getattr(self.rules, name) for name in own} | differences
             if rules.positions == "runs":  # Anthropic promises this of its own API alone.
                 differences["positions"] = "blocks"
         return msgspec.convert(msgspec.structs.asdict(rules) | differences, Rules)
