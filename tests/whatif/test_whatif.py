@@ -1,10 +1,10 @@
 import json
 import random
-import re
 import shlex
 import shutil
 from itertools import accumulate
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -82,37 +82,26 @@ def test_the_lifetime_and_each_net_are_those_of_a_full_replay(user, figures, lif
         assert outcome["net_usd"] == pytest.approx(to_usd(truth.net), abs=2 * K3_PREMIUM_USD)
 
 
-def test_a_limit_that_costs_much_is_raised_by_a_command_that_works(user, figures):
+def test_a_limit_that_costs_much_is_lifted_by_a_command_that_works(user, figures):
     log(user, [talk(*[400] * 20, day=day) for day in range(3)])
-    found = figures("--set", "cap=0.10")
+    CliRunner().invoke(main, ["set", "cap=0.10", "maxidle=2h"])
+    found = figures()
     assert found["limits"]["cap_cost_usd"] > 10
     [command] = found["recommendation"]["commands"]
-    assert re.fullmatch(r"keepwarm set enabled=true mode=auto cap=(0\.[5-9]|1)", command)
+    assert command == "keepwarm set enabled=true cap="
     assert CliRunner().invoke(main, shlex.split(command)[1:]).exit_code == 0
     after = figures()
-    assert after["limits"]["cap_cost_usd"] == 0
-    assert after["recommendation"]["net_usd"] == found["recommendation"]["net_usd"] > 10
+    assert after["modes"]["auto"]["net_usd"] == found["recommendation"]["net_usd"] > 10
+    assert after["recommendation"]["commands"] == []
+    assert "Probes are on, and would have saved" in after["recommendation"]["text"]
 
 
-def test_the_advised_limits_net_what_was_promised(user, figures):
-    log(user, habit(days=12))
-    found = figures("--set", "cap=0.20", "--set", "maxidle=10m")
-    command = found["actions"][0]["command"]
-    cap, maxidle = command.split()[-2:]
-    assert cap != "cap=0" and maxidle not in ("maxidle=0", "maxidle=10m")
-    after = figures("--set", cap, "--set", maxidle)
-    ends = [after[view]["auto"]["net_usd"] for view in ("modes", "modes_with_exits")]
-    assert found["actions"][0]["saving_range_usd"] == sorted(ends)
-
-
-def test_a_limit_that_spares_more_than_it_costs_is_not_raised_along_with_another(user, figures):
-    talks = [talk(*[400, 800, 1500] * 5, day=day) for day in range(6)]
-    log(user, talks, "claude-opus-5-5", agent="claude")
-    found, uncapped = figures("--set", "cap=0.10"), figures("--set", "cap=0")
-    assert uncapped["limits"]["maxidle_cost_usd"] < 0
-    (probes,) = (action for action in found["actions"] if action["kind"] == "probes")
-    assert "cap=" in probes["command"] and "maxidle" not in probes["command"]
-    assert probes["saving_usd"] == uncapped["modes"]["auto"]["net_usd"]
+def test_the_default_view_takes_one_replay(user, whatif, monkeypatch):
+    log(user, habit())
+    spy = Mock(wraps=replay)
+    monkeypatch.setattr("keepwarm.whatif.trial.replay", spy)
+    assert "keepwarm on" in whatif().stdout
+    assert spy.call_count == 1
 
 
 def test_probes_that_gain_a_little_are_not_turned_off(user, figures):
@@ -170,7 +159,8 @@ def test_kimi_codes_plan_is_probed_in_notional_dollars(user, figures, whatif):
 
 def test_a_plan_is_not_given_the_figures_of_other_providers(user, whatif):
     def about_the_plan():
-        return whatif("--detail", "--set", "cap=0").stdout.split("On Kimi Code's plan, dollars")[1]
+        screen = " ".join(whatif().stdout.split())
+        return screen.split("On Kimi Code's plan, ")[1].split("quota")[0]
 
     log(user, habit(), model="k3", provider="kimi-coding")
     alone = about_the_plan()
@@ -184,7 +174,8 @@ def test_a_share_is_of_the_bill_that_is_shown(user, figures):
     (user / ".claude.json").write_text('{"oauthAccount": {"billingType": "stripe_subscription"}}')
     found = figures()
     action = found["actions"][0]
-    assert f"or {action['saving_usd'] / found['input_bill_usd']:.1%} to" in action["text"]
+    [bill] = (cache["input_bill_usd"] for cache in found["caches"] if not cache["notional"])
+    assert f"or {action['saving_usd'] / bill:.1%} of your input bill" in action["text"]
 
 
 def test_a_model_with_no_price_shows_tokens_until_it_is_given_one(user, figures):
@@ -294,8 +285,8 @@ def test_a_saving_runs_from_sessions_left_open_to_sessions_closed(user, whatif, 
     action = found["actions"][0]
     assert action["saving_range_usd"] == ends and action["saving_usd"] == ends[0] < ends[1]
     screen = " ".join(whatif("--set", "cap=0", "--set", "maxidle=0").stdout.split())
-    assert f"netted ${ends[0]:.2f} to ${ends[1]:.2f}," in screen
-    assert action["needs_api_key"] and "It needs an API key. keepwarm set" in screen
+    assert f"saved ${ends[0]:.2f}," in screen
+    assert action["needs_api_key"]
 
 
 def test_probes_that_pay_only_if_sessions_are_closed_are_not_recommended(user, figures):
@@ -317,7 +308,7 @@ def test_a_known_subscriber_is_offered_nothing_that_needs_a_key(user, figures):
     log(user, habit(), "claude-opus-5", agent="claude")
     assert [action["needs_api_key"] for action in figures()["actions"]] == [True, True]
     (user / ".claude.json").write_text('{"oauthAccount": {"billingType": "stripe_subscription"}}')
-    assert figures()["actions"] == []
+    assert [action["needs_api_key"] for action in figures()["actions"]] == [False]
 
 
 def test_the_longer_tier_does_not_come_with_an_order_to_stop_probing(user, figures):
@@ -335,7 +326,8 @@ def test_the_default_output_fits_one_screen(user, whatif):
         file.write("damaged\n")
     lines = whatif().stdout.splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
-    assert "a model with no price. Skipped 1 record" in " ".join(lines)
+    assert "In 24 requests with no price" in " ".join(lines)
+    assert "Skipped 1 record" in " ".join(lines)
 
 
 def test_the_answer_comes_first_and_is_ranked(user, figures, whatif):
@@ -343,7 +335,7 @@ def test_the_answer_comes_first_and_is_ranked(user, figures, whatif):
     savings = [action["saving_usd"] for action in figures()["actions"]]
     assert 1 <= len(savings) <= 3 and savings == sorted(savings, reverse=True)
     screen = whatif().stdout
-    assert screen.startswith("Your input bill") and screen.index("keepwarm set") < screen.index(
+    assert screen.startswith("Your input cost") and screen.index("keepwarm on") < screen.index(
         "Read"
     )
 

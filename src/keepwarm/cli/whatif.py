@@ -1,19 +1,12 @@
 """`keepwarm whatif`: whether probes would pay, by the logs that agents already keep."""
 
 import gc
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import click
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from keepwarm.agents.logs import (
-    AgentLog,
-    LoggedConversation,
-    LogReading,
-    agents_with_logs,
-    find_logs,
-)
+from keepwarm.agents.claude.logs import variables
+from keepwarm.agents.logs import LoggedConversation, LogReading, agents_with_logs, find_logs
 from keepwarm.cli.output import console, json_option, print_json, set_option, warn
 from keepwarm.cli.report import SinceType
 from keepwarm.errors import KeepwarmError
@@ -25,7 +18,7 @@ from keepwarm.store.ledger import stored_lessons
 from keepwarm.store.reading import probe_times
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted
-from keepwarm.whatif import words
+from keepwarm.whatif import detail, words
 from keepwarm.whatif.data import as_data
 from keepwarm.whatif.history import sort_by_cache
 from keepwarm.whatif.study import Study
@@ -46,13 +39,13 @@ then shows what expiry costs. `keepwarm demo` needs no agent at all."""
     help="Only this agent's logs. Repeats.",
 )
 @click.option("--since", type=SinceType(), help="A duration (30d) or a date (2026-12-01).")
-@click.option("--detail", is_flag=True, help="Also show each cache, mode, limit and tier.")
+@click.option("--detail", "in_detail", is_flag=True, help="Also show each cache, mode and tier.")
 @set_option
 @json_option
 def command(
     agents: tuple[str, ...],
     since: float | None,
-    detail: bool,
+    in_detail: bool,
     assignments: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -67,45 +60,37 @@ def command(
         raise KeepwarmError(f"found no logs of {', '.join(names)}.\n{_WHERE_ELSE}")
 
     gc.set_threshold(100_000)  # Nearly all that it makes lives to the end.
-    reading, screen = LogReading(), console(stderr=True)
-    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()
-    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
-        conversations = _read(logs, reading, since or 0.0, bar)
+    reading = LogReading()
+    with console(stderr=True).status("") as progress:
+        conversations: list[LoggedConversation] = []
+        for number, log in enumerate(logs, 1):
+            progress.update(f"Reading log {number:,} of {len(logs):,}")
+            conversations += _since(since or 0.0, reading.conversations(log))
         if not conversations:
             when = " in that period" if since else ""
             fault = f"found {counted(len(logs), 'log')}, but no answered request{when}."
             raise KeepwarmError("\n".join([fault, *words.left_out(reading)]))
-        bar.add_task("Replaying", total=None)
+        progress.update("Replaying")
         probes, knowledge = _from_the_ledger()
         histories = sort_by_cache(conversations, probes, settings)
-        results = conversations, reading, Study(histories, settings, knowledge)
-        data = as_data(*results) if as_json else None
-        text = "" if as_json else "\n".join(words.lines(*results, detail=detail))
+        study = Study(histories, settings, knowledge, variables(reading))
+        if as_json:
+            data = as_data(conversations, reading, study)
+        else:
+            lines = [*words.answer(study, detail=in_detail), ""]
+            lines += words.sources(conversations, reading, detail=in_detail)
+            lines += detail.lines(study) if in_detail else []
 
     if as_json:
         print_json(data)
     else:
-        click.echo(text)
+        click.echo("\n".join(lines))
 
 
-def _read(
-    logs: list[AgentLog], reading: LogReading, since: float, bar: Progress
-) -> list[LoggedConversation]:
-    sizes = [_size(log.path) for log in logs]
-    task = bar.add_task(f"Reading {counted(len(logs), 'log')}", total=sum(sizes))
-    conversations = []
-    for log, size in zip(logs, sizes, strict=True):
-        for conversation in reading.conversations(log):
-            if calls := [call for call in conversation.calls if call.start >= since]:
-                conversations.append(conversation._replace(calls=calls))
-        bar.advance(task, size)
-    return conversations
-
-
-def _size(path: Path) -> int:
-    with suppress(OSError):  # Reading it will say why.
-        return path.stat().st_size
-    return 0
+def _since(start: float, found: Iterable[LoggedConversation]) -> Iterator[LoggedConversation]:
+    for conversation in found:
+        if calls := [call for call in conversation.calls if call.start >= start]:
+            yield conversation._replace(calls=calls)
 
 
 def _from_the_ledger() -> tuple[dict[str, list[float]], Knowledge]:

@@ -28,6 +28,15 @@ _QUARTER_HOUR_S = 900
 Obstacle = Literal[
     "no_cache_hits", "login", "plan", "unknown_host", "unbounded", "no_price", "no_discount"
 ]
+OBSTACLES: dict[Obstacle, str] = {
+    "no_cache_hits": "a cache that misses even on quick returns",
+    "login": "a Claude or ChatGPT login",
+    "plan": "a coding plan",
+    "unknown_host": "a host that is not known to bill by the token",
+    "unbounded": "calls whose probes could cost anything",
+    "no_price": "a model with no price",
+    "no_discount": "a cache with no discount",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +81,19 @@ class LoggedCache:
         return self.key.payer != "key" or self.key.provider.subscription
 
     @property
+    def paid_by(self) -> Literal["plan", "token", "unpriced"]:
+        if self.key.payer == "login" or self.key.provider.subscription or self.obstacle == "plan":
+            return "plan"
+        return "token" if self.price else "unpriced"
+
+    @property
+    def can_hold(self) -> bool:
+        """Whether it is on a Claude login, where Claude Code probes for the length of a hold."""
+        is_claudes = self.key.provider_name == "anthropic" and "claude" in self.history.agents
+        is_bounded = bool(self.price) and not self.key.conditions.unknown_tier
+        return self.obstacle == "login" and is_claudes and is_bounded
+
+    @property
     def may_be_login(self) -> bool:
         return self.key.payer == "unknown"
 
@@ -100,8 +122,10 @@ class LoggedCache:
         """The returns that came too late, and missed."""
         if self.obstacle == "no_cache_hits":
             return []
-        late = (each for each in self.history.requests() if each.gap_s > self._lifetime_s)
-        return [each for each in late if each.lost]
+        return [each for each in self.history.requests() if self.is_late(each) and each.lost]
+
+    def is_late(self, request: LoggedRequest) -> bool:
+        return request.gap_s > self._lifetime_s
 
     @cached_property
     def bill(self) -> Money:
@@ -153,15 +177,11 @@ class LoggedCache:
     def reads(self, request: LoggedRequest) -> tuple[int, int]:
         """The tokens that it would read if its entry had expired, and if it had not."""
         cached = request.call.cached_tokens
-        if request.gap_s <= self._lifetime_s:
+        if not self.is_late(request):
             return min(cached, self._shared_opening), cached
         if request.kept_warm and request.hit:
             cached = min(cached, self._shared_opening)
         return cached, cached + self.rescuable(request)
-
-    def change_cost(self, request: LoggedRequest) -> Money:
-        """What its changed prefix cost, unless the entry had expired anyway."""
-        return request.changed * self.premium(request) if request.gap_s <= self._lifetime_s else 0
 
     @cached_property
     def _lifetime_s(self) -> float:

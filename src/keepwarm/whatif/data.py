@@ -1,23 +1,25 @@
 """A study as JSON."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from keepwarm.agents.logs import LoggedConversation, LogReading
 from keepwarm.money import Money, to_usd
-from keepwarm.whatif.actions import actions, long_tier_command, recommendation
-from keepwarm.whatif.cache import LoggedCache
+from keepwarm.whatif.actions import actions, recommendation, tier_command
+from keepwarm.whatif.cache import LONG_TIER, LoggedCache
 from keepwarm.whatif.lifetime import ImpliedLifetime
-from keepwarm.whatif.study import MODES, Study
+from keepwarm.whatif.losses import Cause, Spending
+from keepwarm.whatif.study import MODES, SetUp, Study
 from keepwarm.whatif.trial import TrialResult
 
 
 def as_data(
     conversations: Sequence[LoggedConversation], reading: LogReading, study: Study
 ) -> dict[str, Any]:
-    modes = {mode: study.as_set(mode) for mode in MODES} if study.probed else {}
-    has_both = study.settings.cap and study.settings.maxidle_s
-    advice, is_in_doubt = recommendation(study), study.is_lifetime_in_doubt
+    modes = {mode: SetUp(mode) for mode in MODES} if study.probed else {}
+    found, least, most = actions(study), study.least_net(study.best), study.most_net(study.best)
+    settings, lifted = study.settings, study.best.lifted
+    advice = recommendation(found, study)
     return {
         "requests": sum(len(conversation.calls) for conversation in conversations),
         "conversations": len(conversations),
@@ -31,6 +33,7 @@ def as_data(
         "input_bill_usd": to_usd(sum(cache.bill for cache in study.caches)),
         "expiry_usd": to_usd(sum(cache.expiry for cache in study.caches)),
         "notional": any(cache.notional and cache.price for cache in study.caches),
+        "spending": [_spending(each, settings.projects) for each in study.spendings],
         "caches": [_cache(cache) for cache in study.caches],
         "modes": {mode: _outcome(study.result(each)) for mode, each in modes.items()},
         "modes_with_exits": {
@@ -40,37 +43,64 @@ def as_data(
             "mode": study.best.mode,
             "cap_cost_usd": _usd(study.cost_of("cap")),
             "maxidle_cost_usd": _usd(study.cost_of("maxidle")),
-            "both_cost_usd": _usd(study.cost_of("cap", "maxidle")) if has_both else None,
-            "advised_cap_usd": _usd(study.best.cap),
-            "advised_maxidle_s": study.best.maxidle_s,
+            "both_cost_usd": _usd(study.cost_of("cap", "maxidle")),
+            "advised_cap_usd": None if "cap" in lifted else _usd(settings.cap),
+            "advised_maxidle_s": None if "maxidle" in lifted else settings.maxidle_s,
         },
         "1h_tier": [
             {
                 **user._asdict(),
                 "net_usd": to_usd(net),
-                "command": long_tier_command(user),
+                "command": tier_command(user),
             }
-            for user, net in study.long_tier_savings.items()
+            for user, net in study.tier_savings(study.probed, LONG_TIER).items()
         ],
-        "net_range_usd": list(map(to_usd, study.net(study.best))) if is_in_doubt else None,
+        "net_range_usd": [to_usd(least), to_usd(most)] if study.is_lifetime_in_doubt else None,
         "actions": [
             {
                 "kind": action.kind,
-                "saving_usd": to_usd(action.saving.low),
-                "saving_range_usd": list(map(to_usd, action.saving)),
+                "saving_usd": to_usd(action.saving),
+                "saving_range_usd": [
+                    to_usd(action.saving + more)
+                    for more in (0, most - least if action.kind == "probes" else 0)
+                ],
                 "needs_api_key": action.needs_api_key,
                 "command": "; ".join(action.commands),
                 "text": action.text,
             }
-            for action in actions(study)
+            for action in found
         ],
         "recommendation": {
             "choice": advice.choice,
             "text": advice.text,
             "commands": advice.commands,
-            "net_usd": to_usd(advice.saving.low),
+            "net_usd": to_usd(advice.saving),
             "needs_api_key": advice.needs_api_key,
         },
+    }
+
+
+def _spending(spending: Spending, names_projects: bool) -> dict[str, Any]:
+    is_priced = spending.bill > 0
+    totals = {cause: spending.total(cause) for cause in get_args(Cause)}
+    return {
+        "paid_by": spending.kind,
+        "requests": spending.requests,
+        "unpriced_requests": spending.unpriced_requests,
+        "uncached_tokens": spending.uncached_tokens,
+        "written_again": {
+            cause: {"times": times, "tokens": tokens, "cost_usd": _usd(cost if is_priced else None)}
+            for cause, (times, tokens, cost) in totals.items()
+        },
+        "costliest": [
+            {
+                "time": loss.request.call.start,
+                "project": (names_projects and loss.conversation.project) or None,
+                "cause": loss.cause,
+                "tokens": loss.tokens,
+            }
+            for loss in spending.costliest
+        ],
     }
 
 
@@ -80,7 +110,7 @@ def _cache(cache: LoggedCache) -> dict[str, Any]:
         "model": cache.key.model,
         "tier": cache.key.tier or None,
         "agents": cache.history.agents,
-        "requests": sum(1 for _ in cache.history.requests()),
+        "requests": cache.history.size,
         "notional": cache.notional,
         "not_probed": cache.obstacle,
         "input_bill_usd": _usd(cache.bill if cache.price else None),

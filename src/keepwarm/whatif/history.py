@@ -92,6 +92,10 @@ class History:
         return median_low([each.call.cached_tokens for each in late or firsts] or [0])
 
     @property
+    def size(self) -> int:
+        return sum(len(part.requests) for part in self.conversations)
+
+    @property
     def agents(self) -> list[str]:
         return sorted({part.agent for part in self.conversations})
 

@@ -4,19 +4,32 @@ Each row says what its request read in the logs, so no trial can save what was n
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
 from keepwarm.replay import Cache, IdleHistory, Recording, TraceRow, no_probes, replay
-from keepwarm.replay.provider import NetStep, TrueEntry
+from keepwarm.replay.provider import TrueEntry
 from keepwarm.whatif.cache import LoggedCache
 from keepwarm.whatif.history import CachedConversation
 
 Guess = Literal["low", "middle", "high"]
 """Where in its interval to put each lifetime that is in doubt."""
+
+
+class TierUser(NamedTuple):
+    agent: str
+    provider: str
+    subagents: bool
+
+    @classmethod
+    def of(cls, cache: LoggedCache, conversation: CachedConversation) -> "TierUser":
+        """Only Claude Code gives its subagents a tier of their own."""
+        agent = conversation.agent
+        return cls(agent, cache.key.provider_name, conversation.subagent and agent == "claude")
 
 
 @dataclass(slots=True)
@@ -27,15 +40,11 @@ class TrialResult:
     spent_at_ends: Money = 0
     """After a conversation's last response."""
     notional_net: Money = 0
-    plan_net: Money = 0
-    """The part of that which is on a coding plan."""
     plan_probe_tokens: int = 0
     plan_saved_tokens: int = 0
     doubtful_net: Money = 0
     """The part of `net` that is not there if a login paid."""
-    cap_needed: Money = 0
-    maxidle_needed_s: float = 0.0
-    changes: Sequence[NetStep] = ()
+    nets: Counter[TierUser] = field(default_factory=Counter)
 
     @property
     def net(self) -> Money:
@@ -43,9 +52,7 @@ class TrialResult:
 
 
 class Trials:
-    def __init__(self, caches: Sequence[LoggedCache], settings: Settings) -> None:
-        # Own prices and lifetimes are already part of each cache.
-        self._settings, self._caches = replace(settings, routes={}, prices={}), caches
+    def __init__(self, caches: Sequence[LoggedCache]) -> None:
         logged = ((cache, each) for cache in caches for each in cache.history.conversations)
         self._recordings = [
             (cache, each, _recording(str(number), cache, each))
@@ -53,35 +60,34 @@ class Trials:
         ]
         self._histories: dict[Guess, IdleHistory] = {}
 
-    def run(self, settings: Settings, *, exits: bool, guess: Guess = "middle") -> TrialResult:
-        """`settings` may differ from those first given in their mode and their limits."""
+    def run(self, settings: Settings, *, exits: bool, guess: Guess) -> TrialResult:
+        """`settings` may differ from one run to the next in their mode and their limits."""
+        settings = replace(settings, routes={}, prices={})  # They are already part of each cache.
+        probed = [each for each in self._recordings if not each[0].obstacle]
         if guess not in self._histories:
-            simulated = {cache.key: _simulated(cache, guess) for cache in self._caches}
-            history = [(one, simulated[cache.key]) for cache, _, one in self._recordings]
-            self._histories[guess] = IdleHistory(history, self._settings)
-        settings = replace(settings, routes={}, prices={})
-        run = replay(self._histories[guess], settings, exits=exits)
-        result = TrialResult(
-            cap_needed=run.cap_needed, maxidle_needed_s=run.maxidle_needed_s, changes=run.changes
-        )
-        for (cache, _, _), entry in zip(self._recordings, run.entries, strict=True):
+            simulated = {cache: _simulated(cache, guess) for cache, _, _ in probed}
+            history = [(one, simulated[cache]) for cache, _, one in probed]
+            self._histories[guess] = IdleHistory(history, settings)
+        run, result = replay(self._histories[guess], settings, exits=exits), TrialResult()
+        for (cache, conversation, _), entry in zip(probed, run.entries, strict=True):
             if entry.probe_times_s:
                 _add(result, cache, entry)
+                result.nets[TierUser.of(cache, conversation)] += entry.saved - entry.spent
         return result
 
-    def tier_savings(
-        self, cache: LoggedCache, tier: str
-    ) -> Iterator[tuple[CachedConversation, Money]]:
-        """What another tier would have saved each of a cache's conversations, with no probes."""
+    def tier_savings(self, cache: LoggedCache, tier: str) -> Counter[TierUser]:
+        """What another tier would have saved each of a cache's users, with no probes."""
         own, price = _simulated(cache, "middle"), cache.price_on(tier)
         assert price
         other = Cache(own.model, price, cache.key.rules.lifetimes[tier])
         if cache.key.rules.is_long(tier):  # Entries that outlive both lifetimes still would.
             other = replace(other, lifetime_s=max(other.lifetime_s, own.lifetime_s))
+        savings: Counter[TierUser] = Counter()
         for served_by, conversation, recording in self._recordings:
             if served_by is cache:
                 paid, instead = (no_probes([(recording, one)]).bill for one in (own, other))
-                yield conversation, paid - instead
+                savings[TierUser.of(cache, conversation)] += paid - instead
+        return savings
 
 
 def _simulated(cache: LoggedCache, guess: Guess) -> Cache:
@@ -117,4 +123,3 @@ def _add(result: TrialResult, cache: LoggedCache, entry: TrueEntry) -> None:
     if cache.key.provider.subscription:
         result.plan_probe_tokens += entry.probed_tokens
         result.plan_saved_tokens += entry.rescued_tokens
-        result.plan_net += net
