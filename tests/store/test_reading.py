@@ -125,3 +125,17 @@ def test_a_ledger_of_version_1_is_still_read_and_written(home):
         assert ledger.reserve(probe(session="old"), Settings(cap=from_usd("0.05"))).why is Why.CAP
         ledger.record([call(session="old", saved="1")])
     assert reported()["net_usd"] == 1.24
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
+def test_a_day_begins_at_the_readers_midnight_whatever_zone_its_calls_were_made_in(
+    rows, zone, monkeypatch
+):
+    monkeypatch.setenv("TZ", zone)
+    time.tzset()
+    for days in range(1, 7):
+        midnight = midnight_before(START + days * DAY)
+        sessions = summed_by("session", [row for row in rows if row.at >= midnight])
+        with read_ledger(ledger_file(), midnight) as ledger:
+            assert added(day.sums for day in ledger.groups("day")) == added(sessions.values())
+            assert {one.name: one.sums for one in ledger.newest_sessions()} == sessions

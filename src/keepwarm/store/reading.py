@@ -238,19 +238,22 @@ class LedgerView:
         return list(islice(heapq.merge(whole, sorted(cut, key=order), key=order), most))
 
     def _begin_at(self, since: float) -> None:
+        """A call's day is that of the time zone in which it was made, which may not be ours."""
         day = self._first_whole_day = day_of(since)
-        (oldest,) = self._db.execute("SELECT min(at) FROM calls").fetchone()
-        if since > midnight_before(since) and oldest is not None and oldest <= since:
-            self._first_whole_day = str(date.fromisoformat(day) + timedelta(days=1))
-            query = f"{_CALLS} WHERE at BETWEEN ? AND ? AND day = ?"
-            rows = map(Row._make, self._db.execute(query, (since, since + _LONGEST_DAY_S, day)))
-            self._part_day = [(row, sums_of(row)) for row in rows]
-        elif (oldest is None or day_of(oldest) > day) and self._has_totals(day):
+        query = "SELECT day FROM calls WHERE at < ? ORDER BY at DESC LIMIT 1"
+        if before := self._db.execute(query, (since,)).fetchone():
+            self._first_whole_day = max(day, str(date.fromisoformat(before[0]) + timedelta(days=1)))
+        elif self._is_pruned(day):
             self.since = since = midnight_before(since)  # A pruned day can only be counted whole.
+        query = f"{_CALLS} WHERE at BETWEEN ? AND ? AND day < ?"
+        found = self._db.execute(query, (since, since + _LONGEST_DAY_S, self._first_whole_day))
+        self._part_day = [(row, sums_of(row)) for row in map(Row._make, found)]
         self._cut_sessions = list(self._sessions_running_at(since))
 
-    def _has_totals(self, day: str) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM totals WHERE day = ?", (day,)).fetchone())
+    def _is_pruned(self, day: str) -> bool:
+        (oldest,) = self._db.execute("SELECT min(at) FROM calls").fetchone()
+        has_totals = self._db.execute("SELECT 1 FROM totals WHERE day = ?", (day,)).fetchone()
+        return bool(has_totals) and (oldest is None or day_of(oldest) > day)
 
     def _sessions_running_at(self, since: float) -> Iterator[SessionTotal]:
         shares = defaultdict(list)
