@@ -35,6 +35,10 @@ def test_an_ambiguous_duration_is_refused_with_examples(typed):
         parse_duration(typed)
 
 
+def test_a_long_duration_is_shown_in_days():
+    assert [format_duration(hours * 3600) for hours in (47, 48, 2329)] == ["47h", "2d", "97d1h"]
+
+
 @given(st.integers(0, 10**7))
 def test_a_shown_duration_reads_back(seconds):
     assert parse_duration(format_duration(seconds)) == seconds

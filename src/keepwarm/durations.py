@@ -42,5 +42,6 @@ def format_duration(seconds: float) -> str:
         return f"{max(0, round(seconds, 3)):g}s"
     minutes, whole_seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    parts = ((hours, "h"), (minutes, "m"), (whole_seconds, "s"))
+    days, hours = divmod(hours, 24) if hours >= 48 else (0, hours)
+    parts = ((days, "d"), (hours, "h"), (minutes, "m"), (whole_seconds, "s"))
     return "".join(f"{count}{unit}" for count, unit in parts if count)

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 from contextlib import ExitStack
 
 import aiohttp
@@ -11,7 +12,7 @@ import pytest
 from keepwarm.engine.protocol import Signal
 from keepwarm.simulator import Simulator
 from tests.support.browser import browser
-from tests.support.ledger import HOSTILE, call, miss, record
+from tests.support.ledger import HOSTILE, call, miss, probe, record
 from tests.support.proxy import chat, ledger_rows, running
 from tests.support.real_agents import set_up_claude
 from tests.support.real_session import RUN, session_of
@@ -244,3 +245,50 @@ async def test_a_suspended_proxy_is_named_and_its_answer_waits_in_its_own_dialog
         assert "Done: slow" in await tab.until(text_of("dialog:has(.success)"))
         assert "Hold: quick" in await tab.value(text_of(":modal"))
         assert await tab.value(text_of(":modal output")) == ""
+
+
+async def test_a_refresh_and_going_back_leave_the_user_where_they_were(sandbox, tab):
+    now, fold = time.time(), "#by-session .unfold input"
+    record(
+        *(call(now - 100 - n, session=f"s{n}") for n in range(120)), probe(now - 99, session="s0")
+    )
+    with sandbox.start("keepwarm", "dashboard", "--json", stdout=subprocess.PIPE) as dashboard:
+        await tab.open(json.loads(dashboard.stdout.readline())["url"])
+        await tab.value("document.querySelector('#by-session [data-key=s11] a').focus()")
+        await tab.value("""{
+            const text = document.querySelector('.verdict .muted').firstChild;
+            const at = text.data.indexOf('and');
+            getSelection().setBaseAndExtent(text, at, text, at + 3) }""")
+        record(call(session="s0"), probe(session="s0"), call(session="new"))
+        await tab.until(f"{text_of('.verdict')}.includes('2 requests and 2 probes')")
+        assert await tab.value("getSelection().toString()") == "and"
+        assert await tab.value(
+            "document.activeElement.closest('.folded').innerText.includes('s11')"
+        )
+
+        await tab.value(f"document.querySelector('{fold}').click()")
+        await tab.value("document.querySelector('#by-session [data-key=s50] a').scrollIntoView()")
+        place = await tab.value("scrollY")
+        await tab.value("document.querySelector('#by-session [data-key=s50] a').click()")
+        await tab.until(f"{text_of('#timeline h2')}.includes('s50')")
+        await tab.value("history.back()")
+        await tab.until(f"!location.search && document.querySelector('{fold}')?.checked")
+        await tab.until(f"Math.abs(scrollY - {place}) < 60")
+
+        await tab.value("document.querySelector('#by-session p.folded a').click()")
+        first_new = "document.querySelector('#by-session [data-key=s99]')?.getBoundingClientRect()"
+        await tab.until(
+            f"{first_new}?.height && {first_new}.top > 0 && {first_new}.top < innerHeight"
+        )
+
+
+async def test_a_session_that_ends_under_the_pointer_says_so_and_offers_nothing(sandbox, tab):
+    async with Simulator("kimi") as provider, running(provider.url + "/v1") as proxy:
+        await proxy.post(chat(), headers={"x-keepwarm-session": "leaves"})
+        with sandbox.start("keepwarm", "dashboard", "--json", stdout=subprocess.PIPE) as dashboard:
+            await tab.open(json.loads(dashboard.stdout.readline())["url"])
+            await point_at(tab, row("leaves", ".done"))
+            proxy.proxy.control.signal("leaves", Signal.EXITED)
+            await tab.until(f"{text_of(row('leaves'))}.includes('Ended')")
+            shown = await tab.value(text_of(row("leaves")))
+            assert [word for word in ("Hold", "Done", "next probe") if word in shown] == []

@@ -1,9 +1,11 @@
 import asyncio
+import html
 import json
 import os
 import re
 import time
 from contextlib import asynccontextmanager
+from datetime import date, timedelta
 
 import aiohttp
 import pytest
@@ -14,8 +16,8 @@ from keepwarm.control.survey import survey
 from keepwarm.report.dashboard import serving
 from keepwarm.simulator import Simulator
 from keepwarm.store.files import ledger_file
-from tests.support.ledger import call, keepwarm, record
-from tests.support.proxy import chat, running
+from tests.support.ledger import call, keepwarm, probe, record
+from tests.support.proxy import chat, running, until
 
 PRESS = {"session": "live-one"}
 
@@ -188,3 +190,61 @@ async def test_a_damaged_ledger_is_named_on_the_page(home):
         (status, page), (running_status, _) = await get(), await get("running")
     assert (status, running_status) == (200, 200)
     assert "ledger.db cannot be used" in page
+
+
+async def test_a_running_row_counts_the_chosen_period_as_the_totals_do():
+    record(probe(time.time() - 2 * 86400, session="live-one", cost="0.25"))
+    async with (
+        dashboard() as get,
+        Simulator("kimi") as provider,
+        running(provider.url + "/v1", spec={"session": "live-one"}) as proxy,
+    ):
+        await proxy.post(chat())
+        assert "-$0.25" in (await get("running"))[1]
+        assert "-$0.25" not in (await get("running?since=today"))[1]
+
+
+async def test_seven_days_are_seven_whole_ones_and_the_start_is_shown():
+    record(*(call(time.time() - days * 86400 - 1) for days in range(9)))
+    async with dashboard() as get:
+        link = re.search(r'href="([^"]*)">7 days', (await get())[1])[1]
+        _, page = await get(html.unescape(link))
+    assert "for 7 requests" in page
+    assert f"since {date.today() - timedelta(days=6)} 00:00 {time.strftime('%Z')}" in page
+
+
+async def test_probes_that_are_off_are_said_to_be_in_place_of_zeros():
+    record(call())
+    async with dashboard() as get:
+        _, page = await get()
+        keepwarm("on")
+        _, afterwards = await get()
+    assert ("Probes are off" in page, "Probes are off" in afterwards) == (True, False)
+    assert "None sent" in page
+    assert "Net over time" not in page
+
+
+async def test_broken_settings_are_announced_once_with_or_without_a_proxy(home):
+    async with dashboard() as get, Simulator("kimi") as provider:
+        async with running(provider.url + "/v1") as proxy:
+            await proxy.post(chat())
+            (home / "settings.toml").write_text("not TOML")
+            await until(lambda: proxy.proxy.driver.warnings())
+            _, beside_a_proxy = await get()
+        _, alone = await get()
+    for page in (beside_a_proxy, alone):
+        assert len(re.findall(r'class="notice">.*settings\.toml', page)) == 1
+
+
+async def test_an_earlier_dashboards_address_says_what_to_do():
+    async with dashboard() as get:
+        _, text = await get(address=lambda url: url.rsplit("/", 2)[0] + "/earlier-secret/")
+    assert "`keepwarm dashboard` has a new address" in text
+
+
+async def test_names_that_differ_in_the_middle_are_told_apart():
+    names = ("nightly-agent-frontend-main", "nightly-agent-backend-main")
+    record(*(call(session=name, project="ci") for name in names))
+    async with dashboard() as get:
+        _, page = await get()
+    assert all(f" · {name}</small>" in page for name in names)

@@ -68,12 +68,12 @@ def test_the_terminal_shows_a_loss_as_plainly_as_a_gain(two_sessions):
     text = keepwarm("report").stdout
     assert "1 session gained, +$0.24 in all" in text
     assert "1 session lost money, -$0.06 in all" in text
-    assert "tools_changed 1, first_request 2" in text
+    assert "tools changed 1, first request 2" in text
     assert "estimates from dated prices, not an invoice" in text
 
 
 def test_a_session_goes_by_its_project_and_start_and_a_loss_says_why(two_sessions):
-    why = "2 probes for $0.06, then the next request missed anyway (tools_changed)"
+    why = "2 probes for $0.06, then the next request missed anyway (tools changed)"
     lost = keepwarm("report").stdout.partition("lost money")[2].splitlines()
     assert lost[3].startswith("shop ")
     assert re.fullmatch(r"  Mar 11( 2026)? 12:00, claude, loser *", lost[4])

@@ -77,7 +77,7 @@ def test_a_warm_session_has_lost_only_what_its_ended_idle_periods_lost():
     assert sides() == (1, 0, {})
     record(miss(START + 4000, "expired"), probe(START + 4280), probe(START + 4560))
     undecided, lost, losses = sides()
-    assert (undecided, lost, losses["s"].fate) == (0, 1, IdleOutcome.EXPIRED)
+    assert (undecided, lost, [way.fate for way in losses["s"]]) == (0, 1, [IdleOutcome.EXPIRED])
 
 
 def test_a_rescue_by_another_sessions_probes_is_set_apart():
@@ -112,3 +112,26 @@ def test_the_fates_add_up_to_the_sessions_row_in_any_period(seed):
             row, groups = ledger.share_of(ledger.whole_session("s")), account_of(ledger, "s").probes
         assert sum(group.sums.net for group in groups) == row.net
         assert sum(group.sums.probes for group in groups) == row.probes
+
+
+def test_a_session_that_lost_in_three_ways_is_given_all_three():
+    record(
+        miss(START), probe(START + 280), miss(START + 4000, "expired"),
+        probe(START + 4280), miss(START + 4300, "tools_changed"), probe(START + 4580),
+    )  # fmt: skip
+    why = reported()["lost"]["largest"][0]["why"]
+    assert all(way in why for way in ("still expired", "missed anyway", "no request followed"))
+
+
+def test_probes_stay_with_their_own_rescue_when_another_session_read_the_prefix_first():
+    others = [call(START + 600 + n, session=f"other-{n}", **RESCUE) for n in range(2)]
+    record(
+        miss(START), probe(START + 280), probe(START + 560), *others, call(START + 700, **RESCUE)
+    )
+    assert fates() == [(IdleOutcome.RESCUE, 2, 0.21)]
+
+
+def test_calls_that_are_out_of_reach_are_accounted_for_as_such(monkeypatch):
+    monkeypatch.setattr("keepwarm.report.session.MOST_CALLS", 2)
+    record(probe(START), probe(START + 280), miss(START + 4000, "expired"), probe(START + 4280))
+    assert fates() == [(IdleOutcome.UNTOLD, 2, -0.06), (IdleOutcome.NO_RETURN, 1, -0.03)]

@@ -18,15 +18,18 @@ from keepwarm.control.spec import ProxySpec, new_secret
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.report.figures import parse_moment
 from keepwarm.report.orders import OrderResult, PageOrder, give
-from keepwarm.report.page import fill, page_contents
+from keepwarm.report.page import fill, page_contents, stored_settings
 from keepwarm.report.running import LiveSession, Lookout, Running
 from keepwarm.server.gate import Gate, Refusal
 from keepwarm.store import files
 from keepwarm.store.reading import SessionTotal, read_ledger
-from keepwarm.store.settings import load_settings
 
 _MOST_RUNNING = 20
 _MOST_ROWS = 100
+_NOT_THIS_ONE = (
+    "Each start of `keepwarm dashboard` has a new address. Open the one that it printed."
+)
+_OFF = "Probes are off, so keepwarm only observes. `keepwarm on` allows them."
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",  # The page itself holds the rest.
@@ -44,6 +47,8 @@ class _Query(msgspec.Struct):
     more: Annotated[int, msgspec.Meta(ge=0, le=9)] = 0
     """Each step makes the tables ten times as long."""
     everyone: bool = False
+    aimed: str = ""
+    """The session under the pointer, which is listed for as long as it runs."""
 
 
 @asynccontextmanager
@@ -64,7 +69,8 @@ async def serving(listener: socket.socket, *, simulated: bool = False) -> AsyncI
             text, kind = await asyncio.to_thread(_resource, path, query, lookout, simulated)
             return web.Response(text=text, content_type=kind, headers=_HEADERS)
         except Refusal as refusal:
-            return web.Response(status=refusal.status, text=f"{refusal}\n", headers=_HEADERS)
+            why = _NOT_THIS_ONE if refusal.status == 403 else refusal
+            return web.Response(status=refusal.status, text=f"{why}\n", headers=_HEADERS)
         except msgspec.DecodeError as error:
             return web.Response(status=400, text=f"{error}\n", headers=_HEADERS)
 
@@ -96,8 +102,11 @@ def _resource(path: str, query: _Query, lookout: Lookout, simulated: bool) -> tu
         raise Refusal(400, f"since: {error}") from error
     running = lookout.look()  # First, since a proxy that is asked writes what it has pending.
     view = {"live": True, "chosen": query, "revision": _revision(since, running.warm)}
-    listed = _listed(running, None if query.everyone else _MOST_RUNNING)
-    view |= {"running": running, "listed": listed}
+    view |= {
+        "running": running,
+        "listed": _listed(running, query, since),
+        "notices": _notices(running),
+    }
     if path == "/running":
         return fill("running.html", **view), "text/html"
     session, most = query.session or query.shown, _MOST_ROWS * 10**query.more
@@ -108,13 +117,28 @@ def _resource(path: str, query: _Query, lookout: Lookout, simulated: bool) -> tu
     return fill("dashboard.html", simulated=simulated, **view), "text/html"
 
 
-def _listed(running: Running, most: int | None) -> list[tuple[LiveSession, SessionTotal]]:
-    """Each with the ledger's account of it. The oldest comes first, so no request moves a row."""
+def _notices(running: Running) -> list[str]:
+    """A proxy names a fault in the settings itself, and may have been told to probe by `--set`."""
+    settings, fault = stored_settings()
+    if running.proxies:
+        return running.warnings if running.may_probe else [_OFF, *running.warnings]
+    return [] if settings.enabled else [fault or _OFF]
+
+
+def _listed(
+    running: Running, query: _Query, since: float | None
+) -> list[tuple[LiveSession, SessionTotal]]:
+    """Pair each session with its share of the period, oldest first, so no request moves a row."""
     by_use = sorted(running.sessions.values(), key=lambda one: one.conversations[0]["idle_s"])
-    shown = {one.name: one for one in by_use[:most] + [one for one in by_use if one.held_for_s]}
+    shown = {
+        one.name: one
+        for rank, one in enumerate(by_use)
+        if rank < _MOST_RUNNING or query.everyone or one.held_for_s or one.name == query.aimed
+    }
     stored = {}
-    with suppress(KeepwarmError), read_ledger(files.ledger_file()) as ledger:
-        stored = {name: ledger.whole_session(name) for name in shown}
+    with suppress(KeepwarmError), read_ledger(files.ledger_file(), since) as ledger:
+        wholes = filter(None, map(ledger.whole_session, shown))
+        stored = {whole.name: whole._replace(sums=ledger.share_of(whole)) for whole in wholes}
     listed = [(one, stored.get(name) or one.as_total()) for name, one in shown.items()]
     return sorted(listed, key=lambda pair: (pair[1].first_at or 0, pair[1].name))
 
@@ -123,18 +147,14 @@ def _revision(since: float | None, warm: frozenset[str]) -> int:
     """It differs once anything does that the report is made from: the ledger, the settings, a
     fault in either, the sessions that are warm, or the minute at which the period begins.
     """
-    sources: list[object] = [since and since // 60, sorted(warm)]
-    for read in (_ledger_revision, load_settings):
-        try:
-            sources.append(read())
-        except KeepwarmError as error:
-            sources.append(error)
-    return zlib.crc32(ascii(sources).encode())
-
-
-def _ledger_revision() -> str:
-    with read_ledger(files.ledger_file()) as ledger:
-        return ledger.revision()
+    try:
+        with read_ledger(files.ledger_file()) as ledger:
+            rows = ledger.revision()
+    except KeepwarmError as error:
+        rows = str(error)
+    return zlib.crc32(
+        ascii((since and since // 60, sorted(warm), rows, stored_settings())).encode()
+    )
 
 
 def _relay(path: str, order: PageOrder, lookout: Lookout) -> OrderResult:

@@ -19,10 +19,10 @@ _Dollars = Callable[[Money], object]
 
 def as_json(report: Report, by: By, lines: Iterable[Group | SessionTotal]) -> dict[str, Any]:
     causes = {cause.name: cause.sums for cause in report.causes}
-    reasons = {name: why_lost(probes) for name, probes in report.losses.items()}
+    reasons = {name: ". ".join(map(why_lost, ways)) for name, ways in report.losses.items()}
     lost, waiting = _side(report.lost), report.waiting
     for session in lost["largest"]:
-        session["why"] = reasons.get(session["session"])
+        session["why"] = reasons[session["session"]] or None
     return {
         "since": None if report.since is None else _moment(report.since),
         "sessions": report.sessions,

@@ -70,8 +70,8 @@ class Report:
     lost: Side
     undecided: Side
     """Those that are behind only by probes whose cache is still warm."""
-    losses: dict[str, ProbeGroup]
-    """For each of `lost.largest` that still has its calls, the probes that lost the most."""
+    losses: dict[str, list[ProbeGroup]]
+    """For each of `lost.largest`, every way in which its probes lost, the costliest first."""
     waiting: WaitingSaved | None
     limits: list[LimitCost]
 
@@ -86,8 +86,6 @@ def report_of(ledger: LedgerView, warm: Collection[str] = ()) -> Report:
     causes = [groups.get(cause, Group(cause.value, Sums(), Sums())) for cause in Cause]
     total, undecided = added(group.sums for group in groups.values()), [*_undecided(ledger, warm)]
     lost = _side(ledger, -1, but=undecided)
-    names = (one.name for one in lost.largest)
-    worst = {name: account_of(ledger, name, is_warm=name in warm).worst_probes for name in names}
     return Report(
         since=ledger.since,
         total=total,
@@ -100,7 +98,10 @@ def report_of(ledger: LedgerView, warm: Collection[str] = ()) -> Report:
         undecided=Side(
             len(undecided), sum(one.sums.net for one in undecided), undecided[:SESSIONS_A_SIDE]
         ),
-        losses={name: probes for name, probes in worst.items() if probes},
+        losses={
+            one.name: account_of(ledger, one.name, is_warm=one.name in warm).losses
+            for one in lost.largest
+        },
         limits=ledger.limit_costs(),
         waiting=_waiting_saved(ledger) if total.rescued_tokens else None,
     )
@@ -184,7 +185,7 @@ def _waiting_saved_on(model: Sums, timed: list[FirstToken]) -> WaitingSaved | No
     return WaitingSaved(seconds, model.rescues, len(hits), len(misses))
 
 
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+_DAYS_AGO = {"today": 0, "yesterday": 1, "last 7 days": 6, "last 30 days": 29}
 
 
 def parse_moment(text: str, now: float) -> float:

@@ -50,7 +50,7 @@ def _as_one(answers: dict[Address, Any]) -> OrderResult:
         for proxy, answer in answers.items()
         if not answer
     ]
-    message = "\n".join(dict.fromkeys(lines)).replace(_FOR_TERMINALS, "")
+    message = "\n".join(dict.fromkeys(lines)).replace(_FOR_TERMINALS, "").replace("`", "")
     if len(given) < len(answers):
         return OrderResult("error", message)
     if all(answer["ok"] for answer in given):

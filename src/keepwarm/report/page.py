@@ -86,10 +86,7 @@ def page_contents(
 
     Each table has `most` rows, and one more if there are more.
     """
-    try:
-        settings, settings_fault = load_settings(), ""
-    except KeepwarmError as error:  # Only the curves need them.
-        settings, settings_fault = Settings(), str(error)
+    settings, settings_fault = stored_settings()
     with read_ledger(files.ledger_file(), since) as ledger:
         report, days = report_of(ledger, warm), ledger.groups("day")
         tables = {
@@ -106,9 +103,18 @@ def page_contents(
             "most": most,
             "misses": [(miss, ledger.whole_session(miss.session)) for miss in misses],
             "net_chart": days and _net_chart(ledger, days),
+            "has_net": bool(report.total.probes or report.total.saved or report.total.unverified),
             "opened": _open_session(ledger, session or _most_telling_session(ledger), page, warm),
             "curves": [(curve, drawings.survival(curve.belief, beliefs)) for curve in curves],
         }
+
+
+def stored_settings() -> tuple[Settings, str]:
+    """Return the settings, or else the defaults and what is wrong with the file."""
+    try:
+        return load_settings(), ""
+    except KeepwarmError as error:
+        return Settings(), str(error)
 
 
 def _net_chart(ledger: LedgerView, days: list[Group]) -> Markup:

@@ -70,6 +70,8 @@ class Running(NamedTuple):
     proxies: int
     silent: list[Address]
     warnings: list[str]
+    may_probe: bool
+    """False if every proxy has said that probes are off."""
 
     @property
     def warm(self) -> frozenset[str]:
@@ -96,7 +98,8 @@ class Lookout:
             for name, its in places.items()
         }
         warnings = {warning for status in heard.values() for warning in status["warnings"]}
-        return Running(sessions, len(answers), silent, sorted(warnings))
+        may_probe = any(not status or status["enabled"] for status in latest.values())
+        return Running(sessions, len(answers), silent, sorted(warnings), may_probe)
 
 
 def _in_use(sessions: Iterable[SessionStatus]) -> Iterator[SessionStatus]:

@@ -3,7 +3,7 @@
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -34,6 +34,8 @@ class IdleOutcome(enum.Enum):
     FORFEITED = enum.auto()
     WAITING = enum.auto()
     """It has not ended yet."""
+    UNTOLD = enum.auto()
+    """Its calls were pruned, or are older than the last `MOST_CALLS`."""
 
 
 class ProbeGroup(NamedTuple):
@@ -60,9 +62,9 @@ class SessionAccount:
     """In the report's period, the lowest net first. They add up to the session's net."""
 
     @property
-    def worst_probes(self) -> ProbeGroup | None:
+    def losses(self) -> list[ProbeGroup]:
         settled = (group for group in self.probes if group.fate is not IdleOutcome.WAITING)
-        return next((group for group in settled if group.sums.net < 0), None)
+        return [group for group in settled if group.sums.net < 0]
 
     @property
     def at_stake(self) -> Money:
@@ -82,13 +84,18 @@ def account_of(ledger: LedgerView, session: str, *, is_warm: bool = False) -> Se
     elsewhere = [call for call in ledger.rescues_of_others(session) if call.at >= oldest]
     by_fate, since = defaultdict(list), ledger.since or 0
     last_request = max((call.at for call in calls if call.role == Role.MAIN), default=0)
-    for probes, ending in _probed_periods(session, sorted(calls + elsewhere, key=attrgetter("at"))):
+    periods = _probed_periods(session, sorted(calls + elsewhere, key=attrgetter("at")))
+    for probes, ending in _own_rescue_first(session, periods):
         within = [probe for probe in probes if probe.at >= since]
         if within or (ending and ending.at >= since and _is_credited(ending)):
             is_open = is_warm and not ending and probes[-1].at >= last_request
             fate = IdleOutcome.WAITING if is_open else _fate(session, probes, ending)
             by_fate[fate].append(_ProbedPeriod(within, ending))
     groups = [_group(session, fate, periods) for fate, periods in by_fate.items()]
+    if whole := ledger.whole_session(session):
+        rest = ledger.share_of(whole).less(added(group.sums for group in groups))
+        if rest.probes or rest.net:
+            groups.append(ProbeGroup(IdleOutcome.UNTOLD, rest, [], [], [], [], []))
     return SessionAccount(calls, sorted(groups, key=lambda group: group.sums.net))
 
 
@@ -125,6 +132,17 @@ def _probed_periods(session: str, calls: Sequence[Row]) -> Iterator[_ProbedPerio
             for left in [name for name in waiting if last_calls[name].at < call.at]:
                 yield _ProbedPeriod(waiting.pop(left), call)
     yield from (_ProbedPeriod(probes, None) for probes in waiting.values())
+
+
+def _own_rescue_first(session: str, periods: Iterable[_ProbedPeriod]) -> list[_ProbedPeriod]:
+    """Give probes to their own session's rescue, even if another session read the prefix first."""
+    joined: list[_ProbedPeriod] = []
+    for probes, ending in periods:
+        if ending and ending.session == ending.probed_by == session:
+            while joined and (last := joined[-1].ending) and last.session != session:
+                probes = joined.pop().probes + probes
+        joined.append(_ProbedPeriod(probes, ending))
+    return joined
 
 
 def _fate(session: str, probes: list[Row], ending: Row | None) -> IdleOutcome:

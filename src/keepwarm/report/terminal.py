@@ -45,7 +45,9 @@ def tables(
         yield _heading("What broke the cache, the costliest first")
         yield _culprits(report.culprits)
     if causes := [cause for cause in report.causes if cause.sums.requests]:
-        counts = ", ".join(f"{cause.name} {cause.sums.requests:,}" for cause in causes)
+        counts = ", ".join(
+            f"{words.spelled(cause.name)} {cause.sums.requests:,}" for cause in causes
+        )
         yield Text(f"Misses by cause: {counts}", "dim")
     if report.gained.sessions or report.lost.sessions:
         yield from _side("gained", report.gained, {})
@@ -54,7 +56,7 @@ def tables(
     if report.undecided.sessions:
         yield words.undecided(report.undecided)
     yield from words.caveats(report)
-    yield Text(words.ESTIMATES, "dim")
+    yield Text(words.fine_print(report), "dim")
 
 
 def _summary(report: Report) -> Table:
@@ -106,7 +108,7 @@ class _SessionTable:
     """Under each row: a name that it cut short, the session's start and id, and why it lost."""
 
     sessions: Sequence[SessionTotal]
-    losses: Mapping[str, ProbeGroup]
+    losses: Mapping[str, list[ProbeGroup]]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         table = _lines("session", self.sessions)
@@ -122,8 +124,7 @@ class _SessionTable:
                 session.name,
             )
             notes = [Text(printable(", ".join(filter(None, about)), 600), "dim")]
-            if probes := self.losses.get(session.name):
-                notes.append(Text(words.why_lost(probes)))
+            notes += (Text(words.why_lost(way)) for way in self.losses.get(session.name, ()))
             yield from (Padding(note, (0, 0, 0, 2), expand=False) for note in notes)
 
 
@@ -139,7 +140,9 @@ def _culprits(culprits: list[Blame]) -> Table:
     return table
 
 
-def _side(verb: str, side: Side, losses: Mapping[str, ProbeGroup]) -> Iterator[RenderableType]:
+def _side(
+    verb: str, side: Side, losses: Mapping[str, list[ProbeGroup]]
+) -> Iterator[RenderableType]:
     in_all = f", {format_usd(side.net, signed=True)} in all" if side.sessions else ""
     shown = f"; the largest {len(side.largest)}" if side.sessions > len(side.largest) else ""
     yield _heading(f"{counted(side.sessions, 'session')} {verb}{in_all}{shown}")

@@ -1,5 +1,6 @@
 """What the terminal and the page both say."""
 
+import re
 import time
 from collections.abc import Iterator
 from operator import sub
@@ -14,7 +15,6 @@ from keepwarm.store.rows import Row, Sums
 from keepwarm.text import counted, printable
 from keepwarm.why.culprits import culprit_of
 
-ESTIMATES = "Dollars are estimates from dated prices, not an invoice."
 _FATES = {
     IdleOutcome.RESCUE: "then a request was rescued",
     IdleOutcome.RESCUE_ELSEWHERE: "then another session was rescued, and has the credit",
@@ -28,6 +28,7 @@ _FATES = {
     IdleOutcome.PROBE_MISSED: "but the cache was already gone",
     IdleOutcome.FORFEITED: "which kept a request from caching on a longer tier",
     IdleOutcome.WAITING: "and the cache is still warm",
+    IdleOutcome.UNTOLD: "whose calls were pruned or are too far back to be explained",
 }
 _REMEDIES = {
     IdleOutcome.NO_RETURN: "Say `keepwarm done` when you finish, or quit the agent.",
@@ -39,7 +40,7 @@ _REMEDIES = {
     IdleOutcome.FORFEITED: "Use one cache tier in all your terminals.",
     IdleOutcome.WAITING: "They pay if the next request comes in time.",
 }
-_LONGEST_ID = 16
+_UUID = re.compile(r"([0-9a-f]{8})-[0-9a-f-]{23}([0-9a-f]{4})")
 _ROLES: dict[str, str] = {
     Role.SUBAGENT: "subagent",
     Role.SIDE: "compaction or other side request",
@@ -57,7 +58,7 @@ def period_in_words(report: Report) -> str:
 
 
 def local_time(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(at))
 
 
 def short_time(at: float) -> str:
@@ -77,9 +78,8 @@ def title(line: Group | SessionTotal) -> str:
 
 
 def short_id(session: SessionTotal) -> str:
-    """Both ends, since ids that are made from the time begin alike."""
-    name = session.name
-    return printable(name if len(name) <= _LONGEST_ID else f"{name[:8]}…{name[-4:]}")
+    """Shorten a UUID to its two ends. Any other name may differ from its twin anywhere."""
+    return printable(_UUID.sub(r"\1…\2", session.name))
 
 
 def marks(line: Group | SessionTotal) -> str:
@@ -113,9 +113,15 @@ def waiting_time(waiting: WaitingSaved) -> str:
     return format_duration(float(f"{waiting.seconds / unit_s:.2g}") * unit_s)
 
 
+def spelled(cause: str) -> str:
+    return cause.replace("_", " ")
+
+
 def fate_of(probes: ProbeGroup) -> str:
     sums, causes, limits = probes.sums, ", ".join(probes.causes), " or ".join(probes.limits)
-    parts = [_FATES[probes.fate].format(causes=causes, limits=limits)]
+    parts = [_FATES[probes.fate].format(causes=spelled(causes), limits=limits)]
+    if probes.fate is IdleOutcome.UNTOLD:
+        return parts[0]
     if failed := sums.probes - sums.probe_hits - sums.probe_misses:
         parts.append(f"{counted(failed, 'probe')} failed ({', '.join(probes.failures)})")
     if sums.probe_misses:
@@ -154,7 +160,7 @@ def percent(share: float | None) -> str:
 
 def note_on(call: Row) -> str:
     """Why a request missed, what a rescue's credit rests on, or how a probe went."""
-    notes = [_ROLES.get(call.role), ": ".join(filter(None, (call.cause, call.detail)))]
+    notes = [_ROLES.get(call.role), ": ".join(filter(None, (spelled(call.cause), call.detail)))]
     if is_rescue(call):
         unverified = f"{format_usd(call.unverified)} unverified, not in net"
         notes.append(unverified if call.unverified else _basis_of(call))
@@ -174,13 +180,23 @@ def _basis_of(call: Row) -> str:
     return _BASES[call.basis] if call.basis or call.rescued_tokens else ""
 
 
+def fine_print(report: Report) -> str:
+    """Define the terms that the totals use."""
+    sentences = ["Dollars are estimates from dated prices, not an invoice."]
+    if report.total.probes or report.total.rescues:
+        sentences.append("A rescue is a request that hit the cache only because of probes.")
+    if any(report.notional):
+        sentences.append("* Notional: what a subscription's tokens would have cost on a key.")
+    return " ".join(sentences)
+
+
 def caveats(report: Report) -> Iterator[str]:
     total, plan = report.total, report.notional
     yield from (f"Your {limit}." for limit in report.limits)
     if total.documented:
         yield (
-            f"{format_usd(total.documented)} of what was saved rests on a documented lifetime "
-            "alone. That is a minimum: if entries live longer, less was saved."
+            f"{format_usd(total.documented)} of what was saved assumes that the cache expires "
+            "when its provider says. If it lives longer, less was saved."
         )
     if total.saved_estimated:
         yield (

@@ -33,14 +33,16 @@ function keyOf(node) {
   return `${node.nodeName} ${node.id || node.dataset?.key || node.classList?.[0] || ""}`;
 }
 
-// Replaces only the characters that differ.
+// Replaces only the words that differ, so a selection between two changing numbers stays.
 function retype(text, wanted) {
-  const shorter = Math.min(text.length, wanted.length);
-  let [head, tail] = [0, 0];
-  while (head < shorter && text.data[head] === wanted[head]) head++;
-  while (head + tail < shorter && text.data.at(-1 - tail) === wanted.at(-1 - tail)) tail++;
   if (text.data === wanted) return;
-  text.replaceData(head, text.length - head - tail, wanted.slice(head, wanted.length - tail));
+  const [had, words] = [text.data, wanted].map((each) => each.split(/(\s+)/));
+  while (had.length && had.at(-1) === words.at(-1)) [had, words].forEach((list) => list.pop());
+  for (let index = 0, at = 0; index < Math.max(had.length, words.length); index++) {
+    const [old, word] = [had[index] ?? "", words[index] ?? ""];
+    if (old !== word) text.replaceData(at, old.length, word);
+    at += word.length;
+  }
 }
 
 // A node that is moved loses its selection and focus, so the others move around the one in use.
@@ -59,15 +61,19 @@ function arrange(parent, children) {
 
 const main = document.querySelector("main");
 const rowsIn = (page) => [...page.querySelectorAll("#running .session")];
+const rowUnderPointer = () => document.querySelector("#running .session:hover");
 
 function update(page, ids) {
-  const aimedAt = document.querySelector("#running .session:hover");
+  const aimedAt = rowUnderPointer();
   const top = aimedAt?.getBoundingClientRect().top;
   if (aimedAt && !rowsIn(page).some((row) => row.dataset.key === aimedAt.dataset.key)) {
-    const leaving = aimedAt.cloneNode(true);
-    leaving.classList.add("leaving");
+    const ended = aimedAt.cloneNode(true);
+    const state = ended.querySelector(".state");
+    ended.classList.add("ended");
+    state.className = "state";
+    state.firstChild.outerHTML = "<strong>Ended</strong>";
     const next = rowsIn(page)[rowsIn(document).indexOf(aimedAt)];
-    page.getElementById("running").insertBefore(leaving, next ?? null);
+    page.getElementById("running").insertBefore(ended, next ?? null);
   }
   for (const id of ids) morph(byId(id), page.getElementById(id));
   markPending();
@@ -83,6 +89,7 @@ byId("running").addEventListener("pointerleave", () => main.style.removeProperty
 async function load(path) {
   const query = new URLSearchParams(location.search);
   query.set("shown", byId("timeline")?.dataset.session ?? "");
+  query.set("aimed", rowUnderPointer()?.dataset.key ?? "");
   const response = await fetch(`${path}?${query}`, { signal: AbortSignal.timeout(GIVE_UP_MS) });
   if (!response.ok) throw new Error(response.statusText);
   return new DOMParser().parseFromString(await response.text(), "text/html");
@@ -95,7 +102,7 @@ async function refresh() {
   countDown();
   const isBehind = byId("running").dataset.revision !== byId("ledger").dataset.revision;
   if (isBehind && Date.now() - reportAt > REPORT_MS) {
-    update(await load("./"), ["totals", "ledger"]);
+    update(await load("./"), ["period", "totals", "ledger"]);
     reportAt = Date.now();
   }
 }
