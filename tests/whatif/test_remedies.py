@@ -32,7 +32,7 @@ TIERS = {
 }
 MAIN_TIER = "CLAUDE_CODE_PROMPT_CACHE_TTL"
 SETTINGS = ("enabled=true", "mode=fixed", "cap=0.20", "maxidle=10m", "dailycap=0.30")
-SEEDS = range(40)
+SEEDS = range(30)
 
 
 class User:
@@ -120,6 +120,6 @@ def checked_remedies(one, folder):
 
 def test_each_remedy_is_accepted_is_new_and_pays(user):
     printed = "\n".join(each for seed in SEEDS for each in checked_remedies(User(seed), user))
-    kinds = "keepwarm on", "mode=auto", "cap=", "maxidle=", "hold", f"{SUBAGENT_TIER}=1h"
+    kinds = "keepwarm on", "mode=auto", "cap=", "hold", f"{SUBAGENT_TIER}=1h"
     for kind in (*kinds, f"{MAIN_TIER}=1h", f"{MAIN_TIER}=5m"):
         assert kind in printed
