@@ -29,7 +29,7 @@ class Pause(NamedTuple):
 
 
 def pauses(recordings: list[Recording]) -> dict[IdleKind, list[Pause]]:
-    found: dict[IdleKind, list[Pause]] = {kind: [] for kind in IdleKind}
+    found: dict[IdleKind, list[Pause]] = {kind: [] for kind in (*KINDS.values(), IdleKind.UNKNOWN)}
     for recording in recordings:
         for row, following in zip_longest(recording.rows, recording.rows[1:]):
             if following:
@@ -37,7 +37,7 @@ def pauses(recordings: list[Recording]) -> dict[IdleKind, list[Pause]]:
                 reused = min(following.reusable_tokens, row.prompt_tokens)
                 pause = Pause(length_s, row.prompt_tokens, reused)
             elif recording.subagent:
-                continue  # A finished subagent is released, not waited for.
+                continue  # A finished subagent is a kind of its own.
             else:
                 pause = Pause(math.inf, row.prompt_tokens, 0)
             found[IdleKind.UNKNOWN].append(pause)  # An unknown ending could be either kind.

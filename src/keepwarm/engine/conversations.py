@@ -110,6 +110,9 @@ class IdlePeriod:
     finished: float | None = None
     """When the turn's reply ended. None while it is in flight."""
     kind: IdleKind = IdleKind.TOOL
+    """What its reply asked for. `keepwarm.engine.waits` adds what else is known."""
+    is_last: bool = False
+    """The agent has said that this subagent has ended, whatever its reply asked for."""
     phase: Phase = Phase.OPEN
     reason: Reason | None = None
     """Why it is not OPEN."""
@@ -181,6 +184,9 @@ class Session:
     announces_prompts: bool = False
     settled_at: float | None = None
     """When the agent said that its turn was over. None during a turn, or if it never says."""
+    tasks: dict[str, float] = field(default_factory=dict)
+    """What the agent runs in the background, with when each was first heard of."""
+    wakes_at: float = math.inf
     compacting: bool = False
     uses_tools: bool = False
     ended: bool = False
@@ -190,7 +196,7 @@ class Session:
 
     @property
     def holdable(self) -> "list[Conversation]":
-        """The conversations that a hold keeps warm. A subagent is over before the user is back."""
+        """The conversations that the user comes back to, and so those that a hold is priced for."""
         mains = [c for c in self.conversations.values() if c.role is Role.MAIN]
         return [c for c in mains if not c.period.is_released] or mains
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from keepwarm.engine import protocol
+from keepwarm.engine import protocol, waits
 from keepwarm.engine.ancestry import last_turn
 from keepwarm.engine.cache import ProviderCache
 from keepwarm.engine.calls import Role
@@ -125,6 +125,9 @@ class Engine:
                 self._probes.withhold(id_, reason, now)
             case protocol.Signalled(session, signal, subagent, at):
                 self._on_signal(named(session), subagent, signal, now if at is None else at, now)
+            case protocol.Background(session, tasks, wakes_at):
+                waits.note_background(named(session), tasks, wakes_at, now)
+                schedule.review_all(now, named(session))
             case protocol.Outdated(session):
                 for conversation in list(named(session).conversations.values()):
                     if conversation.role is Role.MAIN:
@@ -170,7 +173,7 @@ class Engine:
         if signal is Signal.SUBAGENT_ENDED:
             for conversation in conversations:
                 if subagent and conversation.request.origin.subagent == subagent:
-                    self._tracker.forget(conversation)
+                    conversation.period.is_last = True
         if signal is Signal.COMPACTED:
             cache = self._state.cache
             compacted = cache.note_compaction(last_turn(cache, session.name, subagent))
@@ -179,15 +182,17 @@ class Engine:
             return  # A subagent's turns and compactions are not those of the session.
         _note_signal(session, signal, at, now)
         for conversation in conversations:
-            if session.ended or (signal in _ENDINGS and conversation.role is Role.MAIN):
+            is_over = session.ended or signal is Signal.CLEARED
+            if is_over or (signal in _ENDINGS and conversation.role is Role.MAIN):
                 release(conversation, _ENDINGS[signal])
                 self._schedule.learn(self._watch.end(conversation, conversation.period, now), now)
             self._schedule.review(conversation, now)
 
     def _hold(self, session: Session, until: float, now: float) -> None:
         session.set_hold(until)
-        for conversation in session.holdable:
-            conversation.period.move(Move.HOLD)
+        for conversation in session.conversations.values():
+            if waits.is_held(conversation, now):
+                conversation.period.move(Move.HOLD)
         self._schedule.review_all(now, session)
 
     def _done(self, session: Session, now: float) -> None:

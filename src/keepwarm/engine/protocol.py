@@ -4,6 +4,7 @@ Times are seconds on any one clock that counts sleep.
 """
 
 import enum
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -93,6 +94,14 @@ class Signalled(Event):
     subagent: str = ""
     at: float | None = None
     """When the agent gave it, if that was before the engine is told."""
+
+
+class Background(Event):
+    """All that may wake the agent without its user. It replaces any earlier word."""
+
+    session: str
+    tasks: Sequence[str] = ()
+    wakes_at: float = math.inf
 
 
 class Outdated(Event):

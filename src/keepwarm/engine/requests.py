@@ -23,6 +23,7 @@ from keepwarm.engine.roles import is_prompt
 from keepwarm.engine.schedule import Schedule
 from keepwarm.engine.state import EntryClock, State
 from keepwarm.engine.tracker import Placement
+from keepwarm.engine.waits import is_finished
 from keepwarm.engine.watch import IdleWatch
 from keepwarm.learning.idle_times import IdleKind
 from keepwarm.learning.lessons import Lesson
@@ -79,6 +80,8 @@ class Requests:
             session.set_hold()
         conversation.awaits_retry = False
         self._schedule.review(conversation, now)
+        for parent in session.holdable if conversation.role is Role.SUBAGENT else ():
+            self._schedule.review(parent, now)
 
     def finish(self, event: RequestFinished, now: float) -> tuple[Session, str] | None:
         """Records a request. Returns its session and subagent if it has compacted a history."""
@@ -228,8 +231,8 @@ class Requests:
         replaced, period.replaced = period.replaced, None
         if conversation.period is period and conversation.role is Role.MAIN:
             self._tracker.release_other_routes(conversation)
-        elif conversation.period is period and period.kind is IdleKind.USER:
-            self._tracker.forget(conversation)  # The subagent has given its answer.
+        elif is_finished(conversation) and not request.origin.subagent:
+            self._tracker.retire(conversation)
         if replaced is None:
             return []
         call.stopped_by = replaced.stopped_by

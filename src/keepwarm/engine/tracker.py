@@ -117,6 +117,12 @@ class Tracker:
         for other in _on_other_routes(main.session, main.request):
             release(other, "the agent moved to another provider")
 
+    def retire(self, subagent: Conversation) -> None:
+        """Ends one that was only guessed to be a subagent. What goes on from it is the main one."""
+        self._ancestry.remove(subagent)
+        release(subagent, "the subagent has finished")
+        subagent.period.watched_s = None
+
     def forget(self, conversation: Conversation) -> None:
         if self.conversations.pop(conversation.id, None) is None:
             return

@@ -11,6 +11,8 @@ from keepwarm.engine.calls import Role
 from keepwarm.engine.conversations import Conversation, IdlePeriod
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.timers import Timers
+from keepwarm.engine.waits import is_wake_up, waits_for
+from keepwarm.learning.idle_times import IdleKind
 from keepwarm.learning.lessons import ConversationEnded, IdleSpan, Lesson
 
 
@@ -45,7 +47,9 @@ class IdleWatch:
             while period.finished + idle_times.band_end_s(end_s) <= now:
                 end_s = idle_times.band_end_s(end_s)
             if end_s > period.watched_s:
-                yield _lesson(period, period.watched_s, end_s, 0.0)
+                yield _lesson(
+                    period, waits_for(conversation, period, now), period.watched_s, end_s, 0.0
+                )
                 period.watched_s = end_s
                 if conversation.role is Role.MAIN and idle_times.band_end_s(end_s) == math.inf:
                     yield ConversationEnded(period.request.prompt.target.cache, promptly=False)
@@ -58,12 +62,14 @@ class IdleWatch:
         start_s, period.watched_s = period.watched_s, None
         if period.finished is None or start_s is None:
             return []
-        end_s = at - period.finished
-        idle_times = self._profile_of(conversation).idle_times(period.kind)
+        end_s, kind = at - period.finished, waits_for(conversation, period, at)
+        idle_times = self._profile_of(conversation).idle_times(kind)
+        if is_wake_up(conversation, at):
+            reused = 0.0  # The clock brought this return, so it says nothing of the user.
         lessons: list[Lesson] = []
         if idle_times.teaches(end_s):
-            conversation.paces[period.kind].observe(idle_times, end_s, reused)
-            lessons.append(_lesson(period, min(start_s, end_s), end_s, reused))
+            conversation.paces[kind].observe(idle_times, end_s, reused)
+            lessons.append(_lesson(period, kind, min(start_s, end_s), end_s, reused))
         exited = conversation.session.ended and conversation.role is Role.MAIN
         if exited and idle_times.band_end_s(start_s) < math.inf:  # Later, it was counted as open.
             promptly = not idle_times.teaches(end_s)
@@ -71,6 +77,8 @@ class IdleWatch:
         return lessons
 
 
-def _lesson(period: IdlePeriod, start_s: float, end_s: float, reused: float) -> IdleSpan:
+def _lesson(
+    period: IdlePeriod, kind: IdleKind, start_s: float, end_s: float, reused: float
+) -> IdleSpan:
     cache, tokens = period.request.prompt.target.cache, period.request.cacheable
-    return IdleSpan(cache, period.kind, start_s, end_s, tokens, reused)
+    return IdleSpan(cache, kind, start_s, end_s, tokens, reused)

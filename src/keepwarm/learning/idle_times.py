@@ -9,7 +9,7 @@ short by an exit or a rewind, or one that never ends, adds its waiting time and 
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import accumulate, pairwise
 from operator import mul, truediv
@@ -21,6 +21,11 @@ class IdleKind(StrEnum):
     TOOL = "tool"
     USER = "user"
     UNKNOWN = "unknown"
+    SUBAGENT = "subagent"
+    TASK = "task"
+    """A command in the background, which wakes the agent if it ever ends."""
+    PARENT = "parent"
+    """A subagent has finished, and only another message from its parent would resume it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,8 @@ class ReturnRate:
     pull: float
     soon_s: float
     gone_s: float
+    guess_weight: float = field(default=0.0, repr=False)
+    """For a rate that no trace was fitted on, how many of the user's returns it weighs."""
 
     def total(self, t_s: float) -> float:
         """Returns the rate's integral from zero."""
@@ -53,6 +60,10 @@ PRIOR = {
     IdleKind.TOOL: ReturnRate(pull=1.25, soon_s=30, gone_s=600),
     IdleKind.USER: ReturnRate(pull=0.6, soon_s=150, gone_s=1250),
     IdleKind.UNKNOWN: ReturnRate(pull=0.7, soon_s=10, gone_s=1000),
+    # Guesses: a subagent nearly always ends, a task mostly does, and few subagents are resumed.
+    IdleKind.SUBAGENT: ReturnRate(pull=2.5, soon_s=1500, gone_s=50_000, guess_weight=12),
+    IdleKind.TASK: ReturnRate(pull=2.2, soon_s=1400, gone_s=8000, guess_weight=4),
+    IdleKind.PARENT: ReturnRate(pull=0.05, soon_s=150, gone_s=1250, guess_weight=0.4),
 }
 SHORTEST_S = 120.0  # Shorter idle periods hardly ever need a probe, so they teach nothing.
 
@@ -131,6 +142,8 @@ class IdleTimes:
 
         The prior's users never report an exit. One who does is likelier to be back if none came.
         """
+        if self._prior.guess_weight:
+            return
         self._closed = self._closed * _LEAVING_MEMORY + promptly
         self._left = self._left * _LEAVING_MEMORY + (1 if promptly else _LEFT_OPEN_WEIGHT)
         self._note_evidence()
@@ -146,7 +159,8 @@ class IdleTimes:
         rates = [math.log(before / after) for before, after in pairwise(staying)]
         raised = map(truediv, rates, (end - start for start, end in pairwise(self._totals)))
 
-        tokens = _PRIOR_RETURNS * (self._tokens / self._stretches if self._tokens else 1)
+        weight = self._prior.guess_weight or _PRIOR_RETURNS
+        tokens = weight * (self._tokens / self._stretches if self._tokens else 1)
         seen, due = _blurred(self._returns), _blurred(list(map(mul, self._expected, raised)))
         scales = ((tokens + some) / (tokens + of) for some, of in zip(seen, due, strict=True))
         totals = accumulate(map(mul, rates, scales), initial=0.0)

@@ -138,10 +138,9 @@ class _User:
         prompt, profile = self._cache(entry.cache)
         request = SeenRequest(_ORIGIN, prompt, now, self._capture, tokens, tokens)
         period, agent, before = IdlePeriod(request, now), self._agents.get(id_), None
-        if agent is None or turn.number == 1:
+        if agent is None:
             role = Role.SUBAGENT if entry.recording.subagent else Role.MAIN
-            session = agent.conversation.session if agent else Session(id_)
-            conversation = Conversation(id_, session, role, period)
+            conversation = Conversation(id_, Session(id_), role, period)
             agent = _Agent(conversation, entry, profile, self._offsets_s[index], turn, now)
             self._agents[id_] = agent
         elif not agent.turn.is_brief:
@@ -166,9 +165,7 @@ class _User:
         period.request.billed = _BILLED
         if before:
             self._returned(agent, turn, before, period.started, age_s, cached)
-        if conversation.role is Role.SUBAGENT and period.kind is IdleKind.USER:
-            self._release(agent)
-        elif self._exits and turn.until_s == math.inf:
+        if self._exits and turn.until_s == math.inf:
             conversation.session.ended = True
             self._learn(self._watch.end(conversation, period, now))
             self._release(agent)

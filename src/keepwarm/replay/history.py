@@ -81,9 +81,8 @@ def _turns(entry: TrueEntry, brief_s: float) -> Iterable[Turn]:
         assert row
         reads, until_s = entry.bill_unprobed(row), following.t_start_s if following else math.inf
         is_brief = until_s - row.t_start_s < brief_s
-        is_over = entry.recording.subagent and row.ended_with == "end_turn"
         # The policy also goes by how many conversations get a second request.
-        if number <= 2 or is_over or not (is_brief and was_brief):
+        if number <= 2 or not (is_brief and was_brief):
             yield Turn(row, reads, number, until_s, is_brief, row.duration_s >= brief_s)
-        number = 1 if is_over else number + 1
+        number = number + 1
         was_brief = is_brief

@@ -3,6 +3,7 @@
 import math
 
 from keepwarm.control.status import ConversationStatus, Counters, SessionStatus
+from keepwarm.engine import waits
 from keepwarm.engine.calls import Role
 from keepwarm.engine.conversations import Session
 from keepwarm.engine.engine import Engine, Outlook
@@ -28,6 +29,8 @@ _STATES = {
 
 def session_status(engine: Engine, totals: Totals, session: Session, now: float) -> SessionStatus:
     newest = sorted(session.conversations.values(), key=lambda c: -c.period.started)
+    # A session may have hundreds of finished subagents, so only those being probed are listed.
+    newest = [c for c in newest if isinstance(c.decision, Plan) or not waits.is_finished(c)]
     outlooks = {one.id: engine.outlook(one, now) for one in newest}
     whole = totals.of_session(session.name)
     sums = {id_: totals.of_conversation(id_) for id_ in outlooks}
@@ -80,7 +83,7 @@ def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> Conver
         else decision.text,
         "expires_in_s": _seconds_until(context.expires, now) if is_known else None,
         "warm_for_s": _seconds_until(warm_until, now) if is_planned or is_known else None,
-        "held_for_s": round(held_for_s, 3) if held_for_s > 0 else None,
+        "held_for_s": round(held_for_s, 3) if context.is_held else None,
         "price_assumed": bool(profile.price and profile.price.assumed),
         "miss_tokens": context.miss_tokens(),
         "miss_usd": to_usd(context.miss_cost) if profile.price else None,

@@ -1,8 +1,11 @@
 """`auto`: probe only while that is expected to pay, under what has been learned so far."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from keepwarm.durations import format_duration
+from keepwarm.engine import waits
 from keepwarm.engine.policy import guardrails
 from keepwarm.engine.policy.mode import Mode, PlanningContext
 from keepwarm.engine.policy.planner import IdleForecast, Limits, ProbeRun, best_run
@@ -15,7 +18,11 @@ _WAITING_FOR = {
     IdleKind.TOOL: "the turn is running",
     IdleKind.USER: "the turn has ended",
     IdleKind.UNKNOWN: "the turn may have ended",
+    IdleKind.SUBAGENT: "a subagent is at work",
+    IdleKind.TASK: "a background task is running",
+    IdleKind.PARENT: "the subagent has finished",
 }
+_WAKE_UP_FAILS = 0.02
 _NO_PROBE = Reason(Why.NOT_WORTH_IT, "")
 
 
@@ -25,7 +32,7 @@ class Auto(Mode):
         return shortest_s - profile.margin_s(shortest_s)
 
     def plan(self, context: PlanningContext) -> Plan | Reason:
-        period, profile = context.period, context.profile
+        profile = context.profile
         forecast, (latest, affordable) = _forecast(context), guardrails.room(context)
         limits = profile.margin_s, profile.shortest_cadence_s, latest - context.now, affordable
         run = best_run(forecast, Limits(*limits))
@@ -35,24 +42,38 @@ class Auto(Mode):
         if not context.explains:
             return plan
         probes = f"up to {run.probes} probes" if run.probes > 1 else "one probe"
-        text = f"{_WAITING_FOR[period.kind]}: {probes} at {format_duration(plan.cadence_s)}"
+        text = f"{_waiting_for(context)}: {probes} at {format_duration(plan.cadence_s)}"
         text += f", {_odds(forecast, run)}; {_belief(profile)}"
         return replace(plan, text=text)
 
 
 def _forecast(context: PlanningContext) -> IdleForecast:
     period, profile, now = context.period, context.profile, context.now
-    pace, chance = context.conversation.paces[period.kind], context.return_chance
-    away = pace.applied_to(profile.idle_times(period.kind))
-    return IdleForecast(
-        profile.belief,
-        away if chance == 1 else lambda t_s: 1 - chance + chance * away(t_s),
-        age_s=now - context.last_use,
-        # A long generation is waited for like a tool that began with the request.
-        idle_s=now - (period.started if period.finished is None else period.finished),
-        probe=context.probe_price,
-        miss_cost=context.miss_cost,
-    )
+    # A long generation is waited for like a tool that began with the request.
+    began = period.started if period.finished is None else period.finished
+    age_s, price = now - context.last_use, context.probe_price
+    away = _away(context, began)
+    return IdleForecast(profile.belief, away, age_s, now - began, price, context.miss_cost)
+
+
+def _away(context: PlanningContext, began: float) -> Callable[[float], float]:
+    """Returns the chance that no request has come, by the seconds since the idle period began."""
+    conversation, now = context.conversation, context.now
+    kind = waits.waits_for(conversation, context.period, now)
+    usual = conversation.paces[kind].applied_to(context.profile.idle_times(kind))
+    chance, woken_s = context.return_chance, waits.woken_by(conversation, now) - began
+    if chance == 1 and woken_s == math.inf:
+        return usual
+    return lambda t_s: (1 - chance + chance * usual(t_s)) * (_WAKE_UP_FAILS if t_s > woken_s else 1)
+
+
+def _waiting_for(context: PlanningContext) -> str:
+    conversation, now = context.conversation, context.now
+    text = _WAITING_FOR[waits.waits_for(conversation, context.period, now)]
+    if waits.woken_by(conversation, now) < math.inf:
+        due_in_s = max(0, round(conversation.session.wakes_at - now))
+        text += f", and a wake-up is due in {format_duration(due_in_s)}"
+    return text
 
 
 def _timed_for(lifetime_s: float, context: PlanningContext, probes: int = 1) -> Plan:
@@ -83,7 +104,7 @@ def _why_not(context: PlanningContext, forecast: IdleForecast, run: ProbeRun | N
         return Reason(Why.NOT_WORTH_IT, f"probes have cost {spent}, and the miss would cost {miss}")
     if run is None or context.now > usual.deadline - usual.margin_s / 4:
         return Reason(Why.EXPIRED, f"too late for a probe to arrive in time; {_belief(profile)}")
-    text = f"{_WAITING_FOR[period.kind]}: a probe would not pay, {_odds(forecast, run)}"
+    text = f"{_waiting_for(context)}: a probe would not pay, {_odds(forecast, run)}"
     return Reason(Why.NOT_WORTH_IT, f"{text}; {_belief(profile)}")
 
 

@@ -5,7 +5,6 @@ The proxy's schedule and the replay both ask here, and do nothing but keep the t
 
 import math
 
-from keepwarm.engine.calls import Role
 from keepwarm.engine.conversations import IdlePeriod
 from keepwarm.engine.policy import breaker, guardrails, rebuilt
 from keepwarm.engine.policy.auto import Auto
@@ -50,9 +49,8 @@ def pause(mode: Mode, context: PlanningContext, *, held: bool) -> Reason | None:
 
 
 def _plan(mode: Mode, context: PlanningContext) -> Plan | Reason:
-    conversation, held_until = context.conversation, context.conversation.session.held_until
-    if conversation.role is Role.MAIN and held_until > context.now:
-        held = Held().until(held_until, context)
+    if context.is_held:
+        held = Held().until(context.conversation.session.held_until, context)
         if held.probes:
             return pause(mode, context, held=True) or held
         if context.request.only_held:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from keepwarm.durations import format_duration
+from keepwarm.engine import waits
 from keepwarm.engine.conversations import Conversation, IdlePeriod, SeenRequest
 from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.reasons import Plan, Reason, Why
@@ -40,7 +41,7 @@ class PlanningContext(NamedTuple):
 
     @property
     def is_held(self) -> bool:
-        return self.conversation.session.held_until > self.now
+        return waits.is_held(self.conversation, self.now)
 
     @property
     def last_use(self) -> float:
@@ -100,6 +101,8 @@ class CadenceMode(Mode):
     def plan(self, context: PlanningContext) -> Plan | Reason:
         if context.conversation.turn_running:
             return Reason(Why.TURN_RUNNING, "a turn is running")
+        if waits.is_finished(context.conversation):
+            return Reason(Why.NOT_WORTH_IT, "the subagent has finished")
         return self.next_probe(context)
 
     def next_probe(self, context: PlanningContext) -> Plan:
