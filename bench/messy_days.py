@@ -1,38 +1,33 @@
 """The ledger's net against the simulator's own bill, on generated days. Every figure is simulated.
 
-Run it as `python -m bench.messy_days [DAYS] [MODE ...]`.
+Run it as `python -m bench.messy_days [DAYS] [MODE,...] [TROUBLE,... | none]`.
 """
 
 import statistics
 import sys
 
-from tests.support.messy_days import MessyDay
+from tests.support.messy_days import TROUBLES, MessyDay
 
 TURNS = 30
 
 
-def figures(number: int, mode: str, *, sides: bool = True) -> tuple[float, bool, float, float, int]:
-    day = MessyDay(number, TURNS, sides=sides)
-    verdict = day.judged(mode)
+def figures(number: int, mode: str, troubles: list[str]) -> tuple[float, bool, float, float]:
+    verdict = MessyDay(number, TURNS, troubles=troubles).judged(mode)
     wrong_sign = verdict.true_net < 0 < verdict.reported_net
-    expired = day.expired_returns(verdict)
-    return verdict.error, wrong_sign, verdict.true_net, verdict.unprobed_bill, expired
+    return verdict.error, wrong_sign, verdict.true_net, verdict.unprobed_bill
 
 
-def main(days: int, modes: list[str]) -> None:
-    print("mode   median error  worst  over 5%  gain for a loss  true net  expired returns")
-    for mode in modes:
-        each_day = (figures(number, mode) for number in range(days))
-        errors, wrong_sign, nets, bills, expired = zip(*each_day, strict=True)
+def main(days: str = "100", modes: str = "auto,fixed", troubles: str = ",".join(TROUBLES)) -> None:
+    print("mode   median error  worst  over 5%  gain for a loss  true net  of the bill")
+    for mode in modes.split(","):
+        each_day = (figures(number, mode, troubles.split(",")) for number in range(int(days)))
+        errors, wrong_sign, nets, bills = zip(*each_day, strict=True)
         print(
             f"{mode:<7}{statistics.median(errors):>12.2%}{max(errors):>7.1%}"
             f"{sum(error > 0.05 for error in errors):>9}{sum(wrong_sign):>17}"
-            f"{sum(nets) / sum(bills):>10.1%}{sum(expired):>17}"
+            f"{f'${sum(nets):.2f}':>10}{sum(nets) / sum(bills):>13.1%}"
         )
-        if mode == "auto":
-            without = sum(figures(number, mode, sides=False)[-1] for number in range(days))
-            print(f"{'  the same days without side requests':<62}{without:>17}")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 100, sys.argv[2:] or ["auto", "fixed", "smart"])
+    main(*sys.argv[1:])

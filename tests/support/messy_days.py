@@ -1,9 +1,10 @@
 """Seeded working days, with everything that makes one request depend on another."""
 
+import math
 import random
 from itertools import count
 
-from keepwarm.engine.protocol import Hold, Signal, Signalled
+from keepwarm.engine.protocol import Background, Hold, Signal, Signalled
 from keepwarm.simulator import SimulatedProvider
 from tests.support.workday import (
     CLOUD_URL,
@@ -22,7 +23,8 @@ from tests.support.workday import (
 )
 
 MISHAPS = ("fork", "rewind", "retry", "esc", "compaction", "resume", "hold", "subagent", "clear")
-TROUBLES = ("outsiders", "strays", "slow")
+TROUBLES = ("outsiders", "strays", "slow", "background")
+BACKGROUND = ("delegate", "delegate", "task", "task", "wake_up", "server")
 SIDE_ASKS = (text("Suggest what I type next.", 300), text("Recap for my return.", 60))
 
 
@@ -32,7 +34,7 @@ class _Terminal:
         self.process, self.session = day.name("process"), day.name("session")
         self.says = day.random.choice(("nothing", "its session", "its turns", *["purposes"] * 2))
         self.history = history or [day.words(200, 8000)]
-        self.reply = day.words(20, 600)
+        self.reply, self.servers = day.words(20, 600), []
 
     def work(self, turns):
         draw = self.day.random
@@ -40,17 +42,23 @@ class _Terminal:
         for _ in range(turns):
             self.idle(self._idle_s())
             getattr(self, draw.choice(MISHAPS) if draw.random() < 0.4 else "turn")()
+            if self.day.has_background and draw.random() < 0.12:
+                getattr(self, draw.choice(BACKGROUND))()
         if draw.random() < 0.5:
             self.day.script.append(Exit(self.at + draw.uniform(1, 600), self.process))
 
-    def send(self, messages=None, purpose="", fate="answered", agent=""):
-        body = prompt(self.day.style, messages or self.history, self.system, system_ttl=self.ttl)
+    def send(self, messages=None, purpose="", fate="answered", agent="", wants_tool=False):
+        system = f"{agent} {self.system}" if self.day.has_background and agent else self.system
+        body = prompt(self.day.style, messages or self.history, system, system_ttl=self.ttl)
         headers = self._headers(purpose) | ({"x-keepwarm-agent": agent} if agent else {})
         takes = self.day.random.uniform(1, 25)
         if self.says == "its turns" and not (purpose or agent):
             self._tell(self.at - 0.01, Signalled(self.session, Signal.TURN_STARTED))
             self._tell(self.at + takes + 0.01, Signalled(self.session, Signal.SETTLED))
-        self.day.script.append(Sent(self.at, body, self.process, headers, takes, fate, self.key))
+        sent = Sent(
+            self.at, body, self.process, headers, takes, fate, self.key, wants_tool=wants_tool
+        )
+        self.day.script.append(sent)
         self.at += takes + self.day.random.uniform(0.1, 3)
 
     def idle(self, seconds):
@@ -74,10 +82,10 @@ class _Terminal:
                 self.day.script.append(side)
         self.at += seconds
 
-    def turn(self, fate="answered"):
+    def turn(self, fate="answered", wants_tool=False):
         self.history = [*self.history, self.reply, self.day.words(20, 4000)]
         self.reply = self.day.words(20, 600)
-        self.send(fate=fate)
+        self.send(fate=fate, wants_tool=wants_tool)
 
     def fork(self):
         _Terminal(self.day, self.system, self.ttl, self.at, self.key, self.history).branch()
@@ -126,6 +134,45 @@ class _Terminal:
         self.turn()
         self.send([self.day.words(500, 3000)], agent=self.day.name("agent"))
 
+    def delegate(self):
+        """A subagent works, in the foreground or not, and its answer wakes the parent."""
+        draw, agent = self.day.random, self.day.name("agent")
+        self.turn(wants_tool=draw.random() < 0.3)
+        messages, ends = [self.day.words(500, 3000)], self.at + self._work_s()
+        while self.at < ends:
+            self.send(messages, agent=agent, wants_tool=True)
+            messages = [*messages, self.day.words(20, 300), self.day.words(20, 1000)]
+            self.at += min(draw.lognormvariate(4.2, 1), 600)
+        self.send(messages, agent=agent)
+        self.turn()
+
+    def task(self):
+        self._wait(self._work_s(), [self.day.name("task")], math.inf)
+
+    def wake_up(self):
+        after_s = self.day.random.uniform(60, 3600)
+        self._wait(after_s, [], self.at + after_s)
+
+    def server(self):
+        """It never ends, so it wakes nobody."""
+        self.servers.append(self.day.name("server"))
+        self._tell_background([], math.inf)
+
+    def _wait(self, seconds, tasks, wakes_at):
+        self._tell_background(tasks, wakes_at)
+        self.at += seconds
+        self.turn()
+        self._tell_background([], math.inf)
+
+    def _tell_background(self, tasks, wakes_at):
+        """Only some agents can."""
+        if self.says in ("its turns", "purposes"):
+            self._tell(self.at, Background(self.session, [*self.servers, *tasks], wakes_at))
+
+    def _work_s(self):
+        """Eight minutes at the median, and over half an hour one time in ten."""
+        return min(self.day.random.lognormvariate(6.2, 1), 2 * 3600)
+
     def _headers(self, purpose):
         return {} if self.says == "nothing" else in_session(self.session, purpose)
 
@@ -139,11 +186,12 @@ class _Terminal:
 
 
 class MessyDay:
-    """With `sides` or without, and with any of the `TROUBLES`, it is otherwise the same day."""
+    """Of `sides` and the `TROUBLES`, only background work changes what else happens in it."""
 
     def __init__(self, seed, turns=12, *, sides=True, troubles=()):
         self.random, self.side_random = random.Random(seed), random.Random(f"sides {seed}")
         self._numbers, self.script, self.has_sides = count(), [], sides
+        self.has_background = "background" in troubles
         self.style = self.random.choice(("anthropic", "kimi"))
         on_cloud = self.style == "anthropic" and self.random.random() < 0.4
         self.url = CLOUD_URL if on_cloud else PLAIN_URL
@@ -178,7 +226,7 @@ class MessyDay:
 
     def judged(self, mode):
         """With the default limits."""
-        settings = {"mode": mode, "cap": "1", "route__up__lifetime": "5m"}
+        settings = {"mode": mode, "cap": "", "route__up__lifetime": "5m"}
         return judged(self.script, url=self.url, weather=self.weather, **settings)
 
     def expired_returns(self, verdict):

@@ -54,6 +54,7 @@ class Sent:
     """Each has a cache of its own, except on a cloud."""
     is_side: bool = False
     """The truth, whatever the request says."""
+    wants_tool: bool = False
 
 
 @dataclass
@@ -243,7 +244,8 @@ class Workday:
                 provider.abort(answer, self.now + sent.takes)
         if sent.fate == "lost":
             exchange.status = None
-        finished = protocol.RequestFinished(id_, inspection.reply(exchange))
+        reply = replace(inspection.reply(exchange), wants_tool=sent.wants_tool)
+        finished = protocol.RequestFinished(id_, reply)
         finished.list_price = inspection.hosts.learn(id_, finished.reply)
         heappush(self._pending, (self.now + sent.takes, id_, sent.process, finished))
 
@@ -263,7 +265,7 @@ class Workday:
             for session in stale:
                 sums, against_cap, _ = ledger.session_totals(session)
                 own.totals.correct({session: sums})
-                self._obey(process, protocol.Spent(session, against_cap))
+                self._obey(process, protocol.Spent(session, against_cap, sums.saved))
 
     def _obey(self, process, event):
         own = self._processes[process]
@@ -289,7 +291,8 @@ class Workday:
 
     def _probe(self, process, probe):
         row = row_of(probe.call, self._epoch + self.now, process)
-        row_id = self.ledger.reserve(row._replace(extra=probe.miss_surcharge), self._settings)
+        limits = self._settings.under_hold() if probe.held else self._settings
+        row_id = self.ledger.reserve(row._replace(extra=probe.miss_surcharge), limits)
         if not isinstance(row_id, int):
             self._obey(process, protocol.ProbeWithheld(probe.id, row_id))
             return
