@@ -123,7 +123,7 @@ def test_an_extra_file_is_named(files, tmp_path, rehash):
     ("name", "old", "new", "named"),
     [
         ("summary.json", b'"exact_answers": 4', b'"exact_answers": 3', ".exact_answers is 3"),
-        ("summary.json", b"was reused", b"was not reused", "summary.json: .findings[2]"),
+        ("summary.json", b"Yes: the", b"No: the", "summary.json: .findings[0]"),
         (
             "scores.json",
             b'd_tokens": 768',

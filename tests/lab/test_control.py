@@ -125,7 +125,7 @@ async def test_a_failed_call_stays_in_the_record_and_is_not_retried(fault, error
     assert error in failed.error
     assert (failed.cost, bool(failed.charged)) == (None, may_be_billed)
     assert result.as_json()["saving_percent"] is None
-    assert not any("identical prefix was" in finding for finding in result.findings)
+    assert "in 1 of 1 repeat" in result.findings[0]
 
 
 async def test_a_dropped_connection_is_not_retried_either():

@@ -76,8 +76,8 @@ def test_a_probe_that_is_rejected_has_failed(page_of):
 
 def test_an_unfinished_round_is_not_counted(page_of):
     _, page = page_of("control", "--repeat", "3", "--budget", "0.015")
-    assert "Rounds as expected 1 of 1" in page
-    assert "Not counted, for want of four known outcomes: 1 round." in page
+    assert "The prefix is reused yes" in page
+    assert "Whole rounds: 1, of which 1 went miss, hit, miss, hit." in page
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,6 @@ def test_the_terminal_shows_a_loss_as_plainly_as_a_gain(two_sessions):
     text = keepwarm("report").stdout
     assert "1 session gained, +$0.24 in all" in text
     assert "1 session lost money, -$0.06 in all" in text
-    assert "tools changed 1, first request 2" in text
     assert "estimates from dated prices, not an invoice" in text
 
 

@@ -1,7 +1,5 @@
 """The report's charts. Warm means a hit and cold a miss, in all of them."""
 
-from markupsafe import Markup
-
 from keepwarm.durations import format_duration
 from keepwarm.lab.experiments.base import by_sample, fresh_read, survived
 from keepwarm.lab.experiments.control import CASES
@@ -12,15 +10,6 @@ from keepwarm.pages.charts import Axis, Chart, Point, round_axis
 _ROUND_AGES = (0.01, 0.03, 0.1, 0.3, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 _ROUND_HOURS = (2, 4, 8, 12, 24)
 _TONES = {"write": "muted", "hit": "warm", "miss": "cold", "failed": "bad"}
-
-
-def drawn(result: LabResult, captions: tuple[str, ...]) -> list[Markup]:
-    drawings = {"control": (_tokens, _times), "lifetime": (_survival,), "renewal": (_timeline,)}
-    height = 220 if result.run.protocol.experiment == "control" else 330
-    return [
-        draw(result).svg(caption, 800, height)
-        for draw, caption in zip(drawings[result.run.protocol.experiment], captions, strict=True)
-    ]
 
 
 def _tokens(result: LabResult) -> Chart:
@@ -108,3 +97,14 @@ def _timeline(result: LabResult) -> Chart:
     for kind, tone in _TONES.items():
         chart.dots(points[kind], tone, kind)
     return chart
+
+
+CHARTS = {
+    "control": {
+        _tokens: "Prompt tokens of each call, by where they came from.",
+        _times: "Time to the first event and to the end of each call, under uncontrolled load.",
+    },
+    "lifetime": {_survival: "The chance of a hit by age, on a logarithmic scale, and each read."},
+    "renewal": {_timeline: "Each prefix's calls, from the moment that it was written."},
+}
+"""For each experiment, what draws its charts, and their captions."""

@@ -1,32 +1,22 @@
 """The bundle's page."""
 
 from keepwarm.lab import plan
-from keepwarm.lab.drawings import drawn
+from keepwarm.lab.drawings import CHARTS
 from keepwarm.lab.experiments import experiment_for
 from keepwarm.lab.result import LabResult
 from keepwarm.money import format_usd
 from keepwarm.pages import render
 
-_CAPTIONS = {
-    "control": (
-        "Prompt tokens of each call, by where they came from.",
-        "Time to the first event and to the end of each call, under uncontrolled load.",
-    ),
-    "lifetime": (
-        "The chance that a prefix of each age hits, and each read. Age is on a logarithmic scale.",
-    ),
-    "smoke": (),
-    "renewal": ("Each prefix's calls, from the moment that it was written.",),
-}
-
 
 def page(result: LabResult, *, charts: bool) -> str:
     """Without `charts`, the page differs only by its SVG elements."""
     protocol = result.run.protocol
-    captions = _CAPTIONS[protocol.experiment] if _has_data(result) else ()
-    drawings = [""] * len(captions)
-    if charts and captions:
-        drawings = [*drawn(result, captions)]
+    wanted = CHARTS.get(protocol.experiment, {}) if _has_data(result) else {}
+    height = 220 if len(wanted) > 1 else 330
+    figures = [
+        (draw(result).svg(caption, 800, height) if charts else "", caption)
+        for draw, caption in wanted.items()
+    ]
     total = result.total_cost
     return render(
         __package__,
@@ -38,7 +28,7 @@ def page(result: LabResult, *, charts: bool) -> str:
             **result.analysis.headlines,
             "Cost": "unknown" if total is None else format_usd(total),
         },
-        figures=zip(drawings, captions, strict=True),
+        figures=figures,
         tables=[*result.analysis.tables, result.calls_table(), result.transport_table()],
         facts=plan.describe(protocol),
     )

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Collection, Iterator
 from itertools import islice
-from operator import sub
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,7 +23,7 @@ from keepwarm.report.figures import By, breakdown, report_of
 from keepwarm.report.session import account_of, is_rescue
 from keepwarm.store import files
 from keepwarm.store.reading import Group, LedgerView, read_ledger
-from keepwarm.store.rows import Row, Sums, added, sums_of
+from keepwarm.store.rows import Row, added, sums_of
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted, printable
 from keepwarm.why.culprits import culprit_of, kind_for
@@ -143,7 +142,7 @@ def _open_session(
         "others": {other: ledger.whole_session(other) for other in others},
         "page": page,
         "pages": pages,
-        "earlier": Sums(*map(sub, whole.sums, added(map(sums_of, account.calls[start:])))),
+        "earlier": whole.sums.less(added(map(sums_of, account.calls[start:]))),
         "calls": calls,
         "later": added(map(sums_of, account.calls[end:])),
         "chart": calls and drawings.timeline(calls),

@@ -19,23 +19,21 @@ MOST_CALLS = 3000
 
 
 class IdleOutcome(enum.Enum):
-    """How an idle period with probes ended."""
+    """How an idle period with probes ended, in the words that follow a count of those probes."""
 
-    RESCUE = enum.auto()
-    RESCUE_ELSEWHERE = enum.auto()
-    RESCUE_BY_ANOTHER = enum.auto()
-    NO_RETURN = enum.auto()
-    EXPIRED = enum.auto()
-    MISSED = enum.auto()
-    NOT_NEEDED = enum.auto()
-    LIMITED = enum.auto()
-    FAILED = enum.auto()
-    PROBE_MISSED = enum.auto()
-    FORFEITED = enum.auto()
-    WAITING = enum.auto()
-    """It has not ended yet."""
-    UNTOLD = enum.auto()
-    """Its calls were pruned, or are older than the last `MOST_CALLS`."""
+    RESCUE = "then a request was rescued"
+    RESCUE_ELSEWHERE = "then another session was rescued, and has the credit"
+    RESCUE_BY_ANOTHER = "then a request was rescued by another session's probes"
+    NO_RETURN = "then no request followed"
+    EXPIRED = "then the cache still expired before the return"
+    MISSED = "then the next request missed anyway ({causes})"
+    NOT_NEEDED = "then the next request gained nothing by it"
+    LIMITED = "then {limits} stopped probing before the return"
+    FAILED = "but the cache was not renewed"
+    PROBE_MISSED = "but the cache was already gone"
+    FORFEITED = "which kept a request from caching on a longer tier"
+    WAITING = "and the cache is still warm"
+    UNTOLD = "whose calls were pruned or are too far back to be explained"
 
 
 class ProbeGroup(NamedTuple):

@@ -44,11 +44,6 @@ def tables(
     if report.culprits:
         yield _heading("What broke the cache, the costliest first")
         yield _culprits(report.culprits)
-    if causes := [cause for cause in report.causes if cause.sums.requests]:
-        counts = ", ".join(
-            f"{words.spelled(cause.name)} {cause.sums.requests:,}" for cause in causes
-        )
-        yield Text(f"Misses by cause: {counts}", "dim")
     if report.gained.sessions or report.lost.sessions:
         yield from _side("gained", report.gained, {})
         yield from _side("lost money", report.lost, report.losses)

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterator
-from operator import sub
 
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Basis, Outcome, Role
@@ -15,21 +14,6 @@ from keepwarm.store.rows import Row, Sums
 from keepwarm.text import counted, printable
 from keepwarm.why.culprits import culprit_of
 
-_FATES = {
-    IdleOutcome.RESCUE: "then a request was rescued",
-    IdleOutcome.RESCUE_ELSEWHERE: "then another session was rescued, and has the credit",
-    IdleOutcome.RESCUE_BY_ANOTHER: "then a request was rescued by another session's probes",
-    IdleOutcome.NO_RETURN: "then no request followed",
-    IdleOutcome.EXPIRED: "then the cache still expired before the return",
-    IdleOutcome.MISSED: "then the next request missed anyway ({causes})",
-    IdleOutcome.NOT_NEEDED: "then the next request gained nothing by it",
-    IdleOutcome.LIMITED: "then {limits} stopped probing before the return",
-    IdleOutcome.FAILED: "but the cache was not renewed",
-    IdleOutcome.PROBE_MISSED: "but the cache was already gone",
-    IdleOutcome.FORFEITED: "which kept a request from caching on a longer tier",
-    IdleOutcome.WAITING: "and the cache is still warm",
-    IdleOutcome.UNTOLD: "whose calls were pruned or are too far back to be explained",
-}
 _REMEDIES = {
     IdleOutcome.NO_RETURN: "Say `keepwarm done` when you finish, or quit the agent.",
     IdleOutcome.EXPIRED: "Say `keepwarm hold 1h` if you know when you will be back.",
@@ -95,7 +79,7 @@ def total_marks(report: Report) -> str:
 
 def credits(total: Sums, notional: Sums) -> list[tuple[Money, str]]:
     """Each amount with its kind. No dollar is in two of them."""
-    paid = Sums(*map(sub, total, notional))
+    paid = total.less(notional)
     kinds = (
         (verified(paid), _BASES[Basis.VERIFIED]),
         (paid.documented, _BASES[Basis.DOCUMENTED]),
@@ -113,13 +97,9 @@ def waiting_time(waiting: WaitingSaved) -> str:
     return format_duration(float(f"{waiting.seconds / unit_s:.2g}") * unit_s)
 
 
-def spelled(cause: str) -> str:
-    return cause.replace("_", " ")
-
-
 def fate_of(probes: ProbeGroup) -> str:
     sums, causes, limits = probes.sums, ", ".join(probes.causes), " or ".join(probes.limits)
-    parts = [_FATES[probes.fate].format(causes=spelled(causes), limits=limits)]
+    parts = [probes.fate.value.format(causes=causes.replace("_", " "), limits=limits)]
     if probes.fate is IdleOutcome.UNTOLD:
         return parts[0]
     if failed := sums.probes - sums.probe_hits - sums.probe_misses:
@@ -160,7 +140,10 @@ def percent(share: float | None) -> str:
 
 def note_on(call: Row) -> str:
     """Why a request missed, what a rescue's credit rests on, or how a probe went."""
-    notes = [_ROLES.get(call.role), ": ".join(filter(None, (spelled(call.cause), call.detail)))]
+    notes = [
+        _ROLES.get(call.role),
+        ": ".join(filter(None, (call.cause.replace("_", " "), call.detail))),
+    ]
     if is_rescue(call):
         unverified = f"{format_usd(call.unverified)} unverified, not in net"
         notes.append(unverified if call.unverified else _basis_of(call))

@@ -79,19 +79,13 @@ class ControlExperiment(Experiment):
 
         rates, latency = _hit_rates(scores), _latency(as_expected)
         figures |= {"hit_rates": rates, "latency": latency}
-        if judged:
-            headlines["Rounds as expected"] = f"{len(as_expected)} of {len(judged)}"
-            findings.insert(
-                1,
-                f"{len(as_expected)} of {counted(len(judged), 'whole round')} went miss, hit, "
-                "miss, hit. Token counts and costs below are those of the first round.",
-            )
-        if len(judged) < len(rounds):
-            left_out = counted(len(rounds) - len(judged), "round")
-            findings.append(f"Not counted, for want of four known outcomes: {left_out}.")
+        findings.append(
+            f"Whole rounds: {len(judged)}, of which {len(as_expected)} went miss, hit, miss, hit. "
+            "The token counts and costs above are those of the first round."
+        )
         findings += _latency_findings(latency)
         limits.append("The rounds shared one network path and one stretch of the provider's load.")
-        return Analysis(figures, headlines, findings, limits, _tables(rates, latency))
+        return Analysis(figures, headlines, findings, limits, [_table(rates)])
 
 
 def _outcomes(calls: list[Score]) -> list[str]:
@@ -119,18 +113,7 @@ def _cache_findings(calls: list[Score]) -> Iterator[str]:
         yield "Where the usage had no cache field, the outcome is unknown. It is not taken as zero."
     if outcome.get("fixed") in ("hit", "partial"):
         yield "The first call reported cached tokens for a new prefix, so the counts are suspect."
-        return
-    reuses = (call for call in calls[1::2] if outcome.get("fixed") != "failed")
-    for call in reuses:
-        if call.outcome in ("hit", "partial"):
-            reused = "partly reused" if call.outcome == "partial" else "reused"
-            yield (
-                f"The {call.role} prefix was {reused}: "
-                f"{call.cached_tokens:,} of {call.prompt_tokens:,} prompt tokens were cached."
-            )
-        elif call.outcome == "miss":
-            yield f"The {call.role} prefix was not reused in its one call."
-    if outcome.get("mutated") == "miss" and outcome.get("identical") in ("hit", "partial"):
+    elif outcome.get("mutated") == "miss" and outcome.get("identical") in ("hit", "partial"):
         yield "An early change of five characters prevented the hit in its one call."
     elif outcome.get("mutated") in ("hit", "partial"):
         yield "The mutated prefix reported cached tokens too, which prefix matching cannot explain."
@@ -196,31 +179,19 @@ def _latency(rounds: list[list[Score]]) -> Json:
 
 def _latency_findings(latency: Json) -> Iterator[str]:
     for name, change in latency.items():
-        span = f"{change['low']:+,.1f} to {change['high']:+,.1f} ms"
+        span = "{median_change:+,.1f} ms, from {low:+,.1f} to {high:+,.1f}".format_map(change)
         if change["confidence"] < intervals.CONFIDENCE:
             verdict = "too few rounds for a 95% interval, which takes six"
         elif change["low"] <= 0 <= change["high"]:
             verdict = "no difference shown"
         else:
             verdict = f"hits were {'faster' if change['high'] < 0 else 'slower'}"
-        yield f"Latency, {_TIMES[name]}: {verdict} ({span})."
+        yield f"Latency, {_TIMES[name]}: {verdict} (hits less misses: {span})."
 
 
-def _tables(rates: Json, latency: Json) -> list[Table]:
-    hits = [
+def _table(rates: Json) -> Table:
+    rows: list[tuple[str, ...]] = [
         (role, f"{rate['hits']} of {rate['calls']}", f"{rate['low']:.0%} to {rate['high']:.0%}")
         for role, rate in rates.items()
     ]
-    times = [
-        (
-            _TIMES[name],
-            f"{change['median_change']:+,.1f}",
-            f"{change['low']:+,.1f} to {change['high']:+,.1f}",
-            f"{change['confidence']:.1%}",
-        )
-        for name, change in latency.items()
-    ]
-    return [
-        Table("Hit rates", ("Case", "Hits", "95% interval"), [*hits]),
-        Table("Hits less misses, in ms", ("Time", "Median", "Interval", "Confidence"), [*times]),
-    ]
+    return Table("Hit rates", ("Case", "Hits", "95% interval"), rows)
