@@ -1,5 +1,6 @@
 """`keepwarm whatif`: whether probes would pay, by the logs that agents already keep."""
 
+import atexit
 import gc
 from collections.abc import Iterable, Iterator
 
@@ -59,7 +60,9 @@ def command(
     if not (logs := find_logs(names)):
         raise KeepwarmError(f"found no logs of {', '.join(names)}.\n{_WHERE_ELSE}")
 
-    gc.set_threshold(100_000)  # Nearly all that it makes lives to the end.
+    # Nearly all that it makes lives to the end, so collecting garbage would only take time.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     reading = LogReading()
     with console(stderr=True).status("") as progress:
         conversations: list[LoggedConversation] = []

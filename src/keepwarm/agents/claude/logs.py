@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
+from msgspec.structs import astuple
 
 from keepwarm.agents.configuration import agent_folder, table, text
 from keepwarm.agents.logs import (
@@ -20,6 +21,7 @@ from keepwarm.agents.logs import (
     PrefixChange,
     Thread,
     Timestamp,
+    Tokens,
 )
 from keepwarm.providers.catalog import BUILT_IN_ROUTES
 from keepwarm.wire.document import Unreadable
@@ -33,7 +35,6 @@ _MISS_REASONS: dict[str, PrefixChange] = {
     "system_changed": "system",
     "messages_changed": "history",
 }
-_CONDITIONS = ("speed", "service_tier", "inference_geo")
 _conditions = cache(Conditions.named)
 _KEY_VARIABLES = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -41,10 +42,27 @@ _KEY_VARIABLES = (
 )
 
 
+class _ClaudeWrites(Struct, gc=False):
+    ephemeral_5m_input_tokens: Tokens = 0
+    ephemeral_1h_input_tokens: Tokens = 0
+
+
+class _ClaudeUsage(Struct, gc=False):
+    input_tokens: Tokens
+    output_tokens: Tokens
+    cache_read_input_tokens: Tokens | None = None
+    cache_creation_input_tokens: Tokens | None = None
+    cache_creation: _ClaudeWrites | None = None
+    speed: str | None = None
+    service_tier: str | None = None
+    inference_geo: str | None = None
+    iterations: list[dict[str, Any]] | None = None
+
+
 class _ClaudeMessage(Struct, gc=False):
     id: str = ""
     model: str = ""
-    usage: dict[str, Any] | None = None
+    usage: _ClaudeUsage | None = None
     stop_reason: str | None = None
     diagnostics: Any = None
 
@@ -80,7 +98,8 @@ class _ClaudeThread:
     def add(
         self, line: _ClaudeLine, message: _ClaudeMessage, whole: Usage, asked: float | None
     ) -> None:
-        end = line.timestamp.timestamp()
+        end, logged = line.timestamp.timestamp(), message.usage
+        assert logged
         usage = whole.last_pass if whole.passes else whole
         prompt_tokens = usage.prompt
         request = line.request_ref or line.request_id
@@ -114,7 +133,7 @@ class _ClaudeThread:
             payer=self.payer if message.model.startswith("claude") else "key",
             url=self.base_url
             or (BUILT_IN_ROUTES["anthropic"] if "claude" in message.model else ""),
-            conditions=_conditions(*(text(message.usage, name) for name in _CONDITIONS)),
+            conditions=_conditions(logged.speed, logged.service_tier, logged.inference_geo),
             passes=whole.passes,
             tier=tier,
             effort=str(line.effort) if line.effort else None,
@@ -143,7 +162,7 @@ def read(path: Path, reading: LogReading) -> Iterator[Thread]:
         thread, message = threads[line.is_sidechain, line.agent_id], line.message
         thread.folder = thread.folder or line.cwd
         match line.type:
-            case "assistant" if message and (usage := _usage(message)):
+            case "assistant" if message and message.id and (usage := _usage(message.usage)):
                 thread.add(line, message, usage, asked.get(line.request_ref))
             case "assistant":
                 reading.omit(Omission.DAMAGED)
@@ -166,14 +185,21 @@ def _folder() -> Path:
     return agent_folder("CLAUDE_CONFIG_DIR", ".claude")
 
 
-def _usage(message: _ClaudeMessage | None) -> Usage | None:
-    """A transcript has the reply's own usage object, so it is read as a live one is."""
-    if not (message and message.id and message.usage and "output_tokens" in message.usage):
+def _usage(logged: _ClaudeUsage | None) -> Usage | None:
+    """The reader of live replies is slow, so it gets only those that took other passes."""
+    if logged is None:
         return None
-    try:
-        return DIALECTS["messages"].usage(message.usage)
-    except Unreadable:
-        return None
+    if logged.iterations and [each.get("type") for each in logged.iterations] != ["message"]:
+        try:
+            return DIALECTS["messages"].usage(to_builtins(logged))
+        except Unreadable:
+            return None
+    short, long = astuple(logged.cache_creation) if logged.cache_creation else (0, 0)
+    cached, written = logged.cache_read_input_tokens, logged.cache_creation_input_tokens
+    written = short + long if written is None else written
+    prompt = logged.input_tokens + (cached or 0) + written
+    counts = prompt, cached, logged.output_tokens, written, min(long, written)
+    return Usage(*counts, names_write_tiers=short + long == written > 0)
 
 
 def _tier(usage: Usage, requested: str | None) -> tuple[Literal["5m", "1h"] | None, int]:
