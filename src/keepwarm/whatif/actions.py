@@ -13,7 +13,7 @@ from keepwarm.money import DOLLAR, Money, format_usd
 from keepwarm.text import counted
 from keepwarm.whatif.cache import LONG_TIER, OBSTACLES, LoggedCache
 from keepwarm.whatif.holds import best_holds
-from keepwarm.whatif.losses import in_tokens, losses
+from keepwarm.whatif.spending import in_tokens
 from keepwarm.whatif.study import WORTH_A_CHANGE, SetUp, Study
 from keepwarm.whatif.trial import TierUser
 
@@ -33,7 +33,7 @@ _PREFIX_REMEDIES = {
     "agent": "Keep one agent or mode within a session",
     "tools": "Keep the tools and MCP servers the same within a session",
     "system": "Keep the system prompt the same within a session",
-    "history": "Find what rewrites earlier messages",
+    "history": "Find what rewrites the history, with `keepwarm why`",
 }
 
 
@@ -66,7 +66,7 @@ def actions(study: Study) -> list[Action]:
         for one in found
         if one.saving >= _least(one.caches, study)
     ]
-    return sorted(worthwhile, key=lambda action: -action.saving)[:MOST_ACTIONS]
+    return sorted(worthwhile, key=lambda action: -action.saving)
 
 
 def recommendation(found: list[Action], study: Study) -> Action:
@@ -152,10 +152,11 @@ def _on_a_login(study: Study) -> Iterator[Action]:
     spared = sum(
         loss.tokens
         for cache in caches
-        for loss in losses(cache)
+        for loss in cache.losses
         if loss.cause == "subagents" and loss.request.gap_s <= cache.key.rules.lifetimes[LONG_TIER]
     )
-    text = f"Give subagents the 1-hour tier, whose dearer writes would spare {in_tokens(spared)}."
+    text = f"Give subagents the 1-hour tier. Writes cost more there, but {in_tokens(spared)}"
+    text += " would not have been written again."
     yield Action("tier", text, commands, saving, "1h_tier", caches)
 
 
@@ -163,21 +164,21 @@ def _prefixes(study: Study) -> Iterator[Action]:
     for spending in study.spendings:
         costs = defaultdict(list)
         for cache in spending.caches:
-            for _, _, cost, request, conversation in losses(cache):
+            for _, _, cost, request, conversation in cache.losses:
                 if request.changed and not cache.is_late(request):  # Else it had expired anyway.
                     costs[conversation.agent, str(request.call.change)].append(cost)
         for (agent, change), each in costs.items():
             if change in _PREFIX_REMEDIES and len(each) >= _RECURRING:
-                text = f"{_PREFIX_REMEDIES[change]}: {agent} missed {len(each):,} times over it."
+                text = f"{_PREFIX_REMEDIES[change]}. In {agent}, it changed {len(each):,} times."
                 yield Action("prefix", text, [], sum(each), "probes", spending.caches)
 
 
 def _why_not(study: Study) -> Iterator[str]:
-    if any(cache.expired for cache in study.holdable):
+    if any(cache.expired.times for cache in study.holdable):
         yield "Holds, or the 1-hour tier for subagents, would have spared little more."
-    unhelped = (c for c in study.caches if c.expired and not c.can_hold)
+    unhelped = (c for c in study.caches if c.expired.times and not c.can_hold)
     if obstacles := dict.fromkeys(OBSTACLES[c.obstacle] for c in unhelped if c.obstacle):
-        yield f"keepwarm cannot prevent expiry on {' or '.join(obstacles)}."
+        yield f"keepwarm cannot prevent expiry on {', nor on '.join(obstacles)}."
     if study.probed:
         yield _verdict_on_probes(study)
 
@@ -190,7 +191,7 @@ def _verdict_on_probes(study: Study) -> str:
         return "Probes would pay only where a login may be in use, and logins are not probed."
     if any(cache.lifetime.outlives_stated for cache in study.probed):
         return "Late returns hit: entries outlive their stated lifetime, or another keepalive runs."
-    if not any(cache.expired for cache in study.probed):
+    if not any(cache.expired.times for cache in study.probed):
         return "Nothing expired where probes can go."
     if study.most_net(study.best) < least:
         return f"Probes would have {'saved only' if net > 0 else 'lost'} {format_usd(abs(net))}."

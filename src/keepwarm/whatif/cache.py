@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from keepwarm.agents.logs import LoggedCall
 from keepwarm.engine.settings import Settings
@@ -10,7 +10,7 @@ from keepwarm.learning.knowledge import CacheKnowledge, Knowledge
 from keepwarm.learning.lessons import CacheId
 from keepwarm.money import Money
 from keepwarm.providers.pricing import Price, on_list_day, price_for
-from keepwarm.whatif.history import CacheKey, History, LoggedRequest
+from keepwarm.whatif.history import CachedConversation, CacheKey, History, LoggedRequest
 from keepwarm.whatif.lifetime import (
     SHORTEST_S,
     ImpliedLifetime,
@@ -25,18 +25,39 @@ LONG_TIER = "1h"
 _ENOUGH_QUICK_RETURNS = 5
 _QUARTER_HOUR_S = 900
 
+Cause = Literal["breaks", "subagents", "changed_prefixes"]
 Obstacle = Literal[
     "no_cache_hits", "login", "plan", "unknown_host", "unbounded", "no_price", "no_discount"
 ]
 OBSTACLES: dict[Obstacle, str] = {
     "no_cache_hits": "a cache that misses even on quick returns",
-    "login": "a Claude or ChatGPT login",
+    "login": "a Claude or ChatGPT login, except under a hold in Claude Code",
     "plan": "a coding plan",
     "unknown_host": "a host that is not known to bill by the token",
     "unbounded": "calls whose probes could cost anything",
     "no_price": "a model with no price",
     "no_discount": "a cache with no discount",
 }
+
+
+class Loss(NamedTuple):
+    """The tokens that one request wrote again."""
+
+    cause: Cause
+    tokens: int
+    cost: Money
+    request: LoggedRequest
+    conversation: CachedConversation
+
+
+class Total(NamedTuple):
+    times: int
+    tokens: int
+    cost: Money
+
+    @classmethod
+    def of(cls, losses: list[Loss]) -> "Total":
+        return cls(len(losses), sum(one.tokens for one in losses), sum(one.cost for one in losses))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,11 +139,22 @@ class LoggedCache:
         return strays_within(self.history.returns(), self._lifetime_s)
 
     @cached_property
-    def expired(self) -> list[LoggedRequest]:
-        """The returns that came too late, and missed."""
-        if self.obstacle == "no_cache_hits":
-            return []
-        return [each for each in self.history.requests() if self.is_late(each) and each.lost]
+    def losses(self) -> list[Loss]:
+        """A miss that came in time counts as a changed prefix, since few logs name every change."""
+        losses = []
+        for part in self.history.conversations if self.obstacle != "no_cache_hits" else ():
+            for request in (each for each in part.requests if each.changed or each.lost):
+                cause: Cause = "changed_prefixes"
+                tokens = request.changed or request.lost
+                if request.lost and self.is_late(request):
+                    cause = "subagents" if part.subagent else "breaks"
+                    tokens = self.rescuable(request)
+                losses.append(Loss(cause, tokens, tokens * self.premium(request), request, part))
+        return losses
+
+    @cached_property
+    def expired(self) -> Total:
+        return Total.of([loss for loss in self.losses if loss.cause != "changed_prefixes"])
 
     def is_late(self, request: LoggedRequest) -> bool:
         return request.gap_s > self._lifetime_s
@@ -151,14 +183,6 @@ class LoggedCache:
             assert self.listed
             self._prices[at] = self.listed.under(self.key.conditions._replace(at=at))
         return self._prices[at]
-
-    @property
-    def expired_tokens(self) -> int:
-        return sum(map(self.rescuable, self.expired))
-
-    @property
-    def expiry(self) -> Money:
-        return sum(self.premium(each) * self.rescuable(each) for each in self.expired)
 
     def premium(self, request: LoggedRequest) -> Money:
         if self.listed is None:

@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 from keepwarm.agents.logs import LoggedConversation, LogReading
 from keepwarm.money import Money, to_usd
-from keepwarm.whatif.actions import actions, recommendation, tier_command
-from keepwarm.whatif.cache import LONG_TIER, LoggedCache
+from keepwarm.whatif.actions import MOST_ACTIONS, actions, recommendation, tier_command
+from keepwarm.whatif.cache import LONG_TIER, Cause, LoggedCache
 from keepwarm.whatif.lifetime import ImpliedLifetime
-from keepwarm.whatif.losses import Cause, Spending
+from keepwarm.whatif.spending import Spending
 from keepwarm.whatif.study import MODES, SetUp, Study
 from keepwarm.whatif.trial import TrialResult
 
@@ -31,7 +31,7 @@ def as_data(
         "duplicates": reading.duplicates,
         "unreadable": {str(path): why for path, why in reading.unreadable.items()},
         "input_bill_usd": to_usd(sum(cache.bill for cache in study.caches)),
-        "expiry_usd": to_usd(sum(cache.expiry for cache in study.caches)),
+        "expiry_usd": to_usd(sum(cache.expired.cost for cache in study.caches)),
         "notional": any(cache.notional and cache.price for cache in study.caches),
         "spending": [_spending(each, settings.projects) for each in study.spendings],
         "caches": [_cache(cache) for cache in study.caches],
@@ -68,7 +68,7 @@ def as_data(
                 "command": "; ".join(action.commands),
                 "text": action.text,
             }
-            for action in found
+            for action in found[:MOST_ACTIONS]
         ],
         "recommendation": {
             "choice": advice.choice,
@@ -114,9 +114,9 @@ def _cache(cache: LoggedCache) -> dict[str, Any]:
         "notional": cache.notional,
         "not_probed": cache.obstacle,
         "input_bill_usd": _usd(cache.bill if cache.price else None),
-        "expiry_usd": _usd(cache.expiry if cache.price else None),
-        "expiries": len(cache.expired),
-        "expired_tokens": cache.expired_tokens,
+        "expiry_usd": _usd(cache.expired.cost if cache.price else None),
+        "expiries": cache.expired.times,
+        "expired_tokens": cache.expired.tokens,
         "lifetime": None if cache.obstacle == "no_cache_hits" else _lifetime(cache.lifetime),
     }
 

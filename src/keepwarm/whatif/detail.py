@@ -9,7 +9,7 @@ from keepwarm.text import counted, printable
 from keepwarm.whatif.actions import tier_command
 from keepwarm.whatif.cache import LONG_TIER, OBSTACLES, LoggedCache
 from keepwarm.whatif.lifetime import ImpliedLifetime
-from keepwarm.whatif.losses import in_tokens
+from keepwarm.whatif.spending import in_tokens
 from keepwarm.whatif.study import MODES, SetUp, Study
 from keepwarm.whatif.words import roughly, wrapped
 
@@ -38,9 +38,9 @@ def _cache(cache: LoggedCache) -> Iterator[str]:
     requests, agents = counted(cache.history.size, "request"), ", ".join(cache.history.agents)
     yield wrapped(f"{model} ({served}): {requests} from {agents}", indent=2)
     if cache.obstacle != "no_cache_hits":
-        cost = f"{in_tokens(cache.expired_tokens)} in {counted(len(cache.expired), 'idle period')}"
+        cost = f"{in_tokens(cache.expired.tokens)} in {counted(cache.expired.times, 'idle period')}"
         if cache.bill:
-            cost += f": {format_usd(cache.expiry)} of {format_usd(cache.bill)} at API prices"
+            cost += f": {format_usd(cache.expired.cost)} of {format_usd(cache.bill)} at API prices"
         yield wrapped(f"{cost}. {_lifetime(cache.lifetime)}", indent=4)
     if cache.obstacle:
         yield wrapped(f"No mode probes {OBSTACLES[cache.obstacle]}.", indent=4)

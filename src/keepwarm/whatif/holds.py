@@ -9,7 +9,6 @@ from keepwarm.engine.profile import LONGEST_MARGIN_S
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
 from keepwarm.whatif.cache import LoggedCache
-from keepwarm.whatif.losses import losses
 
 _LENGTHS_S = (1800, 3600, 2 * 3600, 4 * 3600, 8 * 3600)
 _NEARLY = 0.75
@@ -37,8 +36,9 @@ def _tried(length_s: float, caches: Sequence[LoggedCache], settings: Settings) -
     spent: Counter[date | int] = Counter()
     for cache in caches:
         assert cache.price
-        cadence_s = cache.lifetime.assumed_s - LONGEST_MARGIN_S
-        for cause, tokens, miss_cost, request, conversation in losses(cache):
+        lifetime_s = cache.lifetime.assumed_s
+        cadence_s = lifetime_s - min(lifetime_s / 10, LONGEST_MARGIN_S)
+        for cause, tokens, miss_cost, request, conversation in cache.losses:
             if (cause, conversation.agent) != ("breaks", "claude") or request.gap_s > length_s:
                 continue
             price = cache.price.hit_cost(request.reusable, request.reusable, settings.maxoutput)

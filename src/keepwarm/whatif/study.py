@@ -11,7 +11,7 @@ from keepwarm.learning.knowledge import Knowledge
 from keepwarm.money import Money
 from keepwarm.whatif.cache import LoggedCache
 from keepwarm.whatif.history import History
-from keepwarm.whatif.losses import Spending
+from keepwarm.whatif.spending import Spending
 from keepwarm.whatif.trial import Guess, TierUser, TrialResult, Trials
 
 MODES = ("auto", "smart", "fixed")

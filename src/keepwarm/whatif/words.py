@@ -9,8 +9,9 @@ from keepwarm.agents.logs import LoggedConversation, LogReading
 from keepwarm.durations import format_duration
 from keepwarm.money import format_usd
 from keepwarm.text import counted, printable
-from keepwarm.whatif.actions import actions, recommendation
-from keepwarm.whatif.losses import Cause, Loss, Spending, in_tokens
+from keepwarm.whatif.actions import MOST_ACTIONS, actions, recommendation
+from keepwarm.whatif.cache import Cause, Loss
+from keepwarm.whatif.spending import Spending, in_tokens
 from keepwarm.whatif.study import Study
 
 _WIDTH = 80
@@ -25,15 +26,13 @@ def answer(study: Study, *, detail: bool) -> Iterator[str]:
             yield from _split(spending, names_projects=study.settings.projects)
     yield "\nRecommended (simulated)"
     found = actions(study)
-    advice = recommendation(found, study)
+    advice, found = recommendation(found, study), found[:MOST_ACTIONS]
     for number, action in enumerate(found if advice in found else [*found, advice], 1):
-        is_rival = action.needs_api_key and advice.needs_api_key and action != advice
-        is_unsure = action.needs_api_key and any(cache.may_be_login for cache in action.caches)
-        text = (
-            ("Or: " if is_rival else "")
-            + action.text
-            + (" It needs an API key." if is_unsure else "")
-        )
+        text = action.text
+        if action != advice and action.needs_api_key and advice.needs_api_key:
+            text = f"Or: {text}"
+        if action.needs_api_key and any(cache.may_be_login for cache in action.caches):
+            text += " It needs an API key."
         yield f"  {number}. {wrapped(text, indent=5).lstrip()}"
         yield from (f"       {command}" for command in action.commands)
 
@@ -98,7 +97,7 @@ def sources(
         text += f" Skipped {counted(skipped, 'record')}."
     if reading.unreadable:
         text += f" Could not read {counted(len(reading.unreadable), 'file')}."
-    yield wrapped(text)
+    yield wrapped(f"{text} See also --detail.")
 
 
 def left_out(reading: LogReading) -> Iterator[str]:
