@@ -4,6 +4,7 @@ import sys
 import click
 
 from keepwarm.cli.output import json_option, print_json
+from keepwarm.demo.selftest import self_test, system_facts
 from keepwarm.launcher.checkup import Check, check_everything
 from keepwarm.text import printable
 
@@ -16,9 +17,10 @@ _INDENT = " " * 26
 def doctor(as_json: bool) -> None:
     """Check the set-up, and say whether each agent would be kept warm from this folder.
 
-    It calls no provider. The exit status is 1 if it finds a fault.
+    It also tries a proxy against the simulator, and calls no provider. The exit status is 1 if it
+    finds a fault.
     """
-    checks = check_everything(dict(os.environ))
+    checks = [system_facts(), self_test(), *check_everything(dict(os.environ))]
     healthy = all(check.result != "fault" for check in checks)
     if as_json:
         print_json({"ok": healthy, "checks": [_as_data(check) for check in checks]})

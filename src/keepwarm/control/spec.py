@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from keepwarm.control.network import Network
 from keepwarm.engine.settings import Settings, Snapshot
 from keepwarm.errors import KeepwarmError, UsageError
+from keepwarm.system import error_words
 from keepwarm.urls import check_route_name, is_exposed, parse_base_url
 
 LOOPBACK = "127.0.0.1"
@@ -89,7 +90,7 @@ def listen(port: int = 0, host: str = LOOPBACK) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:
-        why = os.strerror(error.errno or 0)
+        why = error_words(error.errno or 0)
         option = "--host" if error.errno == errno.EADDRNOTAVAIL else "--port"
         raise KeepwarmError(
             f"cannot listen on port {port} of {host}: {why}; try another {option}"

@@ -17,6 +17,7 @@ from keepwarm.lab.report import page
 from keepwarm.lab.result import LabResult
 from keepwarm.money import exact_usd
 from keepwarm.providers.pricing import TokenCosts
+from keepwarm.store.files import replace
 
 MANIFEST = "manifest.json"
 
@@ -98,7 +99,7 @@ def write(result: LabResult, path: Path, key: str) -> str:
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         unfinished.write_bytes(packed.getvalue())
-        unfinished.replace(path)
+        replace(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)
     return sha256(packed.getvalue())

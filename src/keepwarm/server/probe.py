@@ -13,7 +13,13 @@ from multidict import CIMultiDict
 from keepwarm.control.spec import Route
 from keepwarm.server.capture import Capture
 from keepwarm.server.right_of_way import RightOfWay
-from keepwarm.server.upstream import NEVER_CONNECTED, UPSTREAM_FAULTS, Upstream, describe_fault
+from keepwarm.server.upstream import (
+    NEVER_CONNECTED,
+    UPSTREAM_FAULTS,
+    Upstream,
+    describe_fault,
+    is_offline,
+)
 from keepwarm.wire.compression import compress
 from keepwarm.wire.reply import Reply, read_reply
 from keepwarm.wire.sender import read_sender, subject_of
@@ -56,7 +62,8 @@ async def send_probe(
         with right_of_way.probing(capture):
             reply = await asyncio.wait_for(_post(upstream, capture, headers, body), TIMEOUT_S)
     except UPSTREAM_FAULTS as fault:
-        return Reply.unanswered(describe_fault(fault)), not isinstance(fault, NEVER_CONNECTED)
+        reply = Reply.unanswered(describe_fault(fault), is_offline=is_offline(fault))
+        return reply, not isinstance(fault, NEVER_CONNECTED)
     return _without_credentials(reply, headers), True
 
 

@@ -1,5 +1,6 @@
 """An HTTP client that adds nothing to a request and changes nothing in a reply."""
 
+import errno
 import os
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
@@ -19,7 +20,9 @@ from keepwarm.server.connections import (
     noticing_breaks,
 )
 from keepwarm.server.network import trusting_the_users_authorities
+from keepwarm.system import error_words
 
+_NO_NETWORK = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL)
 _CONNECT_S = 30
 _SILENCE_S = 3600
 """A model may think for a long time before its next byte, and a stream has no total limit."""
@@ -94,6 +97,13 @@ class Upstream:
         )
 
 
+def is_offline(error: BaseException) -> bool:
+    """Whether this machine has no network, as when a sleeping Mac wakes for a moment."""
+    return isinstance(error, aiohttp.ClientConnectorDNSError) or (
+        isinstance(error, aiohttp.ClientConnectorError) and error.errno in _NO_NETWORK
+    )
+
+
 def describe_fault(error: BaseException) -> str:
     """Says what went wrong, without the URL or headers that some of aiohttp's errors quote."""
     if isinstance(error, SocksRefused):
@@ -111,7 +121,7 @@ def describe_fault(error: BaseException) -> str:
     if isinstance(error, aiohttp.ClientConnectorError) and (error.errno or 0) <= 1:
         return error.strerror or "it cannot be reached"  # A failed name lookup or handshake.
     if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno)
+        return error_words(error.errno)
     return f"the connection broke ({type(error).__name__})"
 
 

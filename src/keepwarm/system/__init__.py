@@ -10,6 +10,7 @@ from typing import Any
 
 IS_WINDOWS = sys.platform == "win32"
 
+_FIRST_SOCKET_ERROR = 10_000
 _CREATE_NO_WINDOW = 0x0800_0000
 DETACHED: dict[str, Any] = (
     {"creationflags": _CREATE_NO_WINDOW} if IS_WINDOWS else {"start_new_session": True}
@@ -79,6 +80,15 @@ def has_input(within_s: float) -> bool:
                 time.sleep(0.005)
         return True
     return bool(select.select([0], [], [], within_s)[0])
+
+
+def error_words(number: int) -> str:
+    """Returns the system's words for an `errno`. Windows numbers those of sockets apart."""
+    if sys.platform == "win32" and number > _FIRST_SOCKET_ERROR:
+        from ctypes import FormatError
+
+        return FormatError(number).rstrip(".")
+    return os.strerror(number)
 
 
 def write_utf8() -> None:

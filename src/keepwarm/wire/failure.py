@@ -47,6 +47,8 @@ class Failure:
     retry_after_s: float | None = None
     is_rate_limit: bool = False
     """A passing refusal that other calls on the same account can have caused."""
+    is_offline: bool = False
+    """This machine had no network, so nothing was sent and nothing is known of the provider."""
 
 
 def read_failure(status: int, headers: Mapping[str, str], error: Json, now: float) -> Failure:

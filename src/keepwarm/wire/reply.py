@@ -32,8 +32,8 @@ class Reply:
     """It holds the item that stands for a compacted history."""
 
     @classmethod
-    def unanswered(cls, why: str) -> "Reply":
-        return cls(None, failure=Failure(Trouble.TRANSIENT, why))
+    def unanswered(cls, why: str, *, is_offline: bool = False) -> "Reply":
+        return cls(None, failure=Failure(Trouble.TRANSIENT, why, is_offline=is_offline))
 
 
 def read_reply(
