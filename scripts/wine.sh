@@ -26,8 +26,8 @@ ON_Z=Z:${TOOLS//\//\\}
 SETTINGS=(
     HOME=/tmp XDG_RUNTIME_DIR=/tmp PATH=/usr/bin:/bin LANG=C.UTF-8 WINEDEBUG=-all "WINEPREFIX=$TOOLS/prefix"
     "WINEPATH=$ON_Z\\venv\\Scripts;$ON_Z\\python;$ON_Z\\python\\Library\\bin"
-    # numpy needs Microsoft's C runtime, which comes with Python.
-    'WINEDLLOVERRIDES=mscoree,mshtml=;winemenubuilder.exe,winedbg.exe=d;ucrtbase=n,b'
+    # numpy needs Microsoft's C runtime, which comes with Python. Drivers slow every stat.
+    'WINEDLLOVERRIDES=mscoree,mshtml=;winemenubuilder.exe,winedbg.exe,winedevice.exe=d;ucrtbase=n,b'
 )
 # Wine's services start apart, or they would hold the pipe open. Python fails on a Unix file.
 env -i "${SETTINGS[@]}" "$(command -v chroot)" "$ROOT" bash -c '

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from keepwarm.agents import logs
 from keepwarm.agents.logs import AgentLog, LogReading, find_logs
+from tests.support.systems import HOME
 
 SAMPLES = Path(__file__).parent / "logs"
 HOMES = {
@@ -30,7 +31,7 @@ TOOL, END = "tool_use", "end_turn"
 def user(tmp_path, monkeypatch):
     """A home folder in which each agent has left its logs."""
     user = tmp_path / "a user?"
-    monkeypatch.setenv("HOME", str(user))
+    monkeypatch.setenv(HOME, str(user))
     for variable in ["OPENCODE_DB", "PI_CODING_AGENT_SESSION_DIR", *dict(HOMES.values())]:
         monkeypatch.delenv(variable, raising=False)
     for agent in JSONL_AGENTS:

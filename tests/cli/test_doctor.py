@@ -9,9 +9,11 @@ from click.testing import CliRunner
 from keepwarm.cli import main
 from keepwarm.control.registry import Address, register
 from keepwarm.control.spec import listen
+from keepwarm.demo.selftest import system_facts
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.settings import store_values
 from tests.support.agent_user import User
+from tests.support.systems import IS_WINDOWS
 
 
 @pytest.fixture
@@ -19,6 +21,7 @@ def user(tmp_path, monkeypatch, home):
     user = User.create(tmp_path, monkeypatch)
     user.env["KEEPWARM_HOME"] = str(home)
     monkeypatch.setattr("os.environ", user.env)
+    monkeypatch.setattr("keepwarm.cli.doctor.self_test", system_facts)  # It has tests of its own.
     return user
 
 
@@ -42,7 +45,7 @@ def test_a_new_user_is_healthy_and_no_file_is_made(user, home):
 
 def test_each_agent_shows_its_routes_or_how_to_mend_it(user):
     user.install("kimi")
-    user.install("codex", "exit 1")
+    user.install("codex", "sys.exit(1)")
     output = doctor().stdout
     assert "kimi-coding -> https://api.kimi.com/coding/v1 (login)" in output
     assert "Run `codex login` first." in output
@@ -175,23 +178,24 @@ def test_an_agent_that_is_newer_than_the_tested_one_is_named(
 ):
     tested = {"claude": ["2.1.358"], "codex": ["0.177.3"], "opencode": ["1.19.5", "2.2.5"]}
     monkeypatch.setattr("keepwarm.agents.versions.TESTED", tested)
-    user.install(agent, f"echo '{printed}'")
+    user.install(agent, f"print({printed!r})")
     checks = json.loads(doctor("--json").stdout)["checks"]
     said = [check["finding"] for check in checks if check["name"] == f"{agent} version"]
     assert said == ([f"{finding}, with which keepwarm was tested"] if finding else [])
 
 
 def test_an_agents_second_command_is_checked_unless_it_is_the_same_program(user):
-    user.install("opencode2", 'echo \'{"provider": {"moonshotai": {}}}\'')
-    assert "bin/opencode2, routed" in found("opencode")["finding"]
-    (user.home / "bin/opencode").symlink_to("opencode2")
+    program = user.install("opencode2", """print('{"provider": {"moonshotai": {}}}')""")
+    assert f"{program}, routed" in found("opencode")["finding"]
+    if not IS_WINDOWS:  # Where a link takes a privilege.
+        (user.home / "bin/opencode").symlink_to("opencode2")
     assert doctor().stdout.count("routed by") == 1
 
 
 def test_a_semicolon_in_a_cause_does_not_begin_its_remedy(user):
     user.install("codex")
     user.env["CODEX_HOME"] = str(user.write("a; b/config.toml", "[").parent)
-    assert "a; b/config.toml cannot be read" in found("codex")["finding"]
+    assert f"a; b{os.sep}config.toml cannot be read" in found("codex")["finding"]
     assert found("codex")["remedy"] == "Mend it first."
 
 
@@ -205,7 +209,7 @@ def test_a_semicolon_in_a_cause_does_not_begin_its_remedy(user):
 )
 def test_codexs_hosted_search_is_named_where_it_rules_out_probes(user, config, kept_warm):
     models = [{"slug": "gpt-5.6-sol", "use_responses_lite": True}, {"slug": "gpt-5.5"}]
-    user.install("codex", f"echo '{json.dumps({'models': models})}'")
+    user.install("codex", f"print({json.dumps({'models': models})!r})")
     user.write(".codex/config.toml", f'openai_base_url = "https://api.openai.com/v1"\n{config}')
     store_values({"enabled": "true"})
     check = found("codex cache")

@@ -2,8 +2,8 @@ import asyncio
 import logging
 
 import pytest
-import uvloop
 
+from keepwarm.system.loop import new_loop
 from tests.support.audit import assert_ledger_is_whole, assert_nothing_private
 from tests.support.proxy import running
 from tests.support.upstream import raw_upstream
@@ -11,19 +11,21 @@ from tests.support.upstream import raw_upstream
 
 def pytest_asyncio_loop_factories(item):
     """The product's own loop, except where its time must jump, which uvloop does not allow."""
+    if item.path.name == "test_processes.py":  # On Windows, ours can start no process.
+        return {"usual": asyncio.new_event_loop}
     if "skip_loop_time" in item.fixturenames:
-        return {"asyncio": asyncio.new_event_loop}
-    return {"uvloop": _strict_uvloop}
+        return {"asyncio": asyncio.SelectorEventLoop}
+    return {"own": _strict_loop}
 
 
-def _strict_uvloop():
+def _strict_loop():
     """uvloop would only log what a callback raises, and that includes the test's own timeout."""
 
     def fail(loop, context):
         loop.default_exception_handler(context)
         loop.stop()
 
-    loop = uvloop.new_event_loop()
+    loop = new_loop()
     loop.set_exception_handler(fail)
     return loop
 

@@ -3,13 +3,13 @@
 import asyncio
 import json
 import os
-import resource
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from random import Random
 from subprocess import PIPE
 
 import aiohttp
+import psutil
 import pytest
 
 from keepwarm.control import registry
@@ -20,6 +20,7 @@ from tests.faults.test_storm import new_token
 from tests.support.audit import assert_ledger_is_whole, assert_nothing_private
 from tests.support.ledger import reported
 from tests.support.proxy import KEY, chat, ledger_rows, until
+from tests.support.systems import only_linux_has, windows_lacks
 from tests.support.upstream import HIT, MISS_COST, PROBE_COST, probes_among, stall, whole
 
 PROBES = "role = 'probe'"
@@ -118,7 +119,9 @@ async def test_eight_processes_share_the_daily_cap_while_four_are_killed(upstrea
     assert_ledger_is_whole()
 
 
-@pytest.mark.parametrize("is_gateway", [False, True])
+@pytest.mark.parametrize(
+    "is_gateway", [False, pytest.param(True, marks=windows_lacks("the sockets for a gateway"))]
+)
 async def test_two_processes_share_the_daily_cap_of_a_token_that_rotates(
     upstream, home, monkeypatch, is_gateway
 ):
@@ -150,27 +153,27 @@ async def test_a_kill_under_a_locked_ledger_loses_no_row(upstream, home):
     assert reported()["requests"] == 50
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@only_linux_has("limits on the files of another process")
 async def test_a_kill_on_a_full_disk_is_not_silent(upstream, home):
     async with served(upstream, home, enabled="false") as process:
         url = await url_of(process)
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
+        psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (0, 0))
         await post(url, chat())
         await until(lambda: list(home.glob("faults/*.json")))
     assert "could not be written" in registry.lasting_warnings()[0]
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@only_linux_has("limits on the files of another process")
 async def test_a_full_disk_stops_probes_and_loses_no_row(upstream, home):
     """A limit on the size of the process's files fails its writes, as a full disk would."""
-    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    unlimited = psutil.Process().rlimit(psutil.RLIMIT_FSIZE)
     async with served(upstream, home) as process:
         url = await url_of(process)
         await post(url, chat())
         await until(lambda: probes_among(upstream.received))
         # Part-way through a write, and then with no room at all.
         for room in (os.path.getsize(f"{files.ledger_file()}-wal") + 100_000, 0):  # noqa: PTH202
-            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, unlimited[1]))
+            psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (room, unlimited[1]))
             await until_all_show("ledger")
         await until_all(lambda one: one["probes"] >= len(ledger_rows(PROBES)))
         sent = len(probes_among(upstream.received))
@@ -180,7 +183,7 @@ async def test_a_full_disk_stops_probes_and_loses_no_row(upstream, home):
             await until_all(lambda one: one["idle_s"] > 0.05 and one["reason"] == "ledger")
         assert len(probes_among(upstream.received)) == sent
 
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, unlimited)
+        psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, unlimited)
         await until(lambda: len(probes_among(upstream.received)) > sent)
         process.terminate()
         assert await process.wait() == 0

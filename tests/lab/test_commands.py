@@ -1,5 +1,4 @@
 import json
-import signal
 import subprocess
 import sys
 import zipfile
@@ -12,6 +11,7 @@ from keepwarm.lab.clock import VirtualClock
 from keepwarm.learning.lessons import CacheId, MeasuredLifetime, MeasuredRenewal
 from keepwarm.simulator import Simulator
 from keepwarm.store.ledger import Ledger
+from tests.support.systems import OWN_TERMINAL, press_ctrl_c
 
 
 def lab(*words, answer=None):
@@ -113,11 +113,11 @@ def test_an_uncertain_incomplete_or_simulated_result_is_not_saved(simulator):
 def test_ctrl_c_during_a_call_leaves_a_valid_incomplete_bundle(simulator, tmp_path):
     simulator.fail("hang")
     command = [sys.executable, "-m", "keepwarm", "lab", "control", *simulator.flags, "--yes"]
-    with subprocess.Popen([*command, "--out", tmp_path / "b.zip"]) as process:
+    with subprocess.Popen([*command, "--out", tmp_path / "b.zip"], **OWN_TERMINAL) as process:
         try:
             simulator.wait_for(1, timeout=60)
         finally:
-            process.send_signal(signal.SIGINT)
+            press_ctrl_c(process)
     verified = lab("verify", tmp_path / "b.zip")
 
     assert (process.returncode, verified.exit_code) == (1, 0)

@@ -2,13 +2,15 @@
 
 import os
 import random
-import resource
 import shutil
 import subprocess
 
 import pytest
 
 from tests.support.shells import KEEPWARM, STAND_IN, ShellUser
+from tests.support.systems import limiting_files_to, windows_lacks
+
+pytestmark = windows_lacks("the shells that wrappers are for")
 
 
 @pytest.fixture
@@ -23,7 +25,7 @@ def install_with_room(user, room):
         env=user.env | {"PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        **limiting_files_to(room),
     )
 
 

@@ -3,8 +3,6 @@
 import json
 import os
 import random
-import resource
-import signal
 import subprocess
 import sys
 import time
@@ -14,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+import psutil
 import pytest
 
 import keepwarm
@@ -21,7 +20,7 @@ from keepwarm.control.registry import running_proxies
 from keepwarm.simulator import Simulator
 from keepwarm.store.ledger import Ledger
 from tests.support.ledger import keepwarm as command
-from tests.support.shells import KEEPWARM
+from tests.support.systems import KEEPWARM, limiting_files_to, windows_lacks
 
 ROOT = Path(__file__).parents[2]
 OFTEN = {"enabled": True, "mode": "fixed", "interval": 0.2, "cap": 0, "dailycap": 0}
@@ -51,9 +50,9 @@ def until(condition):
     return found
 
 
-def kill_the_proxy(number=signal.SIGKILL):
+def kill_the_proxy(how="kill"):
     (proxy,) = until(running_proxies)
-    os.kill(proxy.pid, number)
+    getattr(psutil.Process(proxy.pid), how)()
     until(lambda: proxy not in running_proxies())
 
 
@@ -91,12 +90,12 @@ def test_a_proxy_that_cannot_start_is_an_error_before_anything_is_sent(provider,
         pass
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=str)
-def test_a_proxy_that_dies_or_hangs_is_replaced_and_its_hold_says_so(provider, number):
+@pytest.mark.parametrize("how", ["kill", "terminate", "suspend"])
+def test_a_proxy_that_dies_or_hangs_is_replaced_and_its_hold_says_so(provider, how):
     with keepwarm.proxy(f"{provider.url}/v1", enabled=True, provider="kimi") as warm:
         ask(warm.url)
         assert warm.hold("1h", force=True)[0]["ok"]
-        kill_the_proxy(number)
+        kill_the_proxy(how)
         status = until(lambda: answers(warm))
         assert "which ends any hold" in status["warnings"][0]
         assert status["sessions"][0]["hold_stopped"] == "the proxy was restarted"
@@ -112,7 +111,7 @@ def answers(warm):
 
 
 def test_run_works_in_a_folder_whose_name_is_not_utf_8(provider, tmp_path):
-    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder = tmp_path / "caf\udce9"
     try:
         folder.mkdir()
     except OSError:
@@ -147,6 +146,7 @@ def conversations():
     return [conversation for one in sessions for conversation in one["conversations"]]
 
 
+@windows_lacks("limits on the size of files")
 def test_off_is_obeyed_on_a_full_disk(provider):
     command("set", "enabled=true", "mode=fixed", "route.up.provider=kimi")
     with served(provider) as url:
@@ -156,7 +156,7 @@ def test_off_is_obeyed_on_a_full_disk(provider):
             [KEEPWARM, "off"],
             capture_output=True,
             text=True,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),
+            **limiting_files_to(0),
         )
         assert "has stopped probing" in done.stderr
         assert conversations()[0]["reason"] == "off"
@@ -177,7 +177,7 @@ def test_the_latest_order_stands_through_restarts_and_locks(provider, seed):
             named = [session_of(warm)["session"]] * ("--session" in order)
             assert command(*order.split(), *named).exit_code == 0
             with ledger.database.writing() if dice.random() < 0.5 else nullcontext():
-                kill_the_proxy(dice.choice([signal.SIGKILL, signal.SIGTERM]))
+                kill_the_proxy(dice.choice(["kill", "terminate"]))
                 ask(warm.url)
             assert ("off" not in reasons(warm)) == orders[order], order
 

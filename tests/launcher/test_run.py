@@ -1,21 +1,28 @@
 """`keepwarm run` as a real process, with small programs standing in for an agent."""
 
 import os
-import pty
 import select
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from keepwarm.control.registry import running_proxies
 from keepwarm.simulator import Simulator
 from tests.support.ledger import reported
+from tests.support.systems import (
+    KEEPWARM,
+    OWN_TERMINAL,
+    only_linux_has,
+    press_ctrl_c,
+    windows_lacks,
+)
 
-KEEPWARM = str(Path(sys.executable).with_name("keepwarm"))
+TYPED_RUN = f"'{KEEPWARM}' run --route openai -- '{sys.executable}'"
 CALL = """
 import json, os, sys, urllib.request
 def call(model="kimi-k3"):
@@ -35,10 +42,15 @@ def start(program, *options, **environment):
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"OPENAI_BASE_URL": "http://127.0.0.1:9"} | environment,
-        start_new_session=True,
-        # A suite that runs in the background inherits it as ignored, and `run` would respect that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        **OWN_TERMINAL,
     )
+
+
+def processes_of(run):
+    """Returns `run` and its agent, with the launchers that Windows puts in front of each."""
+    first = psutil.Process(run.pid)
+    everyone = [first, *first.children(recursive=True)]
+    return [one for one in everyone if "keepwarm.launcher." not in " ".join(one.cmdline())]
 
 
 def wait_until_no_proxy():
@@ -48,7 +60,7 @@ def wait_until_no_proxy():
 
 def kill_the_proxy():
     (proxy,) = running_proxies()
-    os.kill(proxy.pid, signal.SIGKILL)
+    psutil.Process(proxy.pid).kill()
     while proxy in running_proxies():
         time.sleep(0.02)
 
@@ -61,6 +73,18 @@ def test_pipes_and_the_exit_status_are_the_agents_own():
     assert not running_proxies()
 
 
+def test_ctrl_c_is_the_agents_to_handle_and_leaves_the_proxy_alone():
+    program = "import time\ntry:\n print(flush=True)\n while True: time.sleep(0.05)\n"
+    program += "except KeyboardInterrupt: signal.signal(2, signal.SIG_IGN); call(); sys.exit(3)"
+    with Simulator() as sim:
+        run = start(f"{CALL}import signal\n{program}", OPENAI_BASE_URL=sim.url)
+        run.stdout.readline()
+        press_ctrl_c(run)
+        output, errors = run.communicate()
+    assert (output, run.returncode, errors[:19]) == ("200\n", 3, "keepwarm: 1 request")
+
+
+@windows_lacks("signals")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_reaches_the_agent_and_its_death_is_mirrored(number):
     run = start("import signal; print(flush=True); signal.pause()")
@@ -80,6 +104,7 @@ def test_an_agent_that_cannot_start_gets_one_line(agent, cause):
     assert agent in line and cause in line
 
 
+@windows_lacks("a shell that can close a stream")
 def test_closed_standard_streams_stay_closed_for_the_agent():
     script = '"$0" run --route openai -- sh -c "test -e /dev/fd/0 || exit 5" <&- >&- 2>&-'
     assert subprocess.run(["sh", "-c", script, KEEPWARM]).returncode == 5
@@ -99,7 +124,7 @@ def test_the_agent_keeps_its_proxy_when_run_is_killed():
         run = start(f"{CALL}call(); input(); call()", OPENAI_BASE_URL=sim.url)
         assert run.stdout.readline() == "200\n"
         (proxy,) = running_proxies()
-        run.kill()
+        [one for one in processes_of(run) if "run" in one.cmdline()][-1].kill()
         run.wait()
         time.sleep(0.6)  # The proxy looks for its owner a few times a second.
         assert running_proxies() == [proxy]
@@ -144,7 +169,9 @@ def test_the_proxy_ends_even_if_run_is_killed():
     run = start("print(flush=True); input()")
     run.stdout.readline()
     assert running_proxies()
-    os.killpg(run.pid, signal.SIGKILL)
+    for process in processes_of(run):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     run.communicate()
     wait_until_no_proxy()
 
@@ -154,7 +181,7 @@ class Terminal:
 
     def __init__(self):
         self.seen = ""
-        self.descriptor, tty = pty.openpty()
+        self.descriptor, tty = os.openpty()
         take_terminal = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '-i'])"
         self.shell = subprocess.Popen([sys.executable, "-c", take_terminal], stdin=tty)
         os.close(tty)
@@ -170,6 +197,8 @@ class Terminal:
 
 @pytest.fixture
 def terminal(tmp_path, monkeypatch):
+    if not hasattr(os, "openpty"):
+        pytest.skip("Windows lacks pseudo-terminals")
     monkeypatch.setenv("HISTFILE", str(tmp_path / "history"))
     opened = Terminal()
     yield opened
@@ -192,7 +221,7 @@ def test_ctrl_c_ctrl_z_and_an_agent_that_suspends_itself_work_as_without_run(ter
         "while input() == 'suspend': os.kill(os.getpid(), signal.SIGSTOP)\n"
         "print('leaving'); sys.exit(3)\n"
     )
-    terminal.type(f"{KEEPWARM} run --route openai -- {sys.executable} {agent}\n", until="ready")
+    terminal.type(f"{TYPED_RUN} '{agent}'\n", until="ready")
     (proxy,) = running_proxies()
     terminal.type("\x03", until="interrupted")
     for keys in ("\x1a", "suspend\n"):
@@ -203,7 +232,7 @@ def test_ctrl_c_ctrl_z_and_an_agent_that_suspends_itself_work_as_without_run(ter
     terminal.type("echo status=$?\n", until="status=3")
 
 
-@pytest.mark.skipif(not hasattr(signal, "sigwaitinfo"), reason="the sender cannot be known")
+@only_linux_has("a call that names a signal's sender")
 def test_in_a_terminal_an_interrupt_from_a_program_reaches_the_agent(terminal, tmp_path):
     agent = tmp_path / "agent.py"
     agent.write_text(
@@ -212,7 +241,7 @@ def test_in_a_terminal_an_interrupt_from_a_program_reaches_the_agent(terminal, t
         "print(f'run is {os.getppid()};', flush=True)\n"
         "while True: print(f'sent by {signal.sigwaitinfo([signal.SIGINT]).si_pid};', flush=True)\n"
     )
-    terminal.type(f"{KEEPWARM} run --route openai -- {sys.executable} {agent}\n", until="run is ")
+    terminal.type(f"{TYPED_RUN} '{agent}'\n", until="run is ")
     run = int(terminal.type("", until=";\r\n"))
     for _ in range(5):  # The agent can be ready a moment before `run` waits for it.
         os.kill(run, signal.SIGINT)
@@ -225,7 +254,7 @@ def test_in_a_terminal_an_interrupt_from_a_program_reaches_the_agent(terminal, t
 
 
 def test_escape_keeps_a_default_in_the_wizard(terminal):
-    terminal.type(f"{KEEPWARM} setup\n", until="than the miss]: ")
+    terminal.type(f"'{KEEPWARM}' setup\n", until="than the miss]: ")
     for shown in ("[1]: ", "[3]: ", "earned back]: ", "[auto]: ", "[y/N]: "):
         terminal.type("\x1b", until=shown)
     terminal.type("y\n", until="enabled = true")

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.internet import Internet
+from tests.support.systems import BASICS
 
 ONE_HOST = Path(__file__).parents[1] / "support" / "one_host"
 USUAL = {
@@ -87,6 +88,7 @@ def shell(tmp_path, home, internet):
 
     def run(command, variables):
         environment = {
+            **BASICS,
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
             "KEEPWARM_HOME": str(home),
             "PYTHONPATH": str(ONE_HOST),

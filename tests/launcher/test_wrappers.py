@@ -14,7 +14,9 @@ from keepwarm.cli import main
 from keepwarm.cli.install import installable
 from keepwarm.launcher import wrappers
 from tests.support.shells import KEEPWARM, STAND_IN, ShellUser
+from tests.support.systems import windows_lacks
 
+pytestmark = windows_lacks("the shells that wrappers are for")
 ARGUMENTS = ["-p", "two words", "", "$HOME `x` 'é'\n*", "--", "--help"]
 
 

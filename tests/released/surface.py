@@ -7,7 +7,6 @@ import inspect
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from click.testing import CliRunner
 
 import keepwarm
 from keepwarm.cli import main
+from tests.support.systems import BASICS, HOME
 
 HERE = Path(__file__).parent
 REQUEST = json.dumps({"model": "kimi-k3", "messages": [{"role": "user", "content": "word" * 4000}]})
@@ -74,7 +74,8 @@ class Commands:
     def __init__(self, folder):
         self.found = {}
         self.environment = {
-            "HOME": str(folder),
+            **BASICS,
+            HOME: str(folder),
             "KEEPWARM_HOME": str(folder / "keepwarm"),
             "CLAUDE_CONFIG_DIR": str(HERE.parent / "agents/logs/claude"),
             **dict.fromkeys(("CODEX_HOME", "KIMI_CODE_HOME", "PI_CODING_AGENT_DIR"), str(folder)),
@@ -95,7 +96,7 @@ class Commands:
                 self.found[name] = fields(answer := json.loads(process.stdout.readline()))
                 yield answer["url"]
             finally:
-                process.send_signal(signal.SIGTERM)
+                process.terminate()
 
     @contextmanager
     def proxy_with_a_session(self):

@@ -23,6 +23,7 @@ from keepwarm.simulator import Simulator
 from keepwarm.store.ledger import Ledger
 from tests.released import surface
 from tests.support.ledger import keepwarm, probe, record, reported
+from tests.support.systems import in_time_zone
 
 HERE = Path(__file__).parent
 FIRST_LESSONS = {"survival", "waited", "left", "lifetime", "renewal", "backoff", "smart", "chose"}
@@ -49,11 +50,8 @@ def released(release, home):
     home.mkdir()
     for name in ("settings.toml", "ledger.db"):
         shutil.copyfile(release / name, home / name)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TZ", "UTC")
-        time.tzset()
+    with in_time_zone("UTC0"):
         yield home
-    time.tzset()
 
 
 def cut_to(old, new):

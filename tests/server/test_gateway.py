@@ -19,6 +19,7 @@ from keepwarm.cli import main
 from keepwarm.simulator import Fault, Simulator
 from tests.support.gateway import TOKEN, gateway
 from tests.support.proxy import KEY, chat, ledger_rows, running
+from tests.support.systems import windows_lacks
 
 GATEWAY = {"gateway": True, "secret": TOKEN}
 SAME_SESSION = {"x-session-id": "work"}
@@ -144,6 +145,7 @@ async def test_a_subscription_is_served_but_never_held(provider, key):
         assert "subscription" in (await proxy.conversations())[0]["explanation"]
 
 
+@windows_lacks("the sockets for a gateway")
 async def test_an_operator_gets_health_metrics_and_a_log_without_secrets():
     scraper = {"Authorization": "Bearer made-up-metrics-token"}
     client = {"Authorization": f"Bearer {KEY}", "X-Keepwarm-Token": TOKEN}
@@ -198,6 +200,7 @@ async def stopped_midway():
             go_on.set()
 
 
+@windows_lacks("SIGTERM")
 async def test_sigterm_lets_streams_and_uploads_finish_and_takes_nothing_new():
     async with stopped_midway() as (process, stream, upload, go_on):
         with pytest.raises(ConnectionError):
@@ -210,6 +213,7 @@ async def test_sigterm_lets_streams_and_uploads_finish_and_takes_nothing_new():
         assert await asyncio.to_thread(process.wait) == 0
 
 
+@windows_lacks("SIGTERM")
 async def test_a_second_signal_breaks_streams_visibly():
     async with stopped_midway() as (process, stream, upload, _):
         process.send_signal(signal.SIGINT)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import resource
 import shlex
 import signal
 import sqlite3
@@ -15,6 +14,7 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import aiohttp
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -25,6 +25,7 @@ from keepwarm.simulator import Fault, Simulator
 from keepwarm.store.files import ledger_file, settings_file
 from keepwarm.store.settings import LiveSettings, snapshot
 from tests.support.proxy import chat, ledger_rows, running, until
+from tests.support.systems import windows_lacks
 
 FORKING = """
 import json, os, sys, time, urllib.request, keepwarm
@@ -67,6 +68,7 @@ async def test_a_draining_proxy_sends_no_probe():
     assert len(sim.calls) == 1
 
 
+@windows_lacks("fork")
 def test_a_forked_worker_does_not_keep_its_dead_parents_probes_going():
     with Simulator() as sim:
         command = [sys.executable, "-c", FORKING, sim.url]
@@ -161,6 +163,7 @@ def test_a_hand_edit_outranks_an_earlier_option_after_a_restart_with_the_clock_s
     assert not LiveSettings({"enabled": "true"}, at_launch).current.enabled
 
 
+@windows_lacks("limits on open files")
 def test_serve_raises_its_limit_on_open_files_and_keeps_metrics_from_web_pages():
     serve = f"ulimit -Sn 256; exec {shlex.quote(sys.executable)} -m keepwarm serve --port=0 --json"
     with subprocess.Popen(serve, shell=True, stdout=subprocess.PIPE) as proxy:
@@ -170,7 +173,7 @@ def test_serve_raises_its_limit_on_open_files_and_keeps_metrics_from_web_pages()
                 assert b"keepwarm_" in response.read()
             with pytest.raises(HTTPError, match="403"):
                 urlopen(Request(url, headers={"Origin": "https://example.com"}))
-            if hasattr(resource, "prlimit"):
-                assert resource.prlimit(proxy.pid, resource.RLIMIT_NOFILE)[0] > 256
+            if psutil.LINUX:
+                assert psutil.Process(proxy.pid).rlimit(psutil.RLIMIT_NOFILE)[0] > 256
         finally:
             proxy.terminate()

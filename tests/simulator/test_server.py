@@ -1,7 +1,6 @@
 import asyncio
 import gzip
 import json
-import signal
 import subprocess
 import sys
 import urllib.request
@@ -13,6 +12,7 @@ from click.testing import CliRunner
 from keepwarm.cli import main
 from keepwarm.simulator import Fault, Simulator
 from keepwarm.simulator.codings import CODINGS, encoded
+from tests.support.systems import OWN_TERMINAL, press_ctrl_c
 
 CHAT = {"model": "kimi-k3", "messages": [{"role": "user", "content": "word " * 1000}]}
 STREAM = {**CHAT, "stream": True}
@@ -159,14 +159,14 @@ async def test_a_regional_profile_on_bedrock_costs_a_tenth_more(simulator, post)
 def test_the_command_prints_its_url_and_each_call():
     flags = ["--port", "0", "--lifetime", "2s", "--no-renews", "--block", "100", "--fault", "ok"]
     command = [sys.executable, "-m", "keepwarm", "simulate", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **OWN_TERMINAL) as process:
         try:
             banner = process.stdout.readline()
             url = f"{banner.split()[-1]}/chat/completions"
             urllib.request.urlopen(url, json.dumps(CHAT).encode()).close()
             line = process.stdout.readline()
         finally:
-            process.send_signal(signal.SIGINT)
+            press_ctrl_c(process)
 
     assert "lifetime 2s" in banner
     assert "200  prompt 1,254  cached 0  written 1,200" in line

@@ -15,6 +15,7 @@ from keepwarm.store.database import LedgerError
 from keepwarm.store.files import ledger_file
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.rows import row_of
+from tests.support.systems import windows_lacks
 from tests.support.timeline import timeline
 
 CACHE = CacheId("https://up", "m")
@@ -71,7 +72,12 @@ def test_many_lessons_of_one_kind_never_push_out_those_of_another():
             LESSONS_KEPT + 1,
         )
         assert ledger.recall(not_from="a") == ledger.recall(bookmark) == ([], bookmark)
-    assert ledger_file().stat().st_mode & 0o777 == 0o600
+
+
+@windows_lacks("file modes")
+def test_the_ledger_is_private():
+    with Ledger():
+        assert ledger_file().stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(

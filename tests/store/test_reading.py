@@ -21,16 +21,21 @@ from keepwarm.store.ledger import Ledger
 from keepwarm.store.reading import midnight_before, read_ledger
 from keepwarm.store.rows import Sums, added, sums_of
 from tests.support.ledger import call, keepwarm, miss, probe, record, reported
+from tests.support.systems import in_time_zone
 
 DAY = 86400
 START = datetime(2026, 3, 5).timestamp()
 
 
-@pytest.fixture(params=["UTC", "America/New_York"])
-def rows(request, monkeypatch):
+@pytest.fixture(params=["UTC0", "EST5EDT"])
+def zone(request):
+    with in_time_zone(request.param):
+        yield
+
+
+@pytest.fixture
+def rows(zone):
     """Sessions that cross midnight, over the days on which New York's clocks go forward."""
-    monkeypatch.setenv("TZ", request.param)
-    time.tzset()
     dice, rows = Random(3), []
     for number in range(25):
         start = START + dice.uniform(0, 6 * DAY)
@@ -41,9 +46,7 @@ def rows(request, monkeypatch):
             expiry = miss(at, "expired", extra="0.27", **about)
             rows.append(dice.choice([rescue, expiry, probe(at, **about)]))
     record(*rows)
-    yield rows
-    monkeypatch.undo()
-    time.tzset()
+    return rows
 
 
 def summed_by(key, rows):

@@ -7,6 +7,7 @@ from pathlib import Path
 from keepwarm.agents.base import Invocation, Link, agent_for
 from keepwarm.control.spec import ProxySpec, parse_routes
 from keepwarm.launcher.launch import routes_for
+from tests.support.systems import BASICS, HOME, add_program
 
 PROXY = "http://127.0.0.1:9/secret"
 
@@ -21,17 +22,17 @@ class User:
         home = folder / "user"
         (home / "project").mkdir(parents=True)
         monkeypatch.chdir(home / "project")
-        return cls(home, {"HOME": str(home), "PATH": str(home / "bin")})
+        return cls(home, {**BASICS, HOME: str(home), "PATH": str(home / "bin")})
 
     def write(self, name, content):
         path = self.home / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content if isinstance(content, str) else json.dumps(content))
+        path.write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
         return path
 
     def install(self, program, script=""):
-        """A stand-in, for the questions that keepwarm asks of a program."""
-        self.write(f"bin/{program}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+        """A stand-in in Python, for the questions that keepwarm asks of a program."""
+        return add_program(self.home / "bin" / program, script)
 
     def is_left_alone(self, *command):
         return not agent_for(command[0]).talks_to_a_model(Invocation(command, self.env))

@@ -3,9 +3,9 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
-KEEPWARM = Path(sys.executable).with_name("keepwarm")
+from tests.support.systems import KEEPWARM
+
 STAND_IN = f"""#!{sys.executable} -IS
 import json, os, sys
 arguments = sys.argv[1:]

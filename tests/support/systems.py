@@ -1,10 +1,13 @@
 """What tests do differently on Windows, and what they cannot do there."""
 
+import ctypes
 import os
 import signal
 import subprocess
 import sys
 import sysconfig
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -36,6 +39,18 @@ def add_program(path, source):
         path.write_text(f'#!/bin/sh\nexec "{sys.executable}" -IS "{script}" "$@"\n')
         path.chmod(0o755)
     return path
+
+
+@contextmanager
+def in_time_zone(name):
+    take_up = ctypes.CDLL("ucrtbase")._tzset if IS_WINDOWS else time.tzset
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TZ", name)
+            take_up()
+            yield
+    finally:
+        take_up()
 
 
 def limiting_files_to(room):

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from keepwarm.cli import main
+from tests.support.systems import HOME
 
 _KEYS = "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN KIMI_SHARE_DIR"
 _FOLDERS = "CLAUDE_CONFIG_DIR CODEX_HOME KIMI_CODE_HOME OPENCODE_DB XDG_DATA_HOME"
@@ -14,7 +15,7 @@ _TIERS = "CLAUDE_CODE_PROMPT_CACHE_TTL CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL PI_
 @pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch):
     """An empty home folder."""
-    monkeypatch.setenv("HOME", str(user := tmp_path / "user"))
+    monkeypatch.setenv(HOME, str(user := tmp_path / "user"))
     for variable in f"{_FOLDERS} {_PI_FOLDERS} {_KEYS} {_TIERS}".split():
         monkeypatch.delenv(variable, raising=False)
     return user

@@ -5,7 +5,6 @@ import os
 import random
 import string
 import subprocess
-import sys
 
 import pytest
 from click.testing import CliRunner
@@ -15,6 +14,7 @@ from keepwarm.cli import main
 from keepwarm.simulator import Simulator
 from keepwarm.why.excerpts import excerpts
 from keepwarm.why.shapes import shape_of
+from tests.support.systems import windows_lacks
 from tests.why.test_culprits import FILLER, summaries, turn
 from tests.why.test_verdict import KEEPWARM, RULES, converse
 
@@ -117,7 +117,7 @@ def test_an_assertion_a_pipe_and_json_get_the_shape():
         assert not leaks(["zaqixo", "vujezo"], text)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="It has no pseudo-terminals.")
+@windows_lacks("pseudo-terminals")
 @pytest.mark.parametrize(
     ("flags", "ci", "shows_words"), [([], "", True), ([], "true", False), (["--json"], "", False)]
 )

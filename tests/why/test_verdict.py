@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import anthropic
 import pytest
@@ -14,8 +13,8 @@ import pytest
 import keepwarm
 from keepwarm.errors import KeepwarmError
 from keepwarm.simulator import Simulator
+from tests.support.systems import KEEPWARM
 
-KEEPWARM = str(Path(sys.executable).with_name("keepwarm"))
 RULES = "Follow the house style.\n" * 4000
 PROGRAM = """
 import json, os, sys, urllib.request

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from keepwarm.errors import KeepwarmError, UsageError
+from keepwarm.store.database import sqlite_fault
 from keepwarm.text import printable
 
 # Section -> command -> (module, summary). The summaries stand here so that --help imports nothing.
@@ -82,3 +83,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="keepwarm")
 def main() -> None:
     """Keep a coding agent's prompt cache warm while it is idle, and see what that was worth."""
+    if fault := sqlite_fault():
+        click.echo(f"Warning: {fault}", err=True)

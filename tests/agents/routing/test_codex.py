@@ -29,12 +29,12 @@ def test_a_project_cannot_choose_the_upstream(user):
     ],
 )
 def test_the_login_decides_the_default_upstream(user, status, upstreams):
-    user.install("codex", f"echo '{status}' >&2")
+    user.install("codex", f"print({status!r}, file=sys.stderr)")
     assert user.upstreams("codex") == upstreams
 
 
 def test_a_key_in_the_shell_counts_only_without_the_interface(user):
-    user.install("codex", "echo Logged in using ChatGPT >&2")
+    user.install("codex", "print('Logged in using ChatGPT', file=sys.stderr)")
     user.env["CODEX_API_KEY"] = "sk-made-up"
     assert list(user.upstreams("codex", "exec", "hello")) == ["openai"]
     assert list(user.upstreams("codex")) == ["chatgpt"]
@@ -58,7 +58,7 @@ def test_a_provider_of_the_users_own_is_moved_and_no_more(user):
     [([], "codex login"), (["--oss"], "--oss"), (["-c", "model_provider=ollama"], "no base_url")],
 )
 def test_what_cannot_be_routed_is_named(user, arguments, cause):
-    user.install("codex", "echo Not logged in. Use an API key. >&2; exit 1")
+    user.install("codex", "sys.exit('Not logged in. Use an API key.')")
     with pytest.raises(KeepwarmError, match=cause):
         user.routes("codex", *arguments)
 

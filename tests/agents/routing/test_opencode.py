@@ -1,5 +1,4 @@
 import json
-import shlex
 
 import pytest
 
@@ -12,7 +11,7 @@ from tests.support.agent_user import PROXY
 
 
 def resolves_to(user, **providers):
-    user.install("opencode", f"echo {shlex.quote(json.dumps({'provider': providers}))}")
+    user.install("opencode", f"print({json.dumps({'provider': providers})!r})")
 
 
 def gateway(url):
@@ -55,7 +54,7 @@ def test_plain_http_is_routed_once_it_is_allowed(user):
 
 def test_a_plugin_is_added_only_where_opencode_would_not_wait_for_npm(user):
     user.env["MOONSHOT_API_KEY"] = "k"
-    user.install("opencode", "echo {}")
+    user.install("opencode", "print({})")
 
     def plugins():
         return json.loads(user.started("opencode").environment["OPENCODE_CONFIG_CONTENT"]).get(
@@ -86,7 +85,7 @@ def test_the_users_inline_config_is_added_to(user):
 
 @pytest.mark.parametrize("arguments", [["-m", "a/b", "../other"], ["run", "--dir", "../other"]])
 def test_it_is_asked_in_the_project_that_it_will_open(user, arguments):
-    user.install("opencode", 'read -r line < answer; echo "$line"')
+    user.install("opencode", "print(open('answer').read())")
     user.write("other/answer", {"provider": {"there": gateway("https://there")}})
     assert list(user.upstreams("opencode", *arguments)) == ["there"]
 
@@ -94,9 +93,9 @@ def test_it_is_asked_in_the_project_that_it_will_open(user, arguments):
 @pytest.mark.parametrize(
     ("script", "inline", "cause"),
     [
-        ("echo {}", "", "no provider"),
-        ("exit 1", "", "opencode debug config"),
-        ("echo {}", "// mine\n{}", "plain JSON"),
+        ("print({})", "", "no provider"),
+        ("sys.exit(1)", "", "opencode debug config"),
+        ("print({})", "// mine\n{}", "plain JSON"),
     ],
 )
 def test_what_cannot_be_routed_is_named(user, script, inline, cause):
@@ -107,7 +106,7 @@ def test_what_cannot_be_routed_is_named(user, script, inline, cause):
 
 
 def test_an_agent_that_never_answers_is_given_up_on(user, monkeypatch):
-    user.install("opencode", "exec /bin/sleep 60")
+    user.install("opencode", "import time; time.sleep(2)")
     monkeypatch.setattr("keepwarm.agents.configuration.PATIENCE_S", 0.05)
     with pytest.raises(KeepwarmError, match="gave no answer"):
         user.routes("opencode")
@@ -121,5 +120,5 @@ def test_only_subcommands_that_hold_a_session_are_routed(user):
 
 def test_its_mcp_servers_are_spelled_as_in_their_tools_names(user):
     settings = {"mcp": {"docs": {}, "my.wiki": {}}}
-    user.install("opencode", f"echo {shlex.quote(json.dumps(settings))}")
+    user.install("opencode", f"print({json.dumps(settings)!r})")
     assert AGENT.mcp_servers(Invocation(["opencode"], user.env)) == ("docs", "my_wiki")

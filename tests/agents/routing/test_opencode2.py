@@ -10,13 +10,15 @@ from keepwarm.store.settings import store_values
 from tests.support.agent_user import PROXY
 
 # Any other question would start the background service.
-STAND_IN = """case "$*" in
-    --help) echo '  --standalone  Run with a private server' ;;
-    '--standalone api get /api/provider') /bin/cat "$HOME/providers" ;;
-    '--standalone api get /api/model/default') /bin/cat "$HOME/model" ;;
-    '--standalone auth list --format json') /bin/cat "$HOME/accounts" ;;
-    *) : > "$HOME/service" ;;
-esac"""
+STAND_IN = """
+os.chdir(os.path.dirname(__file__) + "/..")
+match " ".join(sys.argv[1:]):
+    case "--help": print("  --standalone  Run with a private server")
+    case "--standalone api get /api/provider": print(open("providers").read())
+    case "--standalone api get /api/model/default": print(open("model").read())
+    case "--standalone auth list --format json": print(open("accounts").read())
+    case _: open("service", "w").close()
+"""
 
 
 def provider(id_, package, url):

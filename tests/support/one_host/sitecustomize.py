@@ -15,7 +15,7 @@ def getaddrinfo(host, port, *arguments, **options):
 
 socket.getaddrinfo = getaddrinfo
 
-if "keepwarm.launcher.worker" in sys.orig_argv:
+if "keepwarm.launcher.worker" in sys.orig_argv and sys.platform != "win32":
     import uvloop
 
     async def _in_the_loop(_, *arguments, **options):
