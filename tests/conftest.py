@@ -1,8 +1,11 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+os.environ["WAKEPY_FAKE_SUCCESS"] = "1"  # No test's hold may reach the machine's power service.
 
 
 @pytest.fixture(autouse=True)

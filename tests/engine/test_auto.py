@@ -192,8 +192,8 @@ def test_no_probe_is_planned_past_a_logins_expiry():
     assert line.probe_times == [280]
 
 
-def test_a_miss_pauses_it_until_the_next_request():
-    line = auto(lifetime=100)
+def test_a_miss_pauses_it_until_the_next_request_if_the_user_says_so():
+    line = auto(lifetime=100, miss=1)
     line.request(wants_tool=True)
     line.until(2000)
     assert (line.probe_times, line.shown()["reason"]) == ([280], "misses")

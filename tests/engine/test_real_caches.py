@@ -1,14 +1,34 @@
 """Caches as live providers have them: shared, slow to expire, and missing at random."""
 
 import pytest
+from msgspec.structs import replace
 
+from keepwarm.control.answers import hold_answer
 from keepwarm.engine.calls import Basis
-from keepwarm.learning.lessons import EntryUse
+from keepwarm.engine.protocol import Hold
+from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.learning.lifetime import LifetimeBelief
+from keepwarm.money import per_token
 from keepwarm.providers.catalog import PROVIDERS
-from tests.support.workday import Exit, Outside, Sent, in_session, judged, prompt, text
+from keepwarm.providers.pricing import Price
+from tests.support.timeline import DOCUMENTED_5M, UNDOCUMENTED, timeline
+from tests.support.workday import (
+    Exit,
+    Outside,
+    Sent,
+    Told,
+    Weather,
+    in_session,
+    judged,
+    prompt,
+    text,
+)
 
 SYSTEM = text("rules", 25_000)
+ONE_STRAY_IN_TEN = [
+    EntryUse(CacheId("https://up", "m", "5m"), 280, n % 10 != 5) for n in range(300)
+]
+CHEAP_READS = Price(*map(per_token, (4, "0.2", 5, 8)), output=0)
 BOTH_STYLES = pytest.mark.parametrize("style", ["anthropic", "kimi"])
 
 
@@ -75,3 +95,72 @@ def test_a_reseller_does_not_inherit_a_makers_hint():
     sellers = ("deepseek", "openrouter", "azure")
     hints_s = [PROVIDERS[name].rules_for("deepseek-v3.2").estimate_s for name in sellers]
     assert hints_s == [7200, 500, None]
+
+
+def held_with_a_miss(for_s, **settings):
+    line = timeline(**{"mode": "auto"} | settings)
+    line.request("a")
+    line.tell(Hold("s", for_s))
+    line.cache.clear()
+    line.until(for_s)
+    return line
+
+
+@pytest.mark.parametrize("mode", ["auto", "fixed", "smart"])
+def test_a_hold_goes_on_after_a_stray_miss(mode):
+    assert held_with_a_miss(1500, mode=mode).request("ab").outcome == "hit"
+
+
+@pytest.mark.parametrize(("for_s", "settings"), [(1500, {"miss": 1}), (6000, {})])
+def test_a_miss_ends_a_hold_if_the_user_says_so_or_the_rest_would_not_pay(for_s, settings):
+    line = held_with_a_miss(for_s, **settings)
+    assert (len(line.probes), line.shown()["reason"]) == (1, "misses")
+
+
+def test_a_hold_stops_when_the_misses_are_no_chance():
+    line = held_with_a_miss(1500, lifetime=1)
+    assert (len(line.probes), line.shown()["reason"]) == (2, "misses")
+
+
+@pytest.mark.parametrize("lessons", [[], ONE_STRAY_IN_TEN])
+def test_auto_goes_on_after_a_stray_miss(lessons):
+    line = timeline(mode="auto", lessons=lessons, price=CHEAP_READS)
+    line.request("a", wants_tool=True)
+    line.cache.clear()
+    line.until(700)
+    assert [call.outcome for call in line.probes] == ["miss", "hit"]
+    assert line.request("ab").outcome == "hit"
+
+
+def test_a_quote_counts_the_misses_that_have_been_seen():
+    line = timeline(mode="auto", lessons=ONE_STRAY_IN_TEN)
+    line.request("a")
+    short, long = (hold_answer(line.engine.quote_hold("s", s, 0), s, False) for s in (1100, 2000))
+    assert short["ok"] and "about 9% of probes here miss" in short["message"]
+    assert short["stray_usd"] == pytest.approx(0.1 * short["probes"] * short["miss_usd"], rel=0.1)
+    assert long["cost_usd"] < long["miss_usd"] and not long["ok"]
+
+
+def test_a_quote_expects_no_misses_of_anthropic():
+    usual = PROVIDERS["anthropic"].rules.stray_share
+    line = timeline(rules=replace(DOCUMENTED_5M, stray_share=usual))
+    line.request("a")
+    assert line.engine.quote_hold("s", 2000, 0).stray_cost == 0
+
+
+def test_holds_pay_where_one_probe_in_ten_misses():
+    starts = range(0, 20_000, 700)
+    holds = [Told(at + 5, Hold("mine", at + 700)) for at in starts[:-1]]
+    script = [*talk("kimi", *starts), *holds, Exit(starts[-1] + 5)]
+    unset, one = (judged(script, weather=Weather(0.1), **m) for m in ({}, {"miss": 1}))
+    assert unset.true_net > max(0, one.true_net) and unset.error < 0.02
+
+
+@pytest.mark.parametrize("rules", [DOCUMENTED_5M, UNDOCUMENTED])
+def test_a_hold_does_not_keep_an_interval_that_is_likely_to_miss(rules):
+    line = timeline(rules=rules, mode="fixed", interval="8m")
+    line.request("a")
+    line.tell(Hold("s", 1200))
+    line.until(1200)
+    assert {call.outcome for call in line.probes} == {"hit"}
+    assert line.request("ab").outcome == "hit"

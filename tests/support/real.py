@@ -115,6 +115,7 @@ class Sandbox:
             "TMPDIR": str(temporary),
             "KEEPWARM_HOME": str(keepwarm_home),
             "PATH": SEARCH_PATH,
+            "WAKEPY_FAKE_SUCCESS": "1",
             "LANG": "C.UTF-8",
             "SHELL": "/bin/bash",
             "TERM": "xterm-256color",

@@ -37,11 +37,14 @@ def hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, A
         f"({probes}); the miss would cost {format_usd(quote.miss_cost)} "
         f"({quote.miss_tokens:,} tokens){notional}"
     ]
+    if quote.stray_cost:
+        strays = f"about {quote.stray_share:.0%} of probes here miss for no reason"
+        lines.append(f"{strays}, which is expected to add {format_usd(quote.stray_cost)}")
     if (plan_used := quote.plan_used) is not None:
         lines.append(
             f"your plan's limit is {plan_used:g}% used; a hold ends at {NEARLY_USED_UP:g}%"
         )
-    refused = quote.cost > quote.miss_cost and not force
+    refused = quote.cost + quote.stray_cost > quote.miss_cost and not force
     if refused:
         pays_for = _rounded_down(quote.pays_for_s)
         lines.append(f"not held: it pays for up to {pays_for}; add --force to hold anyway")
@@ -58,12 +61,21 @@ def hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, A
         "probes": quote.probes,
         "probe_tokens": quote.probe_tokens,
         "cost_usd": to_usd(quote.cost),
+        "stray_usd": to_usd(quote.stray_cost),
         "miss_usd": to_usd(quote.miss_cost),
         "miss_tokens": quote.miss_tokens,
         "pays_for_s": round(quote.pays_for_s, 3),
         "lasts_s": round(quote.lasts_s, 3),
         "cut_short_by": cut.value if cut else None,
     }
+
+
+def with_sleep(answer: dict[str, Any], *, stays_awake: bool) -> dict[str, Any]:
+    """Adds to an accepted hold's answer whether the machine may sleep meanwhile."""
+    said = "this machine cannot be kept awake from here; if it sleeps, the cache is lost"
+    if stays_awake:
+        said = "this machine is kept from idle sleep until then; leave its lid open"
+    return answer | {"message": f"{answer['message']}\n{said}", "stays_awake": stays_awake}
 
 
 def _rounded_down(seconds: float) -> str:

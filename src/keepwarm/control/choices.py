@@ -11,9 +11,9 @@ from keepwarm.store.settings import store_values
 
 CONSENT = (
     "Probes are billed to your key. Unless you set limits, auto spends no more on a break than its "
-    "miss would cost, stops a session that is $1 behind what it has saved, and spends at most $10 "
-    "a day; a hold runs to its end. On a Kimi Code subscription probes may count against the "
-    "quota, and the plan's terms restrict automation."
+    "miss would cost (unless a probe misses), stops a session that is $1 behind what it has saved, "
+    "and spends at most $10 a day; a hold runs to its end. On a Kimi Code subscription probes may "
+    "count against the quota, and the plan's terms restrict automation."
 )
 
 PLAN_CONSENT = (

@@ -97,13 +97,13 @@ class Probes:
         self._settle(probe, call, event, now)
         self._state.commands.append(SettleProbe(event.id, call))
         conversation.session.spent += call.cost or 0
-        period.spent += call.cost or 0
+        period.spent += (probe.call if call.outcome is Outcome.MISS else call).cost or 0
         self._choose_form(probe, failure, now)
         if probe.plan and call.outcome in (Outcome.HIT, Outcome.MISS):
             self._judge_plan(probe.context, probe.plan, now, hit=call.outcome is Outcome.HIT)
         if failure:
             self._schedule.obey(failure, call, now)
-        if pause := guardrails.pause_after(period, failure, self._state.settings):
+        if pause := guardrails.pause_after(probe.context, failure):
             period.move(Move.PAUSE, pause)
         self._schedule.review(conversation, now)
 

@@ -182,10 +182,9 @@ class _User:
         previous, is_hit = before.request.tokens, profile.target.rules.is_hit
         readable = min(previous, row.prompt_tokens)
         if age_s < gap_s:
-            is_verified = profile.belief.known
-            share = profile.belief.rescued_share(gap_s, age_s) if is_verified else 1
+            share = profile.belief.rescued_share(gap_s, age_s) if profile.belief.known else 1
             credit = round(min(cached, readable) * profile.premium(row.prompt_tokens) * share)
-            if is_verified:
+            if profile.can_verify(gap_s):
                 self._result.ledger_saved += credit
                 agent.conversation.session.saved += credit
             else:
@@ -229,7 +228,7 @@ class _User:
         cost = entry.probe_price(hit)
         self._spent_by_day[now // DAY_S] += cost
         context.conversation.session.spent += cost
-        period.spent += cost
+        period.spent += entry.probe_price()
         idle_s = 0.0 if period.finished is None else now - period.finished
         agent.last_probe = NetStep(-cost, context.conversation.session.spent, idle_s)
         self._result.changes.append(agent.last_probe)
@@ -241,7 +240,7 @@ class _User:
         stop = breaker.losing(context, self._open_bets(agent.profile, now))
         lessons = self._mode.judge(context, plan, hit=hit)
         period.misses = 0 if hit else period.misses + (not lessons)
-        if pause := guardrails.pause_after(period, None, settings):
+        if pause := guardrails.pause_after(context, None):
             period.move(Move.PAUSE, pause)
         if news := lessons + ([breaker.paused(context, stop)] if stop else []):
             self._learn(news)

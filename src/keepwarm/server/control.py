@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from keepwarm.control.answers import hold_answer, probe_answer, refused_hold
+from keepwarm.control.answers import hold_answer, probe_answer, refused_hold, with_sleep
 from keepwarm.control.network import Network
 from keepwarm.control.spec import ProxySpec, Route
 from keepwarm.control.status import ProxyStatus, SessionStatus
@@ -21,7 +21,7 @@ from keepwarm.server.driver import Driver
 from keepwarm.server.exchange import Exchange
 from keepwarm.server.gate import Routes
 from keepwarm.server.inspector import Inspector, Ticket
-from keepwarm.server.logs import log
+from keepwarm.server.logs import contained, log
 from keepwarm.server.probe import TokenSource
 from keepwarm.server.status import session_status
 from keepwarm.server.upstream import Upstream
@@ -107,8 +107,7 @@ class Control:
 
     def held(self) -> tuple[str, ...]:
         """Returns the names of the sessions that are under a hold."""
-        now = self.now()
-        return tuple(one.name for one in self._engine.sessions.values() if one.held_until > now)
+        return self._driver.held()
 
     async def knows(self, session: str) -> bool:
         await self._inspector.catch_up()
@@ -187,6 +186,10 @@ class Control:
         answer = hold_answer(quote, duration_s, force)
         if answer["ok"]:
             self._driver.tell(protocol.Hold(session, now + duration_s))
+            stays_awake = False
+            with contained("keeping the machine awake"):
+                stays_awake = await asyncio.shield(asyncio.wrap_future(self._driver.sleep.block()))
+            answer = with_sleep(answer, stays_awake=stays_awake)
             for tell in self.after_a_hold:
                 await tell()
         return {"session": session, **answer}

@@ -35,6 +35,7 @@ from keepwarm.server.totals import Totals
 from keepwarm.server.upstream import Upstream
 from keepwarm.store.keys import conflicts
 from keepwarm.store.settings import LiveSettings
+from keepwarm.system.awake import SleepBlocker
 
 _Sender = Callable[[], Awaitable[protocol.ProbeFinished | Reason | None]]
 """It answers how the probe ended, or else why none left."""
@@ -66,7 +67,7 @@ class Driver:
         self.engine = Engine(settings.current, life)
         self.faults = FaultCount()
         self.ledger_writer = LedgerWriter(life, self.faults)
-        self.logins = Logins()
+        self.logins, self.sleep = Logins(), SleepBlocker()
         self.explainer = Explainer(spec.mcp_servers)
         self.recorder = Recorder(spec.name, self.ledger_writer, self.explainer, clock)
         self._upstream, self._signer, self._right_of_way = upstream, signer, right_of_way
@@ -128,6 +129,13 @@ class Driver:
                 self.tell(protocol.LoginChanged(route, expires and expires - offset))
             self._timer_at = math.inf
             self.tell(protocol.Wakeup())
+            if not self.held():
+                self.sleep.release()
+
+    def held(self) -> tuple[str, ...]:
+        """Returns the names of the sessions that are under a hold."""
+        now = self.clock.now()
+        return tuple(one.name for one in self.engine.sessions.values() if one.held_until > now)
 
     async def probe_now(self, session: str) -> Call | Reason | None:
         """The probe as it ended, or why none left."""
@@ -166,8 +174,9 @@ class Driver:
 
     async def close(self) -> None:
         """A probe that is cut off here stays in the ledger at its reserved price."""
-        if any(one.held_until > self.clock.now() for one in self.engine.sessions.values()):
+        if self.held():
             log.warning("a hold has ended early, since the proxy stopped")
+        self.sleep.release()
         self._ticker.cancel()
         if self._timer:
             self._timer.cancel()

@@ -86,7 +86,7 @@ KEYS = {
     "mode": Key("mode", _mode),
     "interval": Key("interval_s", _positive_duration, _show_interval),
     "maxidle": Key("maxidle_s", parse_duration, _show_maxidle),
-    "miss": Key("miss", _whole(1), lambda most: str(most or 1)),
+    "miss": Key("miss", _whole(1), lambda most: str(most or "more than chance explains")),
     "errors": Key("errors", _whole(1)),
     "cap": Key("cap", _cap, _show_cap),
     "dailycap": Key("dailycap", _cap, _show_cap),
@@ -168,7 +168,8 @@ def describe(values: Mapping[str, str]) -> dict[str, str]:
     """Every setting in force, in words."""
     settings = build_settings(values)
     if settings.mode != "auto":
-        settings = replace(settings, cap=settings.session_cap, maxidle_s=settings.idle_limit_s)
+        cap, maxidle_s, miss = settings.session_cap, settings.idle_limit_s, settings.miss or 1
+        settings = replace(settings, cap=cap, maxidle_s=maxidle_s, miss=miss)
     shown = {name: key.show(getattr(settings, key.field)) for name, key in KEYS.items()}
     for name, text in values.items():
         if text and name not in KEYS:

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from keepwarm.durations import format_duration
-from keepwarm.engine.conversations import IdlePeriod, Phase
-from keepwarm.engine.policy import rebuilt
+from keepwarm.engine.conversations import Phase
+from keepwarm.engine.policy import hold, rebuilt
 from keepwarm.engine.policy.mode import PlanningContext
 from keepwarm.engine.reasons import DONE, Plan, Reason, Why
 from keepwarm.engine.settings import MOST_BEHIND, Settings
@@ -16,6 +16,7 @@ from keepwarm.wire.failure import Failure, Trouble
 _BEHIND = Reason(
     Why.CAP, f"paused: a probe would put the session {format_usd(MOST_BEHIND)} behind its savings"
 )
+_TOO_RARE_FOR_CHANCE = 0.01
 _STOPS_AT_ONCE = {
     Trouble.LOGIN: (Why.LOGIN, "the login or key was rejected"),
     Trouble.QUOTA: (Why.QUOTA, "the quota or balance is used up"),
@@ -162,14 +163,27 @@ def last_fault(failure: Failure | None) -> str:
     return failure.message if failure else "its reply did not say what was cached"
 
 
-def pause_after(period: IdlePeriod, failure: Failure | None, settings: Settings) -> Reason | None:
-    """Whether the latest probe calls for a pause."""
+def _goes_on_after_a_miss(context: PlanningContext) -> bool:
+    """With `miss` unset, `auto` and a hold go on while chance explains it and the rest pays."""
+    misses, settings = context.period.misses, context.settings
+    if context.request.is_rebuilt:
+        return False
+    if settings.miss is not None:
+        return misses < settings.miss
+    if misses > 1 and context.profile.belief.stray**misses < _TOO_RARE_FOR_CHANCE:
+        return False
+    return hold.rest_pays(context) if context.is_held else settings.mode == "auto"
+
+
+def pause_after(context: PlanningContext, failure: Failure | None) -> Reason | None:
+    """Returns the pause, if any, that is called for by the probe which left in this context."""
+    period = context.period
     if failure and failure.trouble in _STOPS_AT_ONCE:
         why, text = _STOPS_AT_ONCE[failure.trouble]
         return Reason(why, f"paused: {text} ({failure.message})")
-    if period.errors >= settings.errors:
+    if period.errors >= context.settings.errors:
         last = last_fault(failure)
         return Reason(Why.ERRORS, f"paused after {counted(period.errors, 'failed probe')} ({last})")
-    if period.misses >= (1 if period.request.is_rebuilt else settings.miss or 1):
+    if period.misses and not _goes_on_after_a_miss(context):
         return Reason(Why.MISSES, f"paused after {counted(period.misses, 'missed probe')}")
     return None

@@ -11,6 +11,7 @@ from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.money import Money
 
 _RISK_OF_A_MISS = 0.1
+_FEWEST_STRAYS = 0.005
 
 
 class Held(CadenceMode):
@@ -24,8 +25,7 @@ class Held(CadenceMode):
                 break
         safe_s = lifetime_s - profile.margin_s(lifetime_s)
         if context.settings.mode == "fixed":
-            chosen_s, _ = Fixed().cadence(context)
-            return min(safe_s, chosen_s) if profile.belief.known else chosen_s, "held"
+            return min(safe_s, Fixed().cadence(context)[0]), "held"
         return safe_s if profile.belief.known else min(safe_s, starting_cadence_s(profile)), "held"
 
     def until(self, end: float, context: PlanningContext) -> Plan:
@@ -33,6 +33,22 @@ class Held(CadenceMode):
         plan = self.next_probe(context)
         probes = max(0, math.ceil((end - plan.deadline) / plan.cadence_s))
         return replace(plan, probes=probes, held=True)
+
+
+def stray_share(context: PlanningContext) -> float:
+    """Returns the share of probes that are expected to miss a live entry, if worth a mention."""
+    share = context.profile.belief.stray_given(context.profile.target.rules.stray_share)
+    return share if share > _FEWEST_STRAYS else 0.0
+
+
+def rest_pays(context: PlanningContext) -> bool:
+    """Whether the probes that a hold needs after the next are expected to cost less than a miss."""
+    later = Held().until(context.conversation.session.held_until, context).probes - 1
+    return later * (context.probe_price + _stray_price(context)) <= context.miss_cost
+
+
+def _stray_price(context: PlanningContext) -> Money:
+    return round(stray_share(context) * context.miss_cost)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +59,10 @@ class HoldQuote:
     """Why nothing can be held. The figures then mean nothing."""
     probes: int = 0
     cost: Money = 0
-    """Of all those probes, whether or not something cuts them short."""
+    """Of all those probes if they hit, whether or not something cuts them short."""
+    stray_share: float = 0.0
+    stray_cost: Money = 0
+    """What those that miss for no reason are expected to add."""
     miss_cost: Money = 0
     """What the return costs above a hit, if the cache has expired by then."""
     miss_tokens: int = 0
@@ -65,15 +84,15 @@ def quote(
     first = contexts[0]
     settings, now, spent = first.settings, first.now, first.conversation.session.spent
     plans = [Held().until(now + duration_s, context) for context in contexts]
-    prices = [context.probe_price for context in contexts]
-    cost = sum(int(plan.probes) * price for plan, price in zip(plans, prices, strict=True))
-    cost += sum(map(rebuilt.reply_cost, contexts, (int(plan.probes) for plan in plans)))
+    counts = [int(plan.probes) for plan in plans]
+    prices, strays = [one.probe_price for one in contexts], list(map(_stray_price, contexts))
+    cost = sum(map(mul, counts, prices)) + sum(map(rebuilt.reply_cost, contexts, counts))
     tokens = [context.miss_tokens(now + duration_s) for context in contexts]
     premiums = [context.profile.premium(context.request.tokens) for context in contexts]
     miss_cost = sum(map(mul, tokens, premiums))
 
-    def bought_s(budget: Money) -> float:
-        rounds = max(0, budget) // max(1, sum(prices))
+    def bought_s(budget: Money, surcharge: Money = 0) -> float:
+        rounds = max(0, budget) // max(1, sum(prices) + surcharge)
         return min(plan.deadline + rounds * plan.cadence_s for plan in plans) - now
 
     ends: list[tuple[float, Why | None]] = [(duration_s, None)]
@@ -87,16 +106,16 @@ def quote(
             ends.append((plan.deadline + allowed * plan.cadence_s - now, Why.LOGIN_EXPIRES))
     lasts_s, cut_short_by = min(ends, key=lambda end: end[0])
     return HoldQuote(
-        probes=sum(int(plan.probes) for plan in plans),
+        probes=sum(counts),
         cost=cost,
+        stray_share=max(map(stray_share, contexts)),
+        stray_cost=sum(map(mul, counts, strays)),
         miss_cost=miss_cost,
         miss_tokens=sum(tokens),
-        pays_for_s=bought_s(miss_cost),
+        pays_for_s=bought_s(miss_cost, sum(strays)),
         cut_short_by=cut_short_by,
         lasts_s=lasts_s,
-        probe_tokens=sum(
-            int(p.probes) * c.request.tokens for p, c in zip(plans, contexts, strict=True)
-        ),
+        probe_tokens=sum(map(mul, counts, (context.request.tokens for context in contexts))),
         plan_used=first.conversation.session.plan_used,
         notional=first.profile.target.notional,
     )
