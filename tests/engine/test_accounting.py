@@ -75,7 +75,8 @@ def test_what_a_busy_neighbour_keeps_warm_is_neither_credited_nor_probed_by_auto
 
 @BOTH_STYLES
 def test_prompts_that_part_in_mid_block_share_what_the_provider_lets_them(style):
-    busy = talk(style, *range(10, 1500, 60), system=SYSTEM + "elsewhere", process="two")
+    elsewhere = {"system": SYSTEM + "elsewhere", "process": "two", "headers": in_session("other")}
+    busy = talk(style, *range(10, 1500, 60), **elsewhere)
     verdict = judged(talk(style, 0, 1400, system=SYSTEM + "here") + busy)
     assert verdict.error < 0.15 and (verdict.reported_net > 0) == (style == "anthropic")
 

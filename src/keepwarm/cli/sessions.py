@@ -12,6 +12,7 @@ from keepwarm.control.choices import PLAN_CONSENT, PLAN_QUESTION, choose
 from keepwarm.control.survey import (
     RunningSession,
     Statuses,
+    last_used_copies,
     one_session,
     sessions_in_use,
     sessions_named,
@@ -42,7 +43,7 @@ def hold(
     """
     duration_s = parse_duration(" ".join(duration))
     with _chosen(session, every) as sessions:
-        order("hold", sessions, as_json, duration_s=duration_s, force=force)
+        order("hold", last_used_copies(sessions), as_json, duration_s=duration_s, force=force)
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """Asking every running proxy at once, and finding the sessions that the user means."""
 
+import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -71,6 +72,16 @@ def sessions_in_use(statuses: Statuses) -> list[RunningSession]:
     """Returns those with a conversation. Codex opens one without, just to write a title."""
     every = sessions_named(statuses, None)
     return [session for session in every if session.status["conversations"]] or every
+
+
+def last_used_copies(sessions: list[RunningSession]) -> list[RunningSession]:
+    """Keeps one of each session that is open in several proxies, since a user returns only once."""
+
+    def idle_s(session: RunningSession) -> float:
+        return min((one["idle_s"] for one in session.status["conversations"]), default=math.inf)
+
+    chosen = {one.name: one for one in sorted(sessions, key=idle_s, reverse=True)}
+    return [session for session in sessions if chosen[session.name] is session]
 
 
 def sessions_named(statuses: Statuses, name: str | None) -> list[RunningSession]:

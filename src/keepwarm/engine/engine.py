@@ -106,6 +106,10 @@ class Engine:
         """The last check before a probe leaves, since reserving its price takes a moment."""
         return self._probes.still_wanted(probe_id, now)
 
+    def is_contested(self, request_id: int) -> bool:
+        """Whether a request's credit may depend on those that other processes are settling."""
+        return self._requests.is_contested(request_id)
+
     def handle(self, event: Event, now: float) -> list[Command]:  # noqa: C901
         state, schedule, named = self._state, self._schedule, self._tracker.session
         state.commands = []
@@ -155,6 +159,7 @@ class Engine:
                 self._follow(settings, now)
             case protocol.Recalled(lessons, entries):
                 state.cache.recall(entries, now)
+                self._tracker.release_superseded(entries)
                 schedule.learn(lessons, now, is_news=False)
             case protocol.LoginChanged(route, expires):
                 state.logins_expire[route] = expires

@@ -67,6 +67,8 @@ class Requests:
         placement = self._tracker.place(event, request, lookup)
         _, session, conversation, period, before, _ = placement
         earlier = self._state.clock(before, event.started, lookup) if before else None
+        if earlier and conversation and conversation.probing:
+            earlier = earlier._replace(is_sure=False)
         self._in_flight[event.id] = _InFlight(event, placement, request, lookup, earlier)
         if not (conversation and period and request):
             return
@@ -82,6 +84,13 @@ class Requests:
         self._schedule.review(conversation, now)
         for parent in session.holdable if conversation.role is Role.SUBAGENT else ():
             self._schedule.review(parent, now)
+
+    def is_contested(self, id_: int) -> bool:
+        """Whether it may be a rescue, or show that strangers keep its opening warm."""
+        if not (flight := self._in_flight.get(id_)) or not (lookup := flight.lookup):
+            return False
+        profile = self._state.profile(lookup.prompt.target)
+        return bool(lookup.probed_by) or not lookup.has_live_entry(profile)
 
     def finish(self, event: RequestFinished, now: float) -> tuple[Session, str] | None:
         """Records a request. Returns its session and subagent if it has compacted a history."""

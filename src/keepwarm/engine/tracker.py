@@ -1,6 +1,6 @@
 """The sessions and their conversations: which one a request joins, and when each is let go."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import count
 from typing import NamedTuple
 
@@ -122,6 +122,17 @@ class Tracker:
         self._ancestry.remove(subagent)
         release(subagent, "the subagent has finished")
         subagent.period.watched_s = None
+
+    def release_superseded(self, recalled: Iterable[Entry]) -> None:
+        """Releases each conversation whose sender has since had a turn in another process."""
+        turns = {(one.scope, one.sketch.clues.sender): one for one in recalled if one.sketch}
+        for conversation in self.conversations.values() if turns else ():
+            request, own = conversation.request, conversation.request.sketch
+            turn = own and turns.get((request.prompt.scope, own.clues.sender))
+            if not (request.origin.named and own and turn and turn.sketch and turn.unprobed):
+                continue
+            if turn.sketch.prompt != own.prompt and turn.unprobed.at > request.started:
+                release(conversation, "the session went on in another terminal")
 
     def forget(self, conversation: Conversation) -> None:
         if self.conversations.pop(conversation.id, None) is None:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from keepwarm.control.registry import Address
-from keepwarm.control.survey import ask_each
+from keepwarm.control.survey import ask_each, last_used_copies
 from keepwarm.durations import parse_duration
 from keepwarm.errors import UsageError
 from keepwarm.report.running import LiveSession
@@ -37,7 +37,7 @@ def give(what: str, order: PageOrder, session: LiveSession | None) -> OrderResul
             body |= {"duration_s": parse_duration(order.duration), "force": order.force}
         except UsageError as error:
             return OrderResult("error", str(error))
-        places = session.holdable or places
+        places = last_used_copies(session.holdable or places)
     return _as_one(ask_each([place.proxy for place in places], what, body, timeout_s=_TIMEOUT_S))
 
 

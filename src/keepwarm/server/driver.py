@@ -4,10 +4,11 @@ import asyncio
 import math
 import secrets
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from keepwarm.control.faults import FaultCount
+from keepwarm.control.registry import running_proxies
 from keepwarm.control.spec import ProxySpec
 from keepwarm.control.words import restart_warning
 from keepwarm.engine import protocol
@@ -33,6 +34,7 @@ from keepwarm.server.right_of_way import RightOfWay
 from keepwarm.server.signing import Signer
 from keepwarm.server.totals import Totals
 from keepwarm.server.upstream import Upstream
+from keepwarm.store import files
 from keepwarm.store.keys import conflicts
 from keepwarm.store.settings import LiveSettings
 from keepwarm.system.awake import SleepBlocker
@@ -43,6 +45,7 @@ _Sender = Callable[[], Awaitable[protocol.ProbeFinished | Reason | None]]
 _TICK_S = 0.5
 """Timers stand still during sleep, and other processes change files, so both are polled."""
 _BATCH_S = 0.05
+_LONGEST_TURN_S = 1.0
 _PROBE_BYTES_IN_FLIGHT = 64 * 2**20
 """A slow provider must not make thousands of unpacked probes pile up in memory."""
 _LEAST_PROBE_BYTES = 2**19
@@ -113,6 +116,20 @@ class Driver:
                     self.ledger_writer.share(protocol.CacheChanged(moved, dropped))
         self._set_timer()
         return commands
+
+    async def finish(self, event: protocol.RequestFinished) -> None:
+        """Tells the engine of a reply. Proxies take turns where both could claim one prefix."""
+        async with AsyncExitStack() as turn:
+            is_contested = self.engine.is_contested(event.id) and not self.ledger_writer.fault
+            if is_contested and len(running_proxies()) > 1:
+                from filelock import AsyncFileLock  # Slow to import, and one proxy needs none.
+
+                lock = AsyncFileLock(files.state_folder() / "credit.lock", _LONGEST_TURN_S)
+                with suppress(OSError):  # A proxy that hangs must not hold up the others.
+                    await turn.enter_async_context(lock)
+                await self.sync()
+                turn.push_async_callback(self.sync)
+            self.tell(event)
 
     def refresh_settings(self) -> None:
         before = self.settings.current

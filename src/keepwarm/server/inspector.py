@@ -117,7 +117,8 @@ class Inspector:
             self._driver.refresh_settings()
         for act in await self._off_loop(partial(_results_of, batch)):
             with contained("inspection"):
-                act()
+                if asyncio.iscoroutine(rest := act()):
+                    await rest
 
     def _read_request(self, id_: int, exchange: Exchange, skip: str) -> _Act:
         settings, event = self._driver.settings.current, None
@@ -151,7 +152,7 @@ class Inspector:
             event.first_token_s = exchange.first_token_s()
         with contained("inspection"):
             event.list_price = self._inspection.hosts.learn(id_, event.reply)
-        return partial(self._driver.tell, event)
+        return partial(self._driver.finish, event)
 
     async def _bound_memory(self) -> None:
         memory, explainer = self._driver.settings.current.memory_mb * 2**20, self._driver.explainer
