@@ -13,7 +13,7 @@ from keepwarm.errors import UsageError
 Money: TypeAlias = int
 
 DOLLAR: Money = 10**12
-_CENT: Money = DOLLAR // 100
+CENT: Money = DOLLAR // 100
 _LARGEST_USD = 1_000_000
 _AMOUNT = re.compile(r"\$?\s*(\d+\.?\d*|\.\d+)\s*(?:\$|usd)?", re.ASCII | re.IGNORECASE)
 
@@ -42,9 +42,9 @@ def format_usd(amount: Money, *, signed: bool = False, exact: bool = False) -> s
     `exact` loses no digit. It is for a typed limit, a chart's axis and the lab's evidence.
     """
     dollars = Decimal(abs(amount)).scaleb(-12)
-    if exact and amount % _CENT:
+    if exact and amount % CENT:
         digits = exact_usd(abs(amount))
-    elif 0 < abs(amount) < _CENT:
+    elif 0 < abs(amount) < CENT:
         digits = f"{Context(prec=2).normalize(dollars):f}"
     else:
         digits = f"{dollars:,.2f}"

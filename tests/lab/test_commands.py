@@ -59,7 +59,7 @@ def test_json_stands_alone_on_stdout_and_the_bundle_verifies(simulator, tmp_path
 )
 def test_nothing_is_sent_without_consent(simulator, flags, answer, calls, status):
     result = lab("control", *simulator.flags, *flags, answer=answer)
-    assert "Highest cost     $0.02," in result.stdout
+    assert "Highest cost     $0.03," in result.stdout
     assert (len(simulator.calls), result.exit_code) == (calls, status)
 
 

@@ -32,7 +32,7 @@ from keepwarm.lab.record import Run
 from keepwarm.lab.redact import holds_secret
 from keepwarm.lab.target import LabTarget
 from keepwarm.learning.lessons import CacheId
-from keepwarm.money import Money, format_usd, from_usd
+from keepwarm.money import CENT, Money, format_usd, from_usd
 from keepwarm.providers.catalog import probe_for
 from keepwarm.providers.pricing import how_to_price
 from keepwarm.wire.dialect import NoProbe, Recipe
@@ -147,9 +147,10 @@ def _money(protocol: Protocol) -> dict[str, str]:
     listed = ", ".join(f"{name} ${rates[name]:f}" for name in ("input", "read", "write", "output"))
     note = "; notional, but the calls may count against the plan" if protocol.subscription else ""
     note = "; simulated, so nothing is spent" if protocol.simulated else note
+    at_most = format_usd(highest + -highest % CENT)  # A bound is rounded up.
     facts = {
         "Price": f"{listed} per million tokens ({protocol.price.source})",
-        "Highest cost": f"{format_usd(highest)}, if every call misses and uses its cap{note}",
+        "Highest cost": f"{at_most}, if every call misses and uses its cap{note}",
     }
     if protocol.budget_usd is not None:
         budget = from_usd(protocol.budget_usd)
