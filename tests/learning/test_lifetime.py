@@ -75,7 +75,8 @@ def test_a_stated_lifetime_credits_all_or_nothing(stated_s):
     assert belief.known
     assert belief.rescued_share(1.001 * stated_s, stated_s) == 1.0
     assert belief.rescued_share(stated_s, 0.1 * stated_s) == 0.0
-    assert belief.rescued_share(10 * stated_s, 1.001 * stated_s) == 0.0
+    assert belief.rescued_share(10 * stated_s, 1.001 * stated_s) == 1.0  # The probe was slow.
+    assert belief.rescued_share(10 * stated_s, 2 * stated_s) == 0.0
 
 
 def test_one_miss_does_not_overrule_a_stated_lifetime():

@@ -197,7 +197,7 @@ class LifetimeBelief:
         It came `gap_s` after the previous real request began, and `age_s` after the last probe.
         """
         if stated_s := self._upheld_s:
-            return float(age_s <= stated_s < gap_s)
+            return float(any(age_s <= span_s < gap_s for span_s in (stated_s, GRACE * stated_s)))
         probed = self._unexpired(age_s)
         return max(0.0, probed - self._unexpired(gap_s)) / (probed + _LATE_HIT * (1 - probed))
 
