@@ -60,7 +60,7 @@ def _lifetime(lifetime: ImpliedLifetime) -> str:
     bounds += [] if lifetime.open_above else [f"under {roughly(lifetime.high_s)}"]
     found = f"By the logs, the lifetime is {' and '.join(bounds) or 'unknown'}."
     if lifetime.fades:
-        found += " Entries fade one by one, so the figures below are rough."
+        found += " Entries fade one by one, so that is rough."
     in_words = format_duration if lifetime.basis == "stated" else roughly
     return f"{found} {_TAKEN[lifetime.basis]} {in_words(lifetime.assumed_s)}."
 

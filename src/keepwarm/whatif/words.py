@@ -77,9 +77,9 @@ def _split(spending: Spending, *, names_projects: bool) -> Iterator[str]:
 
 
 def _occasion(loss: Loss) -> str:
-    gap = roughly(loss.request.gap_s)
+    gap, change = roughly(loss.request.gap_s), loss.request.call.change
     if loss.cause == "changed_prefixes":
-        return f"on a change of {loss.request.call.change or 'prefix'}"
+        return f"on a change of {change}" if change else "for no logged reason"
     return f"after a break of {gap}" if loss.cause == "breaks" else f"as a subagent waited {gap}"
 
 
