@@ -11,6 +11,7 @@ from keepwarm.learning.lifetime import LifetimeBelief
 from keepwarm.money import per_token
 from keepwarm.providers.catalog import PROVIDERS
 from keepwarm.providers.pricing import Price
+from keepwarm.wire.reply import Reply
 from tests.support.timeline import DOCUMENTED_5M, UNDOCUMENTED, timeline
 from tests.support.workday import (
     Exit,
@@ -164,3 +165,11 @@ def test_a_hold_does_not_keep_an_interval_that_is_likely_to_miss(rules):
     line.until(1200)
     assert {call.outcome for call in line.probes} == {"hit"}
     assert line.request("ab").outcome == "hit"
+
+
+def test_probes_that_find_no_network_are_tried_again_without_a_pause():
+    line = timeline(errors=2)
+    line.request("a")
+    line.probe_replies += [Reply.unanswered("no network", is_offline=True)] * 3
+    line.until(400)
+    assert [call.outcome for call in line.probes] == ["error"] * 3 + ["hit"]

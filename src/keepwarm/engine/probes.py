@@ -159,7 +159,8 @@ class Probes:
                 call.cost = max(call.cost, price.bill(call.usage).total)
             self._state.cache.note_doubt(context.clock.lookup)
         call.outcome = Outcome.ERROR if event.reply.failure else Outcome.UNKNOWN
-        context.period.errors += event.attempts
+        if not (event.reply.failure and event.reply.failure.is_offline):  # As in a dark wake.
+            context.period.errors += event.attempts
         context.period.last_probe_failed_at, failure = now, event.reply.failure
         context.period.held_up_by = f"a probe failed ({guardrails.last_fault(failure)})"
 
