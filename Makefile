@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Many tests start a process, which takes several times longer without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test demo lint docs test-real record-days test-install fuzz bench
+.PHONY: test demo lint docs test-real record-days test-install test-windows test-macos fuzz bench
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto
@@ -14,7 +14,7 @@ demo: .venv/product
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	for platform in linux win32 darwin; do $(BIN)/mypy --platform $$platform || exit; done
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/command_reference.py | diff -u docs/commands.md -
 
@@ -30,7 +30,17 @@ record-days: .venv/dev
 	RECORD_DAYS=1 scripts/isolated.sh $(BIN)/pytest -q -s tests/real/test_days.py
 
 test-install: .venv/dev
+	scripts/check-wheels.sh
 	scripts/check-install.sh
+
+test-windows: .venv/dev
+	scripts/install-wine.sh
+	scripts/wine.sh python -m pytest -q -rs -p no:cacheprovider -p tests.support.few_skips
+
+# A path with a space in it is usual there.
+test-macos: .venv/dev
+	PYTHONPATH="$(CURDIR)/tests/support/like_macos" $(BIN)/pytest -q -n auto \
+		--basetemp=".venv/temporary files" tests/launcher tests/system
 
 fuzz: .venv/fuzz
 	$(BIN)/python -m fuzz

@@ -45,6 +45,11 @@ from_npm() {
     mkdir -p "$1"
     DO_NOT_TRACK=1 npm install --prefix "$1" --os=win32 --cpu=x64 --ignore-scripts \
         --loglevel=error --no-audit --no-fund --no-update-notifier --no-package-lock "${@:2}"
+    # The batch files that npm would have written on Windows, by its own code.
+    node -e 'const shim = require(process.argv[1]), at = process.argv[2] + "/";
+        shim(at + "node_modules/@earendil-works/pi-coding-agent/dist/bundle/cli.js", at + "pi");
+        shim(at + "node_modules/@anthropic-ai/claude-code-win32-x64/claude.exe", at + "claude");
+    ' "$TOOLS/node/node_modules/npm/node_modules/cmd-shim" "$1"
 }
 
 from_pypi() {

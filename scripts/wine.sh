@@ -26,6 +26,7 @@ ON_Z=Z:${TOOLS//\//\\}
 SETTINGS=(
     HOME=/tmp XDG_RUNTIME_DIR=/tmp PATH=/usr/bin:/bin LANG=C.UTF-8 WINEDEBUG=-all "WINEPREFIX=$TOOLS/prefix"
     "WINEPATH=$ON_Z\\venv\\Scripts;$ON_Z\\python;$ON_Z\\python\\Library\\bin"
+    "WINE_AGENTS=$ON_Z\\agents;$ON_Z\\node"
     # numpy needs Microsoft's C runtime, which comes with Python. Drivers slow every stat.
     'WINEDLLOVERRIDES=mscoree,mshtml=;winemenubuilder.exe,winedbg.exe,winedevice.exe=d;ucrtbase=n,b'
 )
