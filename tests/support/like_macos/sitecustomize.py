@@ -14,7 +14,7 @@ import time
 
 LACKING = {
     os: "memfd_create waitid pidfd_open pipe2 eventfd sched_getaffinity posix_fadvise fdatasync "
-    "getxattr splice O_PATH O_TMPFILE",
+    "getxattr splice O_PATH",
     resource: "prlimit",
     select: "epoll",
     signal: "sigwaitinfo sigtimedwait pidfd_send_signal SIGRTMIN",
