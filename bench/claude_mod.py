@@ -1,63 +1,86 @@
-"""The time that the mod adds to a model call of the real Claude Code, against the simulator.
+"""The time that the plugin adds to the real Claude Code, against the simulator.
 
-Run it as `scripts/isolated.sh .venv/bin/python -m bench.claude_mod`. Three agents take turns: one
-under `keepwarm run`, and two plain ones, whose difference shows the noise.
+Run it as `scripts/isolated.sh .venv/bin/python -m bench.claude_mod [ROUNDS]`. Users with and
+without the plugin take turns, and a second one without it shows the noise.
 """
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import median
 
-from keepwarm.simulator import Simulator
-from tests.support.real import Sandbox
-from tests.support.real_agents import log_in_to_claude, set_up_claude
+import psutil
 
-ROUNDS, WARM_UP = 30, 3
+from keepwarm.simulator import Simulator
+from tests.support.real import Sandbox, wait_until
+from tests.support.real_agents import set_up_claude
+
 PACE_S = 0.033
 """Between the events of a reply, which then takes about a second."""
-LAUNCHERS = {"plain": (), "keepwarm": ("keepwarm", "run", "--"), "plain again": ()}
+SETTLE_S = 1.5
+"""So that one user's helper has ended before the next user is timed."""
 STREAMS = "-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
 
-def turn_s(agent: subprocess.Popen) -> float:
-    prompt = {"type": "user", "message": {"role": "user", "content": "Go on."}}
+def timed(act: Callable[[], object]) -> float:
     started = time.perf_counter()
-    print(json.dumps(prompt), file=agent.stdin, flush=True)
-    next(line for line in agent.stdout if json.loads(line)["type"] == "result")
+    act()
     return time.perf_counter() - started
 
 
-def main() -> None:
+def turn(agent: subprocess.Popen) -> None:
+    prompt = {"type": "user", "message": {"role": "user", "content": "Go on."}}
+    print(json.dumps(prompt), file=agent.stdin, flush=True)
+    next(line for line in agent.stdout if json.loads(line)["type"] == "result")
+
+
+def one_prompt(user: Sandbox) -> dict[str, float]:
+    time.sleep(SETTLE_S)
+    return {"`claude -p`": timed(lambda: user.run("claude", "-p", "Hello."))}
+
+
+def session(user: Sandbox) -> dict[str, float]:
+    """Its requests have 1 MB. At the end the helper, if there is one, is stopped."""
+    long = user.write("long.txt", 'The "quince" is ripe.\n' * 38_000)
+    with user.start("claude", "--append-system-prompt-file", long, *STREAMS, **PIPES) as agent:
+        turn(agent)
+        time.sleep(SETTLE_S)
+        times = {"A turn": timed(lambda: turn(agent))}
+        for process in psutil.Process(agent.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        times["A turn, helper stopped"] = timed(lambda: turn(agent))
+        times["The exit, helper stopped"] = timed(agent.communicate)
+    return times
+
+
+def main(rounds: int) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        sandbox = Sandbox.create(folder, folder / "keepwarm", folder)
         provider = stack.enter_context(Simulator("anthropic"))
-        provider.pace = PACE_S
-        set_up_claude(sandbox, provider.url)
-        log_in_to_claude(sandbox)
-        long = sandbox.write("long.txt", 'The "quince" is ripe.\n' * 38_000)
-        command = "claude", "--model", "opus", "--append-system-prompt-file", long, *STREAMS
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        agents = {
-            name: stack.enter_context(sandbox.start(*launcher, *command, **pipes))
-            for name, launcher in LAUNCHERS.items()
-        }
-        rounds = [
-            {name: turn_s(agent) for name, agent in agents.items()} for _ in range(WARM_UP + ROUNDS)
-        ][WARM_UP:]
-        [session] = json.loads(sandbox.run("keepwarm", "status", "--json").stdout)["sessions"]
-        assert session["requests"] >= ROUNDS, "the mod did not report"
-        size_mb = len(provider.calls[-1].body) / 1e6
-    plain_s = median(each["plain"] for each in rounds)
-    print(f"A request of {size_mb:.2f} MB takes {plain_s * 1000:.0f} ms. Medians of {ROUNDS}:")
-    for name in list(LAUNCHERS)[1:]:
-        added_s = median(each[name] - each["plain"] for each in rounds)
-        print(f"{name}: {added_s * 1000:+.1f} ms, {added_s:+.1%} of a one-second call")
+        users = [Sandbox.create(folder / name, folder / name / "kw", folder) for name in "abc"]
+        for user in users:
+            set_up_claude(user, provider.url)
+        users[1].run("keepwarm", "install", "claude")
+
+        def counted() -> int:
+            return json.loads(users[1].run("keepwarm", "report", "--json").stdout)["requests"]
+
+        print("| | Alone | Added by the plugin | Noise |\n|---|--:|--:|--:|")
+        for measure, provider.pace in ((one_prompt, 0.0), (session, PACE_S)):
+            times = [[measure(user) for user in users] for _ in range(rounds + 1)][1:]
+            for name in times[0][0]:
+                alone, *others = (1000 * median(n[at][name] for n in times) for at in range(3))
+                added = " | ".join(f"{each - alone:+.0f} ms" for each in others)
+                print(f"| {name} | {alone:.0f} ms | {added} |", flush=True)
+            wait_until(lambda: counted() > rounds, "the plugin to count every call")
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 15)

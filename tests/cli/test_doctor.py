@@ -125,18 +125,17 @@ def test_it_says_whether_an_agent_will_be_kept_warm_and_what_mends_it(user):
     user.env["ANTHROPIC_MODEL"] = "house-model"
     assert "price.house-model.write=" in found("claude cache")["remedy"]
     del user.env["ANTHROPIC_API_KEY"]
-    user.write(".claude.json", {"oauthAccount": {"emailAddress": "me@example.com"}})
     del user.env["ANTHROPIC_MODEL"]
-    assert "goes direct, since with a login" in found("claude")["finding"]
+    assert "until `keepwarm install claude`" in found("claude")["finding"]
     assert "kept warm: during a hold" in found("claude cache")["finding"]
     store_values({"direct": "never"})
     assert "it lacks Remote Control" in found("claude")["finding"]
     assert "subscription is only observed" in found("claude cache")["finding"]
     store_values({"direct": "auto"})
-    user.write(".claude/remote-settings.json", {"allowManagedModsOnly": True})
-    assert "lacks all of keepwarm, since" in found("claude")["finding"]
-    assert found("claude cache")["kept_warm"] is False
-    assert "your administrator blocks mods" in found("claude cache")["finding"]
+    user.install("claude", "print('hooks modules are turned off here (a policy)')")
+    blocked = found("claude cache")
+    assert "no, Claude Code says that hooks modules are turned off" in blocked["finding"]
+    assert "direct=never" in blocked["remedy"] and "costs Remote Control" in blocked["remedy"]
 
 
 def test_it_gives_the_command_that_allows_probes_to_an_unknown_host(user):
@@ -149,14 +148,6 @@ def test_it_gives_the_command_that_allows_probes_to_an_unknown_host(user):
     assert found("claude cache")["kept_warm"]
     user.env["ANTHROPIC_BASE_URL"] = "https://ark.cn-beijing.volces.com/api/coding"
     assert "no, this is a plan" in found("claude cache")["finding"]
-
-
-def test_it_says_how_a_key_gets_a_policy_that_routing_would_never_fetch(user):
-    user.install("claude")
-    user.env["ANTHROPIC_API_KEY"] = "sk-made-up"
-    assert "--set direct=always" in found("claude")["finding"]
-    user.env["ANTHROPIC_BASE_URL"] = "https://api.moonshot.ai/anthropic"
-    assert "--set direct=always" not in found("claude")["finding"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`keepwarm install claude`, with a stand-in for the agent. tests/real has zsh and fish."""
+"""`keepwarm install codex`, with a stand-in for the agent. tests/real has zsh and fish."""
 
 import shutil
 import sys
@@ -27,7 +27,7 @@ def user(tmp_path):
 
 @pytest.fixture
 def wrapper(user):
-    return Path(user.keepwarm("install", "claude")["file"])
+    return Path(user.keepwarm("install", "codex")["file"])
 
 
 @pytest.fixture
@@ -63,9 +63,9 @@ def test_the_plain_command_goes_through_keepwarm_until_it_is_uninstalled(user, w
     (user.home / ".profile").write_text(
         f'PATH="{user.env["PATH"]}"\n' + (user.home / ".profile").read_text()
     )
-    plain = ("bash", how, 'claude "$@"', "bash")
+    plain = ("bash", how, 'codex "$@"', "bash")
     assert start_once(user, *plain)[0]
-    user.keepwarm("uninstall", "claude")
+    user.keepwarm("uninstall", "codex")
     assert not start_once(user, *plain)[0]
 
 
@@ -129,31 +129,31 @@ def test_a_keepwarm_that_has_moved_is_found_on_path(user, wrapper):
 
 
 def test_an_agent_that_cannot_be_routed_starts_with_the_reason(user, wrapper):
-    user.env["ANTHROPIC_BASE_URL"] = "not a URL"
+    user.add_program(user.home / ".codex/config.toml", 'openai_base_url = "not a URL"')
     routed, said = start_once(user, wrapper)
     assert not routed
-    assert said.startswith("keepwarm: claude starts without keepwarm: ")
+    assert said.startswith("keepwarm: codex starts without keepwarm: ")
 
 
 def test_an_agent_that_has_moved_is_found_and_one_that_is_gone_is_not_found(user, wrapper):
     user.env["PATH"] = f"{wrapper.parent}:{user.home}/new:{user.env['PATH']}:{wrapper.parent}"
-    (user.programs / "claude").unlink()
-    assert user.run("claude").returncode == 127
-    assert "not found" in user.run(KEEPWARM, "run", "claude").stderr
-    user.add_program(user.home / "new" / "claude", STAND_IN)
-    assert start_once(user, "claude")[0]
+    (user.programs / "codex").unlink()
+    assert user.run("codex").returncode == 127
+    assert "not found" in user.run(KEEPWARM, "run", "codex").stderr
+    user.add_program(user.home / "new" / "codex", STAND_IN)
+    assert start_once(user, "codex")[0]
 
 
 def test_one_proxy_serves_however_the_wrapper_is_reached(user, wrapper):
     """By `run`, by a link, and by another tool's wrapper that takes the next on PATH."""
     links, shims = user.home / "links", user.home / "shims"
     links.mkdir()
-    (links / "claude").symlink_to(wrapper)
-    user.add_program(shims / "claude", '#!/bin/sh\nPATH=${PATH#*shims:} exec claude "$@"')
+    (links / "codex").symlink_to(wrapper)
+    user.add_program(shims / "codex", '#!/bin/sh\nPATH=${PATH#*shims:} exec codex "$@"')
     path = user.env["PATH"]
     for first in (wrapper.parent, links, f"{wrapper.parent}:{shims}:{wrapper.parent}"):
         user.env["PATH"] = f"{first}:{path}"
-        for command in (["claude"], [KEEPWARM, "run", "--", "claude"]):
+        for command in (["codex"], [KEEPWARM, "run", "--", "codex"]):
             routed, said = start_once(user, *command)
             assert routed
             assert said.count("no request came") == 1
@@ -161,19 +161,19 @@ def test_one_proxy_serves_however_the_wrapper_is_reached(user, wrapper):
 
 def test_it_says_what_changed_is_safe_to_repeat_and_leaves_nothing(user):
     before = user.files()
-    first = user.keepwarm("install", "claude")
+    first = user.keepwarm("install", "codex")
     written = [path for path, (_, content) in user.files().items() if content]
     unnamed = [path.name for path in written if str(path) not in "\n".join(first["changes"])]
     assert unnamed == [".keepwarm-wrappers.json"]
 
     installed = user.files()
-    assert not user.keepwarm("install", "claude")["changed"]
+    assert not user.keepwarm("install", "codex")["changed"]
     assert user.files() == installed
-    assert "codex is not on your PATH" in user.keepwarm("install", "codex")["warnings"]
-    user.keepwarm("uninstall", "codex")
+    assert "kimi is not on your PATH" in user.keepwarm("install", "kimi")["warnings"]
+    user.keepwarm("uninstall", "kimi")
     assert user.files() == installed
-    assert user.keepwarm("uninstall", "claude")["changed"]
-    assert not user.keepwarm("uninstall", "claude")["changed"]
+    assert user.keepwarm("uninstall", "codex")["changed"]
+    assert not user.keepwarm("uninstall", "codex")["changed"]
     assert user.files() == before
 
 
@@ -202,21 +202,21 @@ def test_a_link_a_mode_and_later_lines_stay_even_if_keepwarms_folder_is_deleted(
 
 def test_a_file_that_cannot_be_edited_and_an_alias_past_the_wrapper_are_named(as_user):
     (as_user.home / ".profile").mkdir()
-    (as_user.home / ".bashrc").write_text('alias claude="~/.claude/local/claude"\n')
-    unedited, alias = wrappers.install("claude").warnings
+    (as_user.home / ".bashrc").write_text('alias codex="~/.codex/local/codex"\n')
+    unedited, alias = wrappers.install("codex").warnings
     assert ".profile cannot be edited" in unedited and "export PATH=" in unedited
-    assert "`claude` is an alias or a function, past the wrapper" in alias
+    assert "`codex` is an alias or a function, past the wrapper" in alias
 
 
 def test_setup_is_offered_only_the_agents_that_are_there_and_not_covered(as_user, monkeypatch):
     monkeypatch.setenv("PATH", str(as_user.programs))
-    assert installable() == ["claude"]
-    wrappers.install("claude")
+    assert installable() == ["codex"]
+    wrappers.install("codex")
     assert installable() == []
 
 
 @pytest.mark.parametrize(("answer", "is_installed"), [("y", True), ("", False)])
 def test_setup_installs_only_when_told_to(as_user, answer, is_installed):
     said = CliRunner().invoke(main, ["setup"], input="\n" * 6 + f"{answer}\n").output
-    assert "Send plain `claude` through keepwarm" in said
-    assert wrappers.wrapper_file("claude").exists() is is_installed
+    assert "Send plain `codex` through keepwarm" in said
+    assert wrappers.wrapper_file("codex").exists() is is_installed

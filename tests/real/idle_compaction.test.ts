@@ -5,8 +5,9 @@ const MESSAGES = [{ role: "user", text: "Good morning.", toolUses: [] }];
 
 /** Starts the mod beside a keepwarm that gives this answer about an idle compaction. */
 async function start($, on, answer) {
-  const link = { url: "http://127.0.0.1:9", direct: {}, loaded: "loaded" };
-  on("env.get", () => ({ value: "link" }));
+  const link = { port: 9, token: "t" };
+  on("env.get", (_, { name }) => ({ value: name === "KEEPWARM_PROXY" ? "link" : undefined }));
+  on("clock.sleep", () => new Promise(() => {}));
   on("fs.read", () => ({ value: JSON.stringify(link) }));
   on("session.id", () => ({ value: "s" }));
   on("http.fetch", (_, { url }) => {

@@ -1,12 +1,15 @@
+"""Claude Code under `keepwarm run`, and through the proxy where its user asks for that."""
+
 import json
 import subprocess
 
 import pytest
 
+from keepwarm.control.registry import running_proxies
 from keepwarm.simulator import Simulator
 from tests.support.proxy import ledger_rows
 from tests.support.real_agents import log_in_to_claude, set_up_claude
-from tests.support.real_session import LIFETIME, RUN, Session, session_of
+from tests.support.real_session import LIFETIME, RUN, Session, is_made_by_the_mod, session_of
 from tests.support.real_terminal import terminal
 
 SUBAGENT = 'USE_TOOL Agent {"description": "look", "prompt": "Look around."}'
@@ -23,50 +26,47 @@ def claude(sandbox, provider):
     return session_of(sandbox, provider, "claude", *options, ready="waiting for a request")
 
 
-def touching(name):
-    return {"Stop": [{"hooks": [{"type": "command", "command": f"touch {name}"}]}]}
+def route_by_the_shell(sandbox, url):
+    set_up_claude(sandbox, url)
+    sandbox.write(".claude/settings.json", {})
+    sandbox.env["ANTHROPIC_BASE_URL"] = url
+    sandbox.run("keepwarm", "set", "direct=never")
 
 
-def test_a_subagent_is_not_probed_and_a_hook_reports_the_end_of_a_session(sandbox, provider):
+def test_under_run_an_installed_plugin_starts_no_second_helper(sandbox, provider):
     set_up_claude(sandbox, provider.url)
+    sandbox.run("keepwarm", "install", "claude")
     with claude(sandbox, provider) as session:
         session.say(SUBAGENT, requests=2)
         session.wait(lambda: session.requests("subagent"), "the subagent")
         session.return_warm_after_a_pause()
         session.assert_only_main_requests_were_probed(despite=["subagent"])
-        assert "hook error" not in session.screen.screen()
+        assert len(running_proxies()) == 1
         session.screen.submit("/clear")
         session.wait(lambda: not session.conversations(), "the end of the session")
 
 
 def test_a_subscription_that_is_routed_is_only_observed(sandbox, provider):
-    set_up_claude(sandbox, provider.url)
+    route_by_the_shell(sandbox, provider.url)
     log_in_to_claude(sandbox)
-    sandbox.run("keepwarm", "set", "direct=never")
-    with claude(sandbox, provider) as session:
+    with session_of(sandbox, provider, "claude", ready="Claude Code") as session:
         assert session.say("Hello there.").key == "sk-ant-oat01-made-up"
         session.assert_only_observed()
 
 
-def test_the_users_own_hooks_and_rules_hold_and_tool_search_stays_on(sandbox, provider):
-    set_up_claude(sandbox, provider.url, hooks=touching("from-home"))
-    secret = sandbox.write("team [a]/secret.txt", "quince")
-    rules = {"allow": ["Read"], "deny": ["Read(/secret.txt)"]}
-    theirs = sandbox.write(
-        "team [a]/claude.json", {"hooks": touching("from-flag"), "permissions": rules}
-    )
-    before = {path: path.read_bytes() for path in (theirs, sandbox.home / ".claude/settings.json")}
-
-    prompt = f"USE_TOOL Read {json.dumps({'file_path': str(secret)})}"
-    done = sandbox.run(*RUN, "--", "claude", "--settings", theirs, "-p", prompt)
-
-    assert "keepwarm: 2 requests" in done.stderr
-    assert {path.name for path in sandbox.project.iterdir()} == {"from-home", "from-flag"}
-    answered = [call for call in provider.calls if call.streamed][-1]
-    assert b"tool_result" in answered.body
-    assert b"quince" not in answered.body
-    assert "ToolSearch" in [tool["name"] for tool in answered.json["tools"]]
-    assert {path: path.read_bytes() for path in before} == before
+def test_a_loop_of_resumes_under_run_is_kept_warm_by_one_proxy(sandbox, provider):
+    route_by_the_shell(sandbox, provider.url)
+    sandbox.run("keepwarm", "install", "claude")
+    loop = "claude -p One.; until [ -e go ]; do sleep 0.1; done; claude -c -p Two."
+    with terminal(sandbox, *RUN, "--", "sh", "-c", loop) as screen:
+        screen.expect("Simulated reply 1.")
+        (session := Session(sandbox, provider, screen)).pause()
+        (sandbox.project / "go").touch()
+        screen.expect("exit status 0")
+    left, back = session.requests()
+    assert back.time - left.time > LIFETIME and back.cached_tokens >= 0.98 * left.prompt_tokens
+    assert len(ledger_rows("role = 'main'")) == 2
+    assert len({row["proxy"] for row in ledger_rows()}) == 1
 
 
 def test_the_lifetime_is_read_from_the_cache_markers(sandbox, provider):
@@ -75,14 +75,6 @@ def test_the_lifetime_is_read_from_the_cache_markers(sandbox, provider):
         sandbox.env["CLAUDE_CODE_PROMPT_CACHE_TTL"] = ttl
         sandbox.run(*RUN, "--", "claude", "-p", "Hello there.")
     assert [row["tier"] for row in ledger_rows("role = 'main'")] == ["5m", "1h"]
-
-
-def test_it_reaches_the_proxy_past_an_http_proxy(sandbox, provider):
-    set_up_claude(sandbox, provider.url)
-    with Simulator() as other:
-        sandbox.env |= {"HTTP_PROXY": other.url, "HTTPS_PROXY": other.url}
-        done = sandbox.run(*RUN, "--", "claude", "-p", "Hello there.")
-    assert "keepwarm: 1 request" in done.stderr
 
 
 def test_a_subcommand_is_left_alone(sandbox):
@@ -96,6 +88,7 @@ def test_under_serve_a_cleared_or_closed_session_is_probed_no_more(sandbox, prov
     serve += ["--set=route.up.provider=anthropic"]
     with sandbox.start(*serve, stdout=subprocess.PIPE) as proxy:
         set_up_claude(sandbox, json.loads(proxy.stdout.readline())["url"] + "/up")
+        sandbox.run("keepwarm", "install", "claude")
         with terminal(sandbox, "claude") as screen:
             screen.expect("Claude Code")
             session = Session(sandbox, provider, screen)
@@ -104,6 +97,7 @@ def test_under_serve_a_cleared_or_closed_session_is_probed_no_more(sandbox, prov
                 session.next_probe()
                 screen.submit(command)
                 session.wait(lambda: not session.conversations(), f"the end after {command}")
+        assert not any(map(is_made_by_the_mod, session.probes()))
 
 
 @pytest.mark.parametrize("alias", [None, "opus", "sonnet", "haiku"])

@@ -1,4 +1,4 @@
-"""Claude Code going direct, with its mod as keepwarm's only source. All bills are simulated."""
+"""Claude Code with the plugin installed, as keepwarm's only source. All bills are simulated."""
 
 import json
 import os
@@ -6,44 +6,47 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from difflib import unified_diff
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from keepwarm.agents.claude import plugin
 from keepwarm.control.registry import running_proxies
+from keepwarm.launcher.wrappers import wrapper_file
 from keepwarm.simulator import Simulator
-from keepwarm.store.files import write_private
+from keepwarm.store.files import ledger_file, write_private
+from keepwarm.system import is_alive
 from tests.support.proxy import ledger_rows
+from tests.support.real import wait_until
 from tests.support.real_agents import log_in_to_claude, set_up_claude
-from tests.support.real_day import NOTES, day_with, work_a_day
-from tests.support.real_drivers import Claude
+from tests.support.real_day import NOTES, Day, day_with
+from tests.support.real_drivers import Claude, ClaudeOnAPlan
 from tests.support.real_session import Session, is_made_by_the_mod
 from tests.support.real_terminal import terminal
 
 HOUR = 3600
 SUBAGENT = 'USE_TOOL Agent {"description": "look", "prompt": "Look.", "subagent_type": "Explore"}'
+OF_ONE_START = re.compile(r"(TMUX|CLAUDE_PID|CLAUDE_CODE_MESSAGING_\w+)=")
+STREAMS = "-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"
 IDS = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|toolu_\w+|[0-9a-f]{32,}|cch=\w+|127.0.0.1:\d+"
 )
 
 
-class Subscriber(Claude):
-    def __init__(self, plan="max"):
-        self.plan_name = plan
-
+class Subscriber(ClaudeOnAPlan):
     def set_up(self, sandbox, url):
         super().set_up(sandbox, url)
-        log_in_to_claude(sandbox, self.plan_name)
         sandbox.run("keepwarm", "off")
 
 
 @contextmanager
 def subscriber(sandbox, plan="max"):
     with day_with(sandbox, Subscriber(plan)) as day:
-        day.lifetime = HOUR
         day.start()
         yield day
 
@@ -63,18 +66,20 @@ def _headers_of(call):
     return sorted(f"{name.lower()}: {value}" for name, value in call.headers.items())
 
 
-def test_without_a_hold_the_provider_gets_the_same_requests(sandbox):
-    def requests_of(*launcher):
+def test_without_a_hold_the_provider_gets_the_same_requests_and_bash_the_same_variables(sandbox):
+    def requests_of(*, is_installed):
         with Simulator("anthropic") as provider, ExitStack() as stack:
             own_line = {"type": "command", "command": "echo my own line"}
             set_up_claude(sandbox, provider.url, statusLine=own_line)
             log_in_to_claude(sandbox)
-            screen = stack.enter_context(terminal(sandbox, *launcher, "claude"))
+            if is_installed:
+                sandbox.run("keepwarm", "install", "claude")
+            screen = stack.enter_context(terminal(sandbox, "claude", "--allowedTools=Bash"))
             screen.expect("my own line")
             session = Session(sandbox, provider, screen)
-            session.say("USE_TOOL `echo quince` Reply with exactly: one", requests=2)
+            session.say("USE_TOOL `env > variables` Reply with exactly: one", requests=2)
             screen.expect("done")
-            if launcher:
+            if is_installed:
                 screen.submit("/keepalive status")
                 screen.expect("keepwarm: Session")
             session.say("Reply with exactly: two")
@@ -84,10 +89,12 @@ def test_without_a_hold_the_provider_gets_the_same_requests(sandbox):
             session.say("Reply with exactly: three")
         calls = [call for call in provider.calls if session.kind_of(call) != "title"]
         shown = (json.dumps([call.path, _headers_of(call), call.json], indent=1) for call in calls)
-        return [IDS.sub("", each).splitlines() for each in shown]
+        lines = (sandbox.project / "variables").read_text().splitlines()
+        variables = "\n".join(sorted(one for one in lines if not OF_ONE_START.match(one)))
+        return [IDS.sub("", each).splitlines() for each in (*shown, variables)]
 
     sandbox.run("keepwarm", "set", "enabled=true", "mode=fixed", "interval=1s")
-    plain, inside = requests_of(), requests_of("keepwarm", "run", "--")
+    plain, inside = requests_of(is_installed=False), requests_of(is_installed=True)
     assert len(plain) >= 5
     pairs = zip(plain, inside, strict=True)
     differences = [line[:300] for pair in pairs for line in unified_diff(*pair, n=0)]
@@ -204,24 +211,149 @@ def test_why_names_the_culprit_from_inside(sandbox, plan):
         day.screen.expect("claude-opus-5-6 to claude-sonnet-5-6")
 
 
-def test_it_goes_on_unhindered_while_keepwarm_hangs_and_once_it_is_gone(sandbox):
+class Editor(Day):
+    """Starts Claude Code as the editors do. It keeps every message that it is sent."""
+
+    def open(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.process = self._terminals.enter_context(
+            self.sandbox.start("claude", *STREAMS, **pipes)
+        )
+        self.screen = SimpleNamespace(screen=str)
+
+    def send(self, text):
+        message = {"type": "user", "message": {"role": "user", "content": text}}
+        print(json.dumps(message), file=self.process.stdin, flush=True)
+        messages = []
+        while not (messages and messages[-1]["type"] == "result"):
+            messages.append(json.loads(self.process.stdout.readline()))
+        return messages
+
+
+def assert_kept_warm(day, come_back):
+    day.wait_for_conversation("a plan", lambda one: one["next_probe_s"])
+    day.stay_away(400)
+    come_back()
+    left, back = day.wait(lambda: day.requests()[1:] and day.requests(), "the return")
+    assert back.time - left.time > 300 and back.cached_tokens >= 0.98 * left.prompt_tokens
+    day.wait(lambda: day.report()["saved_usd"], "the credit")
+    assert day.report()["net_usd"] == pytest.approx(day.bills().true_net, rel=0.05)
+
+
+def test_an_editors_session_is_kept_warm_and_its_helper_ends_when_it_is_killed(sandbox):
+    with day_with(sandbox, Claude(), Editor) as day:
+        day.open()
+        day.send(NOTES)
+        assert_kept_warm(day, lambda: day.send("I am back."))
+        said = [one for one in day.send("/keepalive status") if one.get("subtype") == "ui_log"]
+        assert "Session" in json.dumps(said)
+        helpers = psutil.Process(day.process.pid).children(recursive=True)
+        day.process.kill()
+        wait_until(lambda: not any(is_alive(one.pid) for one in helpers), "the helper's end")
+    assert len(helpers) >= 2
+
+
+def test_a_background_session_is_kept_warm(sandbox):
+    with day_with(sandbox, Claude()) as day:
+        said = sandbox.run("claude", "--bg", NOTES).stdout
+        name = re.search(r"claude attach (\w+)", said)[1]
+        try:
+            day.screen = day._terminals.enter_context(terminal(sandbox, "claude", "attach", name))
+            day.screen.expect("Simulated reply")
+            assert_kept_warm(day, lambda: day.say("I am back."))
+        finally:
+            sandbox.run("claude", "daemon", "stop", "--any", check=False)
+
+
+@pytest.mark.parametrize("state", ["killed", "stopped", "missing"])
+def test_without_its_helper_it_answers_and_exits_with_no_error(sandbox, state):
+    """`bench/claude_mod.py` times the same."""
+    with day_with(sandbox, Claude(), Editor) as day:
+        if state == "missing":
+            place = plugin.installed_folder() / "hooks/place.js"
+            place.write_text(place.read_text().replace("python", "gone"))
+        day.open()
+        messages = day.send("Good morning.")
+        if state != "missing":
+            worker = psutil.Process(wait_until(running_proxies, "the helper")[0].pid)
+            for process in (worker.parent(), worker):
+                process.kill() if state == "killed" else process.suspend()
+        messages += day.send("Go on.")
+        if state == "killed":
+            day.wait(lambda: running_proxies() and day.send("And on."), "the next helper")
+            day.wait(day.conversations, "its report")
+        day.process.stdin.close()
+        assert day.process.wait() == 0
+    assert not [one for one in messages if one.get("is_error") or "ui_" in one.get("subtype", "")]
+
+
+def test_quick_prompts_are_counted_and_an_upgrade_and_an_uninstall_leave_no_doubles(sandbox):
+    def ask():
+        before = len(provider.calls)
+        assert not sandbox.run("bash", "-ic", "claude -p Hello.", check=False).returncode
+        assert len(provider.calls) > before
+        return wait_until(lambda: not running_proxies() and len(main_rows()), "the count")
+
+    def main_rows():
+        return ledger_rows("role = 'main'") if ledger_file().exists() else []
+
+    with Simulator("anthropic") as provider:
+        set_up_claude(sandbox, provider.url)
+        sandbox.run("keepwarm", "install", "codex")
+        script = (Path(__file__).parents[1] / "released/baf656b/wrapper.sh").read_text()
+        blanks = {"AGENT": "claude", "RECORD": ".keepwarm-wrappers.json", "PYTHON": sys.executable}
+        for blank, value in (blanks | {"KEEPWARM": "keepwarm"}).items():
+            script = script.replace(f"@{blank}@", value)
+        write_private(wrapper := wrapper_file("claude"), script)
+        wrapper.chmod(0o700)
+        sandbox.run("keepwarm", "uninstall", "codex")
+        assert ask() == 1
+
+        sandbox.run("keepwarm", "install", "claude")
+        assert not wrapper.exists() and not (sandbox.home / ".bashrc").exists()
+        mod = plugin.installed_folder() / "hooks/keepwarm.js"
+        mod.write_text(f"{mod.read_text()}// An older release.")
+        ask()
+        wait_until(lambda: len(main_rows()) == 2 and not running_proxies(), "the second count")
+        assert "older release" not in mod.read_text()
+
+        sandbox.run("keepwarm", "uninstall", "claude")
+        assert ask() == 2
+    assert "keepwarm" not in (sandbox.home / ".claude/settings.json").read_text()
+    assert not plugin.installed_folder().exists()
+
+
+def test_a_console_sign_in_is_known_by_its_replies_and_probed(sandbox):
+    with day_with(sandbox, ClaudeOnAPlan(None), Editor) as day:
+        sandbox.env["CLAUDE_CODE_PROMPT_CACHE_TTL"], day.lifetime = "5m", 300
+        day.provider.reply_headers = {"anthropic-ratelimit-requests-limit": "4000"}
+        day.open()
+        day.send(NOTES)
+        assert_kept_warm(day, lambda: day.send("I am back."))
+    assert "kept warm: yes" in doctor_on_claude(sandbox)
+
+
+def doctor_on_claude(sandbox, *prefix):
+    """The other agents are slow to ask, so they are kept off PATH."""
+    (only := sandbox.home / "only").mkdir(exist_ok=True)
+    for name in ("claude", "keepwarm"):
+        (only / name).symlink_to(shutil.which(name, path=sandbox.env["PATH"]))
+    return sandbox.run(*prefix, "env", f"PATH={only}", "keepwarm", "doctor").stdout
+
+
+def test_a_resumed_login_shows_its_true_countdown_and_side_requests_are_counted(sandbox):
     with subscriber(sandbox) as day:
         day.say("Good morning.")
-        (proxy,) = running_proxies()
-        launcher = int(subprocess.check_output(["ps", "-o", "ppid=", str(proxy.pid)]))
-        os.kill(proxy.pid, signal.SIGSTOP)
-        try:
-            day.screen.submit("Reply with exactly: one")
-            day.screen.expect("● one")
-            os.kill(launcher, signal.SIGSTOP)  # Or it would start another.
-        finally:
-            os.kill(proxy.pid, signal.SIGKILL)
-        try:
-            day.screen.submit("Reply with exactly: two")
-            day.screen.expect("● two")
-            assert_no_error_is_shown(day.screen)
-        finally:
-            os.kill(launcher, signal.SIGCONT)
+        day.use_tool("cat notes.txt")
+        day.wait(lambda: day.requests("suggestion"), "a suggestion")
+        day.leave()
+        counted = sorted(row["prompt_tokens"] or 0 for row in ledger_rows("role = 'side'"))
+        sides = [call for call in day.real_requests() if day.kind_of(call) != "main"]
+        assert counted == sorted(call.prompt_tokens for call in sides)
+        day.clock.skip(20 * 60)
+        day.start("--continue")
+        day.screen.expect("keepwarm: expires in 39:")
+        assert "expired" not in day.screen.screen()
 
 
 def test_a_request_too_large_for_one_report_is_counted(sandbox):
@@ -237,52 +369,8 @@ def test_a_request_too_large_for_one_report_is_counted(sandbox):
     assert "keepalive hold" in done.stderr
 
 
-def test_the_working_day_is_judged_the_same_direct_and_through_the_proxy(sandbox, home):
-    def verdicts(direct):
-        shutil.rmtree(home, ignore_errors=True)
-        shutil.rmtree(sandbox.home / ".claude", ignore_errors=True)
-        for name in ("begun", "done"):
-            (sandbox.project / name).unlink(missing_ok=True)
-        sandbox.run("keepwarm", "set", f"direct={direct}")
-        with day_with(sandbox, Claude()) as day:
-            work_a_day(day)
-            day.start()
-            Session.say(day, SUBAGENT, requests=3)
-            day.leave()
-        bills, net = day.bills(), day.report()["net_usd"]
-        print(f"direct={direct}: {bills.summary(net)}")
-        # During a tool call, Claude Code's probe leaves out the newest input.
-        assert all(
-            one.read >= 0.99 * one.with_no_pause > one.without_probes for one in bills.returns
-        )
-        assert net == pytest.approx(bills.true_net, rel=0.02)
-        rows = sorted(ledger_rows("role IN ('main', 'subagent')"), key=lambda row: row["role"])
-        return [(row["role"], row["outcome"], row["cause"], row["culprit"]) for row in rows]
-
-    direct = verdicts("always")
-    assert {role for role, *_ in direct} == {"main", "subagent"}
-    assert direct == verdicts("never")
-
-
-def test_a_mod_that_never_loaded_is_replaced_by_hooks_and_tried_again(sandbox, home):
-    with Simulator("anthropic") as provider:
-        Subscriber().set_up(sandbox, provider.url)
-        write_private(note := home / "claude/no-mods", "")
-        with terminal(sandbox, "keepwarm", "run", "--", "claude") as screen:
-            screen.expect("keepwarm: off")
-            session = Session(sandbox, provider, screen)
-            session.say("Hello.")
-            screen.submit("/compact")
-            screen.expect("Compacted")
-            assert "keepwarm" not in json.dumps(session.say("Go on.").json["messages"]).replace(
-                str(sandbox.home), ""
-            )
-            session.leave()
-        assert not note.exists()
-
-
-def test_an_administrators_block_on_mods_is_respected_and_named(sandbox):
-    block = "disableSideloadFlags"
+@pytest.mark.parametrize("block", ["disableSideloadFlags", "allowManagedHooksOnly"])
+def test_an_administrators_block_on_mods_is_respected_and_named(sandbox, block):
     sandbox.write("etc/claude-code/managed-settings.json", {block: True})
     # Only what it starts sees that file in /etc.
     lay_over_etc = 'mount -t overlay overlay -o "lowerdir=$HOME/etc:/etc" /etc && exec "$@"'
@@ -292,13 +380,13 @@ def test_an_administrators_block_on_mods_is_respected_and_named(sandbox):
         sandbox.run("keepwarm", "on")
         done = sandbox.run(*managed, "keepwarm", "run", "--", "claude", "-p", "Hello.")
     assert "Simulated reply" in done.stdout
-    assert done.stderr.startswith("keepwarm: no request was reported")
-    said = sandbox.run(*managed, "keepwarm", "doctor").stdout
-    assert f"sets {block}" in said and "kept warm: no, your administrator blocks mods" in said
+    assert "keepwarm: no request was reported" in done.stderr
+    said = doctor_on_claude(sandbox, *managed)
+    assert "kept warm: no, Claude Code says" in said and block in said and "Remote Control" in said
 
 
 def test_the_mod_skips_an_idle_compaction_at_keepwarms_word(sandbox):
-    folder = plugin.laid_out("direct")
+    folder = plugin.laid_out_for_a_run()
     shutil.copy(Path(__file__).with_name("idle_compaction.test.ts"), folder)
     done = sandbox.run("claude", "plugin", "test", folder)
     assert " 2 pass" in done.stdout + done.stderr
@@ -308,7 +396,6 @@ def test_with_a_key_a_waiting_subagent_is_kept_warm(sandbox):
     """Its instructions are long, since a probe during a tool call leaves out the newest input."""
     about = "name: builder\ndescription: Builds.\ntools: Bash"
     sandbox.write(".claude/agents/builder.md", f"---\n{about}\n---\n{NOTES * 8}")
-    sandbox.run("keepwarm", "set", "direct=always")
     with day_with(sandbox, Claude()) as day:
         day.start()
         with day.running_tool():  # The subagent is shown this prompt, and so does the same.
@@ -335,12 +422,9 @@ def test_once_installed_two_plain_terminals_each_keep_their_own_hold(sandbox):
         day.conversations()
         day.screen = next(one for one in screens if one is not day.screen)
 
-    sandbox.run("keepwarm", "install", "claude")
     with day_with(sandbox, Subscriber()) as day, ExitStack() as stack:
-        day.lifetime = HOUR
         sandbox.run("keepwarm", "set", "planprobes=true")
-        shell = "bash", "-ic", 'claude; echo "exit status $?"; read'
-        screens = [stack.enter_context(terminal(sandbox, *shell)) for _ in range(2)]
+        screens = [stack.enter_context(terminal(sandbox, "claude")) for _ in range(2)]
         for number in range(2):
             change_terminals()
             day.agent.wait_until_ready(day)
@@ -355,7 +439,8 @@ def test_once_installed_two_plain_terminals_each_keep_their_own_hold(sandbox):
         other = day.say("So am I.")
         for _ in screens:
             change_terminals()
-            Session.leave(day)
+            Session.leave(day, summarised=False)
+        wait_until(lambda: not running_proxies(), "the helpers' end")
     assert len(day.probes()) == 2
     assert held.cached_tokens > 0.99 * held.prompt_tokens > 1.2 * other.cached_tokens
     assert day.report()["net_usd"] == pytest.approx(day.bills().true_net, rel=0.05)

@@ -22,12 +22,16 @@ CLOUDS = {
 }
 
 
-@pytest.mark.parametrize("cloud", CLOUDS)
-def test_claude_code_returns_warm(sandbox, cloud):
+@pytest.mark.parametrize(
+    ("cloud", "direct"), [*((cloud, "auto") for cloud in CLOUDS), ("bedrock-signed", "never")]
+)
+def test_claude_code_returns_warm(sandbox, cloud, direct):
     flag, base, variables = CLOUDS[cloud]
     secrets = {"AKIAMADEUP": "made-up"} if "AWS_ACCESS_KEY_ID" in variables else None
     with Simulator(style="anthropic", lifetime=LIFETIME, aws_secrets=secrets) as provider:
         set_up_claude(sandbox, provider.url)
+        sandbox.write(".claude/settings.json", {})
+        sandbox.run("keepwarm", "set", f"direct={direct}")
         del sandbox.env["ANTHROPIC_API_KEY"]
         sandbox.env |= {"AWS_REGION": "us-east-1", "CLOUD_ML_REGION": "global", **variables}
         sandbox.env |= {f"CLAUDE_CODE_USE_{flag}": "1", f"ANTHROPIC_{base}_BASE_URL": provider.url}

@@ -8,14 +8,19 @@ from keepwarm.agents.base import Invocation
 from keepwarm.agents.versions import installed_version
 from tests.support import recording
 from tests.support.real_day import day_with, work_a_day
-from tests.support.real_drivers import DRIVERS
+from tests.support.real_drivers import DRIVERS, ClaudeOnAPlan
+
+PLANS = {"claude-on-max": ClaudeOnAPlan("max"), "claude-on-team": ClaudeOnAPlan("team")}
+"""These are not recorded, since a proxy does not probe a plan."""
 
 
-@pytest.mark.parametrize("name", DRIVERS)
+@pytest.mark.parametrize("name", DRIVERS | PLANS)
 def test_every_return_is_warm_the_bill_is_lower_and_the_report_is_true(sandbox, name):
-    agent = DRIVERS[name]
+    agent = (DRIVERS | PLANS)[name]
+    if agent.on_a_plan:
+        sandbox.run("keepwarm", "set", "planprobes=true")
     own_headers = sandbox.write("own-headers", "")
-    if records := os.environ.get("RECORD_DAYS"):
+    if records := os.environ.get("RECORD_DAYS") and name in DRIVERS:
         sandbox.env["OWN_HEADERS_FILE"] = str(own_headers)
     with day_with(sandbox, agent) as day:
         work_a_day(day)

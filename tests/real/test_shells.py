@@ -20,14 +20,14 @@ def test_the_wrapper_comes_before_the_users_own_path_and_goes_without_a_trace(tm
     own.write_text(line.format(user.programs))
 
     def is_routed():
-        done = user.run(shell, "-ic", "echo piped | claude -p 'two words'")
+        done = user.run(shell, "-ic", "echo piped | codex -p 'two words'")
         (start,) = user.starts()
         assert (start["arguments"][-2:], start["input"]) == (["-p", "two words"], "piped\n")
         assert done.returncode == 7
         return start["routed"]
 
-    user.keepwarm("install", "claude")
+    user.keepwarm("install", "codex")
     assert is_routed()
-    user.keepwarm("uninstall", "claude")
+    user.keepwarm("uninstall", "codex")
     assert not is_routed()
     assert own.read_text() == line.format(user.programs)

@@ -66,7 +66,7 @@ def compare(agent, sandbox, internet):
     sandbox.run(*command)
     alone = internet.take_arrivals()
     before = json.loads((sandbox.project / "variables.json").read_text())
-    done = sandbox.run("keepwarm", "run", "--set=direct=never", "--", *command)
+    done = sandbox.run("keepwarm", "run", "--", *command)
     after = json.loads((sandbox.project / "variables.json").read_text())
     assert internet.take_arrivals() == alone
     assert {arrival.key for arrival in alone} == {KEY, "the-scripts"}
@@ -84,9 +84,9 @@ def test_the_shells_proxies_are_taken_as_the_agent_takes_them(agent, shell, sand
     ways, changed = compare(agent, sandbox, internet)
     if shell == "http":
         assert ways == {"HTTP_PROXY" if agent in ("claude", "kimi", "pi") else DIRECT}
-    if agent in ("codex", "pi") and "HTTP_PROXY" in sandbox.env:
-        changed.remove("NO_PROXY")  # Neither can keep a variable from what it starts.
-    assert not changed or agent == "claude"
+    if agent == "claude" or (agent in ("codex", "pi") and "HTTP_PROXY" in sandbox.env):
+        changed.remove("NO_PROXY")  # None of them can keep a variable from what it starts.
+    assert not changed
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex", "pi"])

@@ -23,12 +23,21 @@ def text(role, words, ttl=None):
 
 
 class Mod:
-    def __init__(self, proxy, *, login=True, hidden=False, can_probe=True, names_tier=True):
+    def __init__(
+        self,
+        proxy,
+        *,
+        login=True,
+        hidden=False,
+        can_probe=True,
+        names_tier=True,
+        reply_headers=None,
+    ):
         self.proxy, self.hidden, self.provider = proxy, hidden, SimulatedProvider("anthropic")
-        self.direct = {"route": {"name": "anthropic", "url": URL}, "login": login}
+        self.direct = {"routes": [{"name": "anthropic", "url": URL}], "login": login}
         self.direct["can_probe"] = can_probe
         self.headers = {"authorization": "[redacted]", "anthropic-beta": "oauth-2025" * login}
-        self.reply_headers, self.names_tier = {}, names_tier
+        self.reply_headers, self.names_tier = reply_headers or {}, names_tier
         self.ttl, self.history, self.limits = "1h" if login else "5m", [], []
         self.effort, self.refusal, self.sent, self.count = "high", None, [], 0
 
@@ -77,6 +86,10 @@ class Mod:
             "cache_creation_input_tokens": call.written_tokens,
         } | ({f"ephemeral_{self.ttl}_input_tokens": call.written_tokens} if self.names_tier else {})
 
+    async def count_side(self, usage):
+        record = {name.replace("_input_", "_"): count for name, count in usage.items()}
+        await self.ask("call", type="counted", record=record)
+
     async def turn(self, *, with_a_title=False):
         self.count += 1
         words = "quince " * (100 if self.history else 30_000)
@@ -88,7 +101,7 @@ class Mod:
         await self.ask("call", type="began", **step, **about)
         if with_a_title:
             await self.show("title", title := self.body([text("user", "A title?")], tools=[]))
-            await self.answer("title", title)
+            await self.count_side(await self.answer("title", title))
         await self.show(send, body)
         usage = await self.answer(send, body)
         await self.ask("call", type="ended", **step, usage=usage, stop_reason="end_turn")
@@ -274,7 +287,8 @@ async def test_before_its_first_counts_a_login_is_not_called_off():
 
 @pytest.mark.parametrize(("hold", "is_rescued"), [("3h", True), ("70m", False)])
 @pytest.mark.parametrize("overlaps", [False, True])
-async def test_a_side_request_with_no_counts_is_credited_once(hold, is_rescued, overlaps):
+@pytest.mark.parametrize("is_counted", [False, True])
+async def test_a_side_request_is_credited_once(hold, is_rescued, overlaps, is_counted):
     """As with /btw or /compact after a break. Without probes, it would have paid for the miss."""
     async with mod() as claude:
         await claude.keepalive(f"hold {hold}")
@@ -283,7 +297,8 @@ async def test_a_side_request_with_no_counts_is_credited_once(hold, is_rescued, 
         await claude.show("aside", aside := claude.body([*claude.history[:-1], *ending]))
         if overlaps:
             await claude.turn()
-        await claude.answer("aside", aside)
+        usage = await claude.answer("aside", aside)
+        await (claude.count_side(usage) if is_counted else claude.ask("call", type="left"))
         await claude.turn()
         [session] = (await claude.proxy.status())["sessions"]
     saved = float(claude.sent[0].usd - claude.sent[-1].usd) * is_rescued
@@ -296,7 +311,29 @@ async def test_a_title_that_overtakes_a_turn_does_not_get_its_counts():
     assert [row["prompt_tokens"] for row in ledger_rows("role = 'main'")] == [
         call.prompt_tokens for call in claude.sent[::2]
     ]
-    assert len(ledger_rows("role = 'side'")) == 1
+    [title] = ledger_rows("role = 'side'")
+    assert title["prompt_tokens"] == claude.sent[1].prompt_tokens
+
+
+API = {"anthropic-ratelimit-requests-limit": "4000"}
+PLAN = {"anthropic-ratelimit-unified-status": "allowed"}
+
+
+@pytest.mark.parametrize(("shown", "is_plan"), [({}, True), (API, False), (API | PLAN, True)])
+async def test_a_login_is_a_plan_unless_its_replies_show_an_api_account(shown, is_plan):
+    async with mod({"enabled": "true"}, reply_headers=shown) as claude:
+        await claude.proxy.idle(1.5 * HOUR if is_plan else 0)
+        assert ("only during a hold" in await claude.keepalive("now")) is is_plan
+    assert len(claude.sent) == (1 if is_plan else 2)
+    assert {bool(row["notional"]) for row in ledger_rows()} == {is_plan}
+
+
+async def test_the_mod_is_told_to_rest_where_a_proxy_of_ours_has_the_requests():
+    async with running(URL) as proxy:
+        ask = Mod(proxy).ask
+        assert "why_idle" in await ask("introduce", variables={"ANTHROPIC_BASE_URL": proxy.url})
+        other = await ask("introduce", variables={"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"})
+        assert other["direct"]["routes"][0]["url"] == "http://127.0.0.1:9"
 
 
 async def test_an_order_that_was_collected_too_late_is_not_carried_out():

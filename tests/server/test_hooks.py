@@ -18,6 +18,11 @@ async def ask(proxy, what, **body):
     return await asyncio.to_thread(hook.ask, registry.file_of(proxy.spec.name), what, body)
 
 
+async def warning(proxy):
+    address = hook.address_in(registry.file_of(proxy.spec.name))
+    return (await asyncio.to_thread(address.ask, "agent/poll", {"session": "s"}))["warning"]
+
+
 async def output_of(*command, given):
     options = {"input": json.dumps(given), "text": True, "capture_output": True, "check": True}
     return await asyncio.to_thread(subprocess.run, command, **options)
@@ -45,13 +50,11 @@ async def test_with_probes_off_a_prompt_into_a_large_expired_cache_is_warned_of_
         await proxy.post(chat(tokens=100_000), headers=named("s"))
         assert "expires in 5:00" in (await ask(proxy, "agent/line", session_id="s"))["line"]
         await proxy.idle(400, sim)
-        first, second = [
-            await ask(proxy, "agent/prompt", session_id="s", prompt="Hi") for _ in "12"
-        ]
+        first, second = [await warning(proxy) for _ in "12"]
         await proxy.post(chat(2, tokens=100_000), headers=named("s"))
         line = (await ask(proxy, "agent/line", session_id="s"))["line"]
-    assert list(first) == ["systemMessage"] and second == {}
-    assert "100k tokens ($0.27" in first["systemMessage"]
+    assert second == ""
+    assert "100k tokens ($0.27" in first
     assert "miss: expiry" in line
 
 
@@ -59,7 +62,7 @@ async def test_the_warning_can_be_switched_off():
     async with Simulator() as sim, running(sim.url, enabled="false", warn="false") as proxy:
         await proxy.post(chat(tokens=100_000), headers=named("s"))
         await proxy.idle(400, sim)
-        assert await ask(proxy, "agent/prompt", session_id="s", prompt="Hi") == {}
+        assert not await warning(proxy)
 
 
 async def test_a_model_switch_in_the_status_line_ends_the_probes():

@@ -24,10 +24,11 @@ class Return:
     read: int
     without_probes: int
     with_no_pause: int
+    least_share: float = 1.0
 
     @property
     def rescued(self):
-        return self.without_probes < self.with_no_pause <= self.read
+        return self.without_probes < self.least_share * self.with_no_pause <= self.read
 
 
 @dataclass
@@ -58,14 +59,14 @@ class Bills:
         assert abs(reported_net - self.true_net) <= 0.05 * self.true_net, (reported_net, self)
 
 
-def compare_bills(style, bill, requests, returns):
+def compare_bills(style, bill, requests, returns, least_share=1.0):
     """`returns` maps a pause's name to two places in `requests`: the ones before and after it."""
     unprobed = replayed(style, requests)
 
     def judged(name, left, back):
         _, at_once = replayed(style, [requests[left], requests[back]], lifetime=math.inf)
         read = (each.cached_tokens for each in (requests[back], unprobed[back], at_once))
-        return Return(name, *read)
+        return Return(name, *read, least_share)
 
     unprobed_bill = sum(reply.usd for reply in unprobed)
     every = [judged(name, *places) for name, places in returns.items()]

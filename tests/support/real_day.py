@@ -6,8 +6,11 @@ Only time and the upstream differ from a user's day. `real_drivers.py` has each 
 import json
 from contextlib import ExitStack, contextmanager
 
+from keepwarm.control.registry import running_proxies
 from keepwarm.simulator import Simulator
 from tests.support.bills import compare_bills
+from tests.support.proxy import ledger_rows
+from tests.support.real import wait_until
 from tests.support.real_clock import SkippedTime
 from tests.support.real_session import Session, history, is_made_by_the_mod
 from tests.support.real_terminal import terminal
@@ -20,8 +23,13 @@ def work_a_day(day):
     agent, lifetime = day.agent, day.lifetime
     pause = 1.25 * lifetime
 
-    def leave_and_return(name):
+    def take_a_break():
+        if agent.on_a_plan:
+            day.hold(pause + 60)
         day.stay_away(pause)
+
+    def leave_and_return(name):
+        take_a_break()
         day.come_back(name)
 
     day.start()
@@ -50,7 +58,7 @@ def work_a_day(day):
         day.say(f"Go on with {name}.")
         leave_and_return(name)
 
-    day.stay_away(pause)
+    take_a_break()
     if agent.compaction_reads_the_cache:
         day.expect_return("a pause, to compact")
     agent.compact(day)
@@ -58,7 +66,7 @@ def work_a_day(day):
     day.say("Go on from the summary.")
     leave_and_return("a compaction")
 
-    day.stay_away(pause)
+    take_a_break()
     day.leave()
     day.start(*agent.resume)
     day.screen.expect("I am back after a compaction.")
@@ -72,16 +80,17 @@ class Day(Session):
     def __init__(self, sandbox, provider, clock, agent, terminals):
         super().__init__(sandbox, provider, screen=None)
         self.clock, self.agent, self._terminals = clock, agent, terminals
-        self.lifetime = provider.provider.rules.lifetime
+        self.lifetime = 3600 if agent.on_a_plan else provider.provider.rules.lifetime
         self.returns, self.holds, self.exits = {}, [], []
 
     def start(self, *arguments):
-        command = "keepwarm", "run", "--", *self.agent.command, *arguments
+        command = *self.agent.launcher, *self.agent.command, *arguments
         self.screen = self._terminals.enter_context(terminal(self.sandbox, *command))
         self.agent.wait_until_ready(self)
 
     def leave(self):
-        super().leave(self.agent.exit)
+        super().leave(self.agent.exit, summarised=bool(self.agent.launcher))
+        wait_until(lambda: not running_proxies(), "keepwarm to end with the agent")
         self._terminals.close()
         self.exits.append(self.clock.now())
 
@@ -151,7 +160,9 @@ class Day(Session):
 
     def bills(self):
         bill = self.provider.provider.bill
-        return compare_bills(self.agent.style, bill, self.real_requests(), self.returns)
+        return compare_bills(
+            self.agent.style, bill, self.real_requests(), self.returns, self.agent.least_share
+        )
 
     def report(self):
         return json.loads(self.sandbox.run("keepwarm", "report", "--json").stdout)
@@ -164,6 +175,8 @@ class Day(Session):
                 current = [history(call)]
             elif kind in ("suggestion", "recap"):
                 current.append(history(call))
+            elif is_made_by_the_mod(call):
+                stale += [call] if call.cached_tokens < 0.95 * call.prompt_tokens else []
             elif kind == "probe" and history(call) not in current:
                 stale.append(call)
         return stale
@@ -194,10 +207,25 @@ class Day(Session):
         open_calls = [call for call in list(self.provider.calls) if call.ended is None]
         if not all(map(self.provider.stalls, open_calls)):
             return 0
+        if self.agent.reports_itself and not self._has_heard_all(conversations, open_calls):
+            return 0
         if any(each["state"] == "probing" for each in conversations):
             return 0
         due = [each["next_probe_s"] for each in conversations if each["next_probe_s"] is not None]
         return min([self.lifetime / 30, *due])
+
+    def _has_heard_all(self, conversations, open_calls):
+        """A mod reports in real time, so a skip would make a call seem later than it was."""
+        if self.agent.is_guarded:  # Only turns are reported, once they end.
+            ended = [call for call in self.requests() if call.ended]
+            return len(ledger_rows("role = 'main'")) >= len(ended)
+        if open_calls:
+            return any(each["idle_s"] == 0 for each in conversations)
+        last = self.real_requests()[-1]
+        return any(
+            row["at"] > last.time - 1
+            for row in ledger_rows(f"prompt_tokens = {last.prompt_tokens}")
+        )
 
 
 def _place(call, calls):
@@ -205,11 +233,11 @@ def _place(call, calls):
 
 
 @contextmanager
-def day_with(sandbox, agent):
+def day_with(sandbox, agent, kind=Day):
     """A new user who has typed `keepwarm on`. `start` opens the agent."""
     clock = SkippedTime(sandbox)
     (sandbox.project / "notes.txt").write_text(NOTES)
     sandbox.run("keepwarm", "on")
     with Simulator(agent.style, clock=clock.now) as provider, ExitStack() as terminals:
         agent.set_up(sandbox, provider.url)
-        yield Day(sandbox, provider, clock, agent, terminals)
+        yield kind(sandbox, provider, clock, agent, terminals)

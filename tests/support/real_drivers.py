@@ -12,6 +12,10 @@ class Driver:
     cloud = None
     """The provider id, where only the agent's settings tell it to `keepwarm run`."""
     command: tuple[str, ...]
+    launcher = "keepwarm", "run", "--"
+    least_share = 1.0
+    """Of what a return would have read with no pause."""
+    on_a_plan = reports_itself = is_guarded = False
     resume = ("--continue",)
     exit = "/exit"
     busy: str
@@ -36,10 +40,12 @@ class Driver:
 class Claude(Driver):
     style, command, busy = "anthropic", ("claude",), "esc to interrupt"
     side_requests = "title", "suggestion", "recap", "compaction"
-    other_model = "sonnet"
+    other_model, launcher, reports_itself = "sonnet", (), True
+    least_share = 0.98  # During a tool call, its probe leaves out the newest input.
 
     def set_up(self, sandbox, url):
         real_agents.set_up_claude(sandbox, url)
+        sandbox.run("keepwarm", "install", "claude")
         del sandbox.env["ANTHROPIC_MODEL"]
         # Suggestions are on for users, but go off with the rest of the non-essential traffic.
         sandbox.env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "1"
@@ -79,6 +85,17 @@ class Claude(Driver):
         if day.screen.expect(done, "1. Yes") != done:  # It warns that the cache will be lost.
             day.screen.answer("1. Yes")
             day.screen.expect(done)
+
+
+class ClaudeOnAPlan(Claude):
+    on_a_plan = True
+
+    def __init__(self, plan="max"):
+        self.plan_name, self.is_guarded = plan, plan == "team"
+
+    def set_up(self, sandbox, url):
+        super().set_up(sandbox, url)
+        real_agents.log_in_to_claude(sandbox, self.plan_name)
 
 
 class ClaudeOnKimi(Claude):

@@ -111,7 +111,8 @@ class Session:
             assert self.requests(kind), f"no {kind} request was sent"
         main = [history(call) for call in self.requests()]
         assert self.probes()
-        strays = [_asked_for(call) for call in self.probes() if history(call) not in main]
+        replays = [call for call in self.probes() if not is_made_by_the_mod(call)]
+        strays = [_asked_for(call) for call in replays if history(call) not in main]
         assert not strays, f"probed: {strays}"
         assert all(call.cached_tokens >= 0.95 * call.prompt_tokens for call in self.probes())
 
@@ -122,10 +123,10 @@ class Session:
         assert "no probe" in refusal.stdout + refusal.stderr
         assert self.probes() == []
 
-    def leave(self, command="/exit"):
+    def leave(self, command="/exit", *, summarised=True):
         self.screen.submit(command)
         self.screen.expect("exit status 0")
-        assert "keepwarm: " in self.screen.screen()
+        assert "keepwarm: " in self.screen.screen() or not summarised
 
     def kind_of(self, call):
         if id(call) not in self._kinds:

@@ -1,4 +1,4 @@
-"""A user's home with a stand-in for Claude Code, for trying the wrappers in real shells."""
+"""A user's home with a stand-in for Codex, for trying the wrappers in real shells."""
 
 import json
 import subprocess
@@ -8,12 +8,15 @@ from tests.support.systems import KEEPWARM
 
 STAND_IN = f"""#!{sys.executable} -IS
 import json, os, sys
-arguments = sys.argv[1:]
+if sys.argv[1:] in (["login", "status"], ["--version"]):
+    sys.exit(print("Logged in using an API key"))
+given = sys.argv[1:]
+arguments = [word for before, word in zip(["", *given], given) if "-c" not in (before, word)]
 start = {{
     "program": sys.argv[0],
     "arguments": arguments,
     "input": sys.stdin.read(),
-    "routed": "127.0.0.1" in os.environ.get("ANTHROPIC_BASE_URL", ""),
+    "routed": "127.0.0.1" in " ".join(given),
 }}
 with open(os.environ["HOME"] + "/../starts", "a") as log:
     print(json.dumps(start), file=log)
@@ -28,8 +31,7 @@ class ShellUser:
         self.home.mkdir()
         self.env = {"HOME": str(self.home), "PATH": f"{self.programs}:/usr/bin:/bin"}
         self.env |= {"LANG": "C.UTF-8", "SHELL": "/bin/bash", "TERM": "dumb"}
-        self.env["ANTHROPIC_API_KEY"] = "sk-made-up"  # On a login, Claude Code is not routed.
-        self.add_program(self.programs / "claude", STAND_IN)
+        self.add_program(self.programs / "codex", STAND_IN)
 
     def add_program(self, path, script):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -91,7 +91,7 @@ async def test_a_session_resumed_after_expiry_is_warned_and_then_charged_as_warn
         chat.go_on()
         async with proxy_before(simulator, skipped=away_s) as proxy:
             line = (await ask(proxy, "agent/line", session_id="s1"))["line"]
-            warning = (await ask(proxy, "agent/prompt", session_id="s1"))["systemMessage"]
+            warning = (await ask(proxy, "agent/poll", session_id="s1"))["warning"]
             await send(proxy, chat, CLAUDE)
             [miss] = await proxy.misses()
     assert (miss["cause"], miss["own_fault"]) == ("expired", False)
@@ -105,10 +105,10 @@ async def test_a_session_resumed_in_time_or_after_a_compaction_draws_no_warning(
         async with proxy_before(simulator) as proxy:
             await send(proxy, long_chat(turns=30), CLAUDE)
         async with proxy_before(simulator, skipped=100) as proxy:
-            assert await ask(proxy, "agent/prompt", session_id="s1") == {}
+            assert not (await ask(proxy, "agent/poll", session_id="s1"))["warning"]
             await ask(proxy, "signal/compacted", session_id="s1")
         async with proxy_before(simulator, skipped=400) as proxy:
-            assert await ask(proxy, "agent/prompt", session_id="s1") == {}
+            assert not (await ask(proxy, "agent/poll", session_id="s1"))["warning"]
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

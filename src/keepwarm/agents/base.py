@@ -12,7 +12,7 @@ from typing import NamedTuple
 from keepwarm.agents.problem import Problem
 from keepwarm.control.hook import command_line
 from keepwarm.control.network import Network
-from keepwarm.control.registry import CONTROL_PATH, file_of
+from keepwarm.control.registry import file_of
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route
 from keepwarm.system.programs import name_of
 
@@ -79,13 +79,6 @@ class Link:
         """A command that asks this proxy, for a status line or a hook."""
         return command_line(self.proxy_file, *arguments)
 
-    def control_url(self, path: str) -> str:
-        return f"http://{LOOPBACK}:{self.port}{CONTROL_PATH}/{path}"
-
-    @property
-    def control_headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.spec.control_token}"}
-
 
 class ModelChoice(NamedTuple):
     """What an agent would use if it were started now, as far as its settings tell."""
@@ -131,16 +124,9 @@ class Agent(ABC):
         """The way out that it would take. Raises `Problem` if the proxy cannot take the same."""
         return Network.read(typed.environment)
 
-    def can_probe_itself(self) -> bool:
-        """Where it goes direct. For the closing summary, which may then offer a hold."""
-        return False
-
     def mcp_servers(self, typed: Invocation) -> tuple[str, ...]:
         """For `why`: those whose tools it calls SERVER_TOOL, with nothing else to mark them."""
         return ()
-
-    def afterwards(self, typed: Invocation, link: Link) -> None:  # noqa: B027
-        """Tidy up once it has ended."""
 
     @abstractmethod
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:

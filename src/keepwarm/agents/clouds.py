@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from keepwarm.agents.problem import Problem
 from keepwarm.agents.routes import route_to
-from keepwarm.control.spec import NEEDS_BOTOCORE, AwsLogin, Route
+from keepwarm.control.spec import NEEDS_BOTOCORE, Route
 from keepwarm.errors import KeepwarmError
 from keepwarm.wire.endpoints import vertex_host
 
@@ -20,14 +20,6 @@ Variables = Mapping[str, object]
 FOUNDRY_RESOURCE = "ANTHROPIC_FOUNDRY_RESOURCE"
 _BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
 _HOST_LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}")
-_LOGIN_VARIABLES = {
-    "profile": "AWS_PROFILE",
-    "config_file": "AWS_CONFIG_FILE",
-    "credentials_file": "AWS_SHARED_CREDENTIALS_FILE",
-    "key_id": "AWS_ACCESS_KEY_ID",
-    "secret_key": "AWS_SECRET_ACCESS_KEY",
-    "session_token": "AWS_SESSION_TOKEN",
-}
 
 
 @dataclass(frozen=True)
@@ -63,12 +55,9 @@ class Cloud:
         if given is None:
             url = _text(variables, self.base_url) or self.own_url(variables)
             given = replace(route_to(url, otherwise_named=self.name), name=self.name)
-        if not self.signs(variables):
-            return replace(given, provider=self.provider)
-        if not find_spec("botocore"):
+        if self.signs(variables) and not find_spec("botocore"):
             raise KeepwarmError(NEEDS_BOTOCORE)
-        login = {field: _text(variables, name) for field, name in _LOGIN_VARIABLES.items()}
-        return replace(given, provider=self.provider, aws=AwsLogin(**login))
+        return replace(given, provider=self.provider)
 
     def moved_to(self, url: str, variables: Variables) -> dict[str, str]:
         """Foundry's clients refuse a resource beside a base URL, so that one becomes empty."""
@@ -165,14 +154,3 @@ CLOUDS = (
         marks=(FOUNDRY_RESOURCE,),
     ),
 )  # fmt: skip
-
-ROUTING_VARIABLES = frozenset(
-    {
-        *(cloud.base_url for cloud in CLOUDS),
-        *(f"CLAUDE_CODE_USE_{cloud.flag}" for cloud in CLOUDS),
-        *_LOGIN_VARIABLES.values(),
-        FOUNDRY_RESOURCE,
-        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
-    }
-)
-"""Each decides where a credential goes, or which one."""

@@ -15,7 +15,7 @@ import msgspec
 from cachetools import FIFOCache
 
 from keepwarm.bridges.claude.mod import ModBridge
-from keepwarm.bridges.keepalive import KeepaliveCommand, Notice, Question, command_in
+from keepwarm.bridges.keepalive import KeepaliveCommand, Notice, Question
 from keepwarm.bridges.pi import PiBridge
 from keepwarm.control.hook import session_in
 from keepwarm.control.words import (
@@ -73,7 +73,7 @@ class _Hooks:
             "command": self._on_command,
             "complete": self._on_complete,
             "line": self._on_line,
-            "prompt": self._on_prompt,
+            "introduce": self._mod.introduce,
             "call": self._mod.call,
             "change": self._mod.change,
             "probe": self._on_probe,
@@ -81,7 +81,7 @@ class _Hooks:
         }
         pi = self._pi
         of_pi = {"hello": pi.hello, "attach": pi.attach, "token": pi.token, "warmer": pi.warmer}
-        # The first part of a path says who calls, and a classic hook can vary nothing but its URL.
+        # The first part of a path says who calls.
         handlers: Endpoints = {
             f"{{caller:{callers}}}/{name}": partial(self._handle, answerer)
             for callers, answerers in (("agent|pi", shared), ("pi", of_pi))
@@ -125,7 +125,7 @@ class _Hooks:
         """An extension listens on no port, so whatever is wanted of it waits for this call."""
         self._note_state(session, body)
         has_news = self._pi.tokens.wanted() or self._mod.probes.waiting(session)
-        if not (has_news or body.get("at_once") is True):
+        if not has_news:
             self._news.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), POLL_S)
@@ -169,16 +169,6 @@ class _Hooks:
 
     async def _on_complete(self, _: str, body: Json) -> _Answer:
         return {"items": self._command.completions(read_as(_Message, body).text)}
-
-    async def _on_prompt(self, session: str, body: Json) -> _Answer:
-        """A whole `UserPromptSubmit` hook. Neither answer's text reaches the model."""
-        if (text := command_in(as_text(body.get("prompt")))) is not None:
-            answer = await self._on_command(session, {"text": text})
-            return {"decision": "block", "reason": answer["text"]}
-        warning = self.warning(session or self._control.last_used())
-        if session:
-            self._control.signal(session, Signal.TURN_STARTED, name_in(body, "agent_id"))
-        return {"systemMessage": warning} if warning else {}
 
     def _note_state(self, session: str, body: Json) -> None:
         if model := as_text(body.get("model")):

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -74,22 +73,6 @@ class Notice(Struct):
 
     def __post_init__(self) -> None:
         self.text = _printable_lines(self.text)
-
-
-def command_in(prompt: str) -> str | None:
-    """What follows `/keepalive` in a prompt that is meant for us and not for the model.
-
-    Some agents swallow an unknown slash command. So the bare word counts too, but only before a
-    valid subcommand, since people also ask their model about keepalives.
-    """
-    first, text = [*prompt.split(maxsplit=1), "", ""][:2]
-    if first.lower() in ("/keepalive", "/keepwarm:keepalive"):
-        return text
-    if first.lower() == "keepalive":
-        with suppress(UsageError):
-            parse(text)
-            return text
-    return None
 
 
 def parse(text: str) -> Subcommand:

@@ -20,20 +20,6 @@ LOOPBACK = "127.0.0.1"
 NEEDS_BOTOCORE = "signing for AWS needs botocore; install keepwarm[aws], or use a Bedrock API key"
 
 
-class AwsLogin(Struct, frozen=True):
-    """Where an agent's own settings send it for AWS credentials. Empty means the usual places."""
-
-    profile: str = ""
-    config_file: str = ""
-    credentials_file: str = ""
-    key_id: str = ""
-    secret_key: str = ""
-    session_token: str = ""
-
-    def __repr__(self) -> str:
-        return f"AwsLogin(profile={self.profile!r})"
-
-
 class Route(Struct, frozen=True):
     name: str
     url: str
@@ -43,7 +29,6 @@ class Route(Struct, frozen=True):
     """A JSON file with a login's current `access_token` and `expires_at`. It is only ever read."""
     estimates: dict[str, float] = {}
     """For each model, the vendor's hint of its cache's lifetime in seconds."""
-    aws: AwsLogin = AwsLogin()
     rates: dict[str, dict[str, Any]] = {}
     """For each model, the price that the agent knows, in the form of Pi's `model.cost`."""
     variables: tuple[str, ...] = ()

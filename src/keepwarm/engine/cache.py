@@ -223,7 +223,8 @@ class ProviderCache:
         earlier, changed = dict(_whole(lookup)), []
         if not sketch and earlier and max(earlier) > lookup.prompt.prefixes.head:
             turn = earlier[max(earlier)]
-            sketch, is_resumable = turn.sketch, turn.kept_s == _RESUMED_WITHIN_S
+            if real.get(lookup.prompt.cached_length) == turn.tier:  # Or the turn's may outlive it.
+                sketch, is_resumable = turn.sketch, turn.kept_s == _RESUMED_WITHIN_S
         for length in sorted({*real, *shadow}):
             old = earlier.get(length)
             if length in real:

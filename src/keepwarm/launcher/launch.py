@@ -38,7 +38,6 @@ def launch(
             scratch = TemporaryDirectory(prefix="keepwarm-", ignore_cleanup_errors=True)
             link = Link(spec, proxy.address.port, Path(stack.enter_context(scratch)))
             routed = agent.behind(typed, link).routed({"KEEPWARM_PROXY": str(link.proxy_file)})
-            stack.callback(_tidy_up, agent, typed, link)
         except Exception as error:
             if not fail_open:
                 raise
@@ -86,11 +85,6 @@ def _news_in(seen: Seen | None) -> Iterator[str]:
         yield "the hold has ended with the agent, so the cache is no longer kept warm"
 
 
-def _tidy_up(agent: Agent, typed: Invocation, link: Link) -> None:
-    with suppress(OSError):
-        agent.afterwards(typed, link)
-
-
 def _spec_for(agent: Agent, typed: Invocation, chosen: Sequence[Route]) -> ProxySpec:
     spec = ProxySpec(
         routes_for(agent, typed, chosen),
@@ -118,9 +112,10 @@ def _in_words(error: Exception) -> str:
 
 
 def routes_for(agent: Agent, typed: Invocation, chosen: Sequence[Route]) -> tuple[Route, ...]:
-    """A name alone tells nothing new of a known agent, whose own settings give its URLs."""
+    """A name alone gives no URL to a known agent, whose own settings have that."""
     moved = [route for route in chosen if route.url]
-    routes = {route.name: route for route in agent.routes(typed, moved if agent.name else chosen)}
+    given = chosen if agent.name in ("", "claude") else moved  # To Claude Code it says "routed".
+    routes = {route.name: route for route in agent.routes(typed, given)}
     for route in moved:
         routes[route.name] = replace(routes.get(route.name, route), url=route.url)
     return tuple(routes.values())

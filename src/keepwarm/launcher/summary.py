@@ -54,7 +54,7 @@ def summary(
     is_login = logins.is_on_a_login(rows, settings)
     yield _totals(rows, could_turn_on=not (settings.enabled or is_login))
     if is_login:
-        yield from logins.advice(rows, settings, can_hold=is_direct and agent.can_probe_itself())
+        yield from logins.advice(rows, settings, can_hold=is_direct)
     expiries = (row for row in rows if row.cause == Cause.EXPIRED)
     yield from map(str, limit_costs((row.stopped_by, row.extra) for row in expiries))
     for route, url in sorted({(row.route, row.upstream) for row in rows if not row.notional}):

@@ -1,4 +1,4 @@
-"""What makes a plain `claude` go through `keepwarm run`.
+"""What makes a plain `codex` go through `keepwarm run`.
 
 A small script of the agent's name lies in a folder of ours, and a marked block in each shell's
 start-up file puts that folder first on PATH. The agent's own files are never touched, so its
@@ -25,7 +25,7 @@ from keepwarm.store import files
 from keepwarm.system import IS_WINDOWS
 from keepwarm.system.programs import find
 
-WRAPPED_AGENTS = ("claude", "codex", "kimi", "opencode")
+WRAPPED_AGENTS = ("codex", "kimi", "opencode")
 
 _TEMPLATE = Path(__file__).with_name("wrapper.sh")
 _RECORD = ".keepwarm-wrappers.json"
@@ -120,7 +120,7 @@ def uninstall(agent: str) -> Changes:
     if wrapper.exists():
         wrapper.unlink()
         changes.done.append(f"Removed {wrapper}")
-    if any(wrapper_file(other).exists() for other in WRAPPED_AGENTS):
+    if any(wrapper_file(other).exists() for other in (*WRAPPED_AGENTS, "claude")):
         return changes
 
     footprint = _read_footprint()

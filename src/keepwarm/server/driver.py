@@ -247,7 +247,7 @@ class Driver:
         if headers is None:
             return _OTHER_ACCOUNT
         try:
-            await self._signer.sign(capture.route, "POST", capture.url, headers, [body])
+            await self._signer.sign("POST", capture.url, headers, [body])
         except KeepwarmError as error:
             return Reason(Why.LOGIN, f"paused: {error}")
 

@@ -116,9 +116,7 @@ class Forwarder:
     async def _outgoing_headers(self, request: web.Request, exchange: Exchange) -> CIMultiDict[str]:
         headers, sign = end_to_end(exchange.headers), self._signer.sign
         try:
-            await sign(
-                exchange.route, request.method, exchange.url, headers, exchange.body, request
-            )
+            await sign(request.method, exchange.url, headers, exchange.body, request)
         except KeepwarmError as error:
             raise Refusal(403, str(error)) from error
         return headers

@@ -13,14 +13,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 from aiohttp import web
 from cachetools import LRUCache
 from multidict import CIMultiDict
 
-from keepwarm.control.spec import NEEDS_BOTOCORE, AwsLogin, ProxySpec, Route
+from keepwarm.control.spec import NEEDS_BOTOCORE, ProxySpec
 from keepwarm.errors import KeepwarmError
 from keepwarm.text import printable
 
@@ -72,11 +71,10 @@ class Signer:
     def __init__(self, spec: ProxySpec) -> None:
         self._clients_are_the_user = bool(spec.secret) and not spec.gateway
         self._follows_claude = self._clients_are_the_user and spec.agent == "claude"
-        self._sources: dict[AwsLogin, _CredentialSource] = {}
+        self._source = _CredentialSource()
 
     async def sign(
         self,
-        route: Route,
         method: str,
         url: str,
         headers: CIMultiDict[str],
@@ -92,7 +90,7 @@ class Signer:
             return
         if theirs.service not in _MODEL_SERVICES:
             raise KeepwarmError(f"only model calls are signed, not those for {theirs.service}")
-        source = self._sources.setdefault(route.aws, _CredentialSource(route.aws))
+        source = self._source
         if received:
             is_claude = headers.get("user-agent", "").startswith(_CLAUDE_CODE)
             await source.adopt(theirs.key_id, has_our_login=is_claude and self._follows_claude)
@@ -162,7 +160,6 @@ def _check_signed_by(
 class _CredentialSource:
     """Finding credentials can mean a program or a network call, so one thread does it for all."""
 
-    login: AwsLogin
     _by_sender: LRUCache[str, Any] = field(default_factory=lambda: LRUCache(_MOST_KEYS))
     """For each key that has signed a request, botocore's credentials of the same identity."""
     _thread: ThreadPoolExecutor = field(
@@ -178,7 +175,7 @@ class _CredentialSource:
         if key_id in self._by_sender:
             return
         # Anew, since the sender may have logged in again, and botocore reads its files only once.
-        found = await self._off_loop(partial(_credentials_of, self.login))
+        found = await self._off_loop(_usual_credentials)
         our_key = (await self._off_loop(found.get_frozen_credentials)).access_key
         is_issued = hasattr(found, "refresh_needed") and aws_account(our_key)
         is_same_role = has_our_login and is_issued and aws_account(our_key) == aws_account(key_id)
@@ -215,13 +212,7 @@ def _explained(look_up: Callable[[], Any]) -> Any:
     return found
 
 
-def _credentials_of(login: AwsLogin) -> Any:
+def _usual_credentials() -> Any:
     from botocore.session import Session
 
-    session = Session(profile=login.profile or None)
-    if login.key_id:
-        session.set_credentials(login.key_id, login.secret_key, login.session_token or None)
-    for name in ("config_file", "credentials_file"):
-        if path := getattr(login, name):
-            session.set_config_variable(name, path)
-    return session.get_credentials()
+    return Session().get_credentials()

@@ -102,6 +102,8 @@ class Simulator:
         """Seconds between the events of a stream."""
         self.stalls: Callable[[ReceivedCall], bool] = lambda _: False
         """A stream that has begun goes no further while this is true of its call."""
+        self.reply_headers: dict[str, str] = {}
+        """Added to every response, as an account's limits are."""
         self.compression = compression
         """The coding of responses to clients that accept it."""
         self.clock = clock
@@ -192,7 +194,7 @@ class Simulator:
         self._on_call(call)
 
         response = web.StreamResponse(status=reply.status or 500, headers=reply.headers)
-        response.headers["X-Simulated-By"] = "keepwarm"
+        response.headers.update({**self.reply_headers, "X-Simulated-By": "keepwarm"})
         try:
             await asyncio.sleep(fault.delay)
             if fault.kind == "hang":

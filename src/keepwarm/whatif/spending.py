@@ -1,6 +1,5 @@
 """What was written again, summed up for each way of paying."""
 
-
 from keepwarm.text import counted
 from keepwarm.whatif.cache import Cause, LoggedCache, Total
 

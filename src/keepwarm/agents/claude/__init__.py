@@ -1,28 +1,21 @@
-"""Claude Code: a mod reports from inside it, and with a key its requests also take the proxy.
+"""Claude Code sends every request itself, and a mod reports from inside it.
 
-`way.py` chooses. Where mods do not load, hooks and a status line in `--settings` stand in.
+Only at the user's word does it take the proxy. It is then routed by variables, like any program.
 """
 
-import json
-import os
-import shlex
-import shutil
-import time
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice, loopback_exemption
 from keepwarm.agents.claude import plugin, settings
-from keepwarm.agents.claude.settings import flag_settings, variables_in_force
-from keepwarm.agents.claude.way import choose_way
-from keepwarm.agents.configuration import find_flag, last_option, merged, table, take_option, text
+from keepwarm.agents.clouds import is_on
+from keepwarm.agents.configuration import find_flag, table, take_option, text
 from keepwarm.agents.problem import Problem
-from keepwarm.control.network import ALL, HTTP, HTTPS, Network
+from keepwarm.control.network import ALL, HTTP, HTTPS, NETWORK_VARIABLES, Network
 from keepwarm.control.spec import Route
-from keepwarm.engine.protocol import Signal
-from keepwarm.store.files import make_private_folder, write_private
+from keepwarm.store.files import ledger_file
+from keepwarm.store.ledger import Ledger
 from keepwarm.store.settings import load_settings
 
 SUBCOMMANDS = {
@@ -31,28 +24,27 @@ SUBCOMMANDS = {
     *("respawn", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade"),
 }
 RUNS_ELSEWHERE = ("--bg", "--background", "--cloud", "--desktop", "--environment", "--tmux")
-HOOKS = {
-    ("UserPromptSubmit", ""): "agent/prompt",
-    ("Stop", ""): f"signal/{Signal.SETTLED}",
-    ("StopFailure", ""): f"signal/{Signal.SETTLED}",
-    ("Notification", "idle_prompt"): f"signal/{Signal.SETTLED}",  # An interrupted turn has no Stop.
-    ("SubagentStop", ""): f"signal/{Signal.SUBAGENT_ENDED}",
-    ("SessionEnd", ""): f"signal/{Signal.EXITED}",
-}
-"""None is for a compaction: Claude Code would tell the model that it had run."""
-HOOK_TIMEOUT_S = 2
-_PROMPT_TIMEOUT_S = 15
-"""`/keepalive now` waits for its probe, and a hook that times out lets the prompt through."""
-_SAYS_PURPOSES = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"
+_SAYS_PURPOSES = {"CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"}
 """With this it tells a turn from a suggestion, a recap or a compaction, in a header."""
-_RESUMABLE_S = 90 * 86_400
+_OFF_FOR_OTHER_URLS = {
+    "ENABLE_TOOL_SEARCH": "true",
+    "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1",
+}
+"""What Claude Code does for Anthropic's own URL alone, unless it is told to."""
+_DECIDES_THE_HOST = re.compile(
+    r"ANTHROPIC_\w*(BASE_URL|RESOURCE)|AWS_\w+|CLOUD_ML_REGION"
+    r"|CLAUDE_CODE_USE_(BEDROCK|MANTLE|ANTHROPIC_AWS|VERTEX|FOUNDRY)"
+)
+_UNSUPPORTED = ("CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", "CLAUDE_CODE_CLIENT_CERT")
+_GO_DIRECT = "let it go direct: give no --route, and run `keepwarm set direct=auto`"
+_LOST_BY_ROUTING = "Remote Control, server-managed settings, the status line and /keepalive"
 _ALIASES = {"opus": "claude-opus-5-6", "sonnet": "claude-sonnet-5-6", "haiku": "claude-haiku-5-5"}
 """For `doctor` alone. What an alias means moves with Claude Code's version."""
 
 
 class ClaudeCode(Agent):
     name = "claude"
-    routed_by = "--settings"
+    routed_by = "its base URL"
     why_no_requests = "If you did send a prompt, `keepwarm doctor` says what is missing."
 
     def talks_to_a_model(self, typed: Invocation) -> bool:
@@ -62,137 +54,102 @@ class ClaudeCode(Agent):
 
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
         if flag := find_flag(typed.command[1:], *RUNS_ELSEWHERE):
-            raise Problem(f"with {flag}, the session would outlive its proxy", "leave it out")
-        if choose_way(typed, chosen).direct:
+            remedy = "run `keepwarm install claude`, and start Claude Code by itself"
+            raise Problem(f"with {flag}, the session would outlive this run", remedy)
+        if not chosen and load_settings(typed.overrides).direct != "never":
             return []
-        settings.check_that_it_can_be_routed(typed)
-        return settings.upstreams(typed, chosen)
+        _check_that_it_can_be_routed(typed)
+        clouds = settings.clouds_in_use(typed.environment)
+        # A lone route can mean nothing but the one upstream.
+        lone = chosen[0] if len(chosen) == 1 and len(clouds) < 2 and chosen[0].url else None
+        routes = [cloud.route(typed.environment, lone) for cloud in clouds]
+        return routes or ([lone] if lone else settings.upstreams(typed.environment))
 
     def way(self, typed: Invocation) -> tuple[str, Sequence[str]]:
-        way = choose_way(typed, [])
-        return (
-            f"{'goes direct' if way.direct else super().way(typed)[0]}, since {way.why}",
-            way.lacks,
-        )
+        if self.routes(typed, []):
+            return "routed by its base URL, since you set direct=never", [_LOST_BY_ROUTING]
+        if plugin.is_enabled():
+            return "goes direct, with the plugin", []
+        return "goes direct", ["the plugin outside `keepwarm run`, until `keepwarm install claude`"]
+
+    def problems(self) -> list[Problem]:
+        return plugin.problems()
 
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
-        variables = variables_in_force(typed)
+        variables = settings.variables_in_force(typed)
         named = text(variables, "ANTHROPIC_MODEL") or str(settings.setting(typed, "model") or "")
         alias = named.removesuffix("[1m]") or "opus"
         pinned = text(variables, f"ANTHROPIC_DEFAULT_{alias.upper()}_MODEL")
-        model = pinned or _ALIASES.get(alias, named)
-        way, is_login = choose_way(typed, []), settings.uses_a_login(typed)
+        keys = variables.get("ANTHROPIC_API_KEY"), variables.get("ANTHROPIC_AUTH_TOKEN")
+        has_key = any(keys) or settings.setting(typed, "apiKeyHelper")
+        is_login = not (has_key or settings.clouds_in_use(variables))
+        is_login = is_login and (bool(routes) or not _last_paid_by_the_token())
         return ModelChoice(
-            model,
-            (routes or settings.upstreams(typed, []))[0],
-            plan_login=is_login and not way.direct,
-            obstacle=way.obstacle,
-            only_held=is_login and way.direct,
+            pinned or _ALIASES.get(alias, named),
+            (routes or settings.upstreams(variables))[0],
+            plan_login=is_login and bool(routes),
+            obstacle=None if routes else _obstacle(typed),
+            only_held=is_login and not routes,
         )
 
     def network(self, typed: Invocation) -> Network:
-        return Network.read(
-            variables_in_force(typed), https=HTTPS + HTTP + ALL, http=HTTPS + HTTP + ALL
-        )
-
-    def can_probe_itself(self) -> bool:
-        return not plugin.could_not_probe_last_time()
+        return Network.read(typed.environment, https=HTTPS + HTTP + ALL, http=HTTPS + HTTP + ALL)
 
     def behind(self, typed: Invocation, link: Link) -> Invocation:
         program, *arguments = typed.command
-        way, is_login = choose_way(typed, link.spec.routes), settings.uses_a_login(typed)
-        variables, theirs = variables_in_force(typed), flag_settings(arguments)
-        moved, direct = loopback_exemption(variables), None
-        if way.direct:
-            route = settings.upstreams(typed, [])[0]
-            known = {"name": route.name, "url": route.url, "provider": route.provider}
-            direct = {"route": known, "login": is_login}
-            moved = {} if way.is_forbidden else moved
-        else:
-            moved |= settings.moved_variables(typed, link)
-            moved |= {} if _SAYS_PURPOSES in variables else {_SAYS_PURPOSES: "1"}
-        # The variables go in the settings too, where the user's would win over the shell.
-        ours: dict[str, Any] = {"env": moved} if moved else {}
-        if needs_hooks := bool(way.no_mods) and not way.direct:
-            ours["hooks"] = _hooks(table(theirs, "hooks"), link)
-            ours["statusLine"] = _status_line(table(settings.setting(typed, "statusLine")), link)
-        probes = load_settings(link.spec.overrides).enabled and not (is_login or way.obstacle)
-        compacts = settings.setting(typed, "idleCompaction")
-        if probes and compacts is None:
-            # It compacts once it takes the cache for expired, which wastes what probes kept warm.
-            ours["idleCompaction"] = compacts = False
-        if direct:
-            direct["compacts_when_idle"] = compacts is not False
-
-        options = []
-        folders, others = take_option(arguments, "--plugin-dir")
-        if not way.is_forbidden:
-            mod = plugin.laid_out("hooks" if needs_hooks else "direct" if direct else "routed")
-            options += ["--plugin-dir", str(mod)]
-        if any(map(plugin.is_ours, folders)):  # The resume command that it prints has an older one.
-            options += [f"--plugin-dir={one}" for one in folders if not plugin.is_ours(one)]
-            arguments = others
-        if ours:
-            lent = _lend(json.dumps(merged(theirs, ours)), link, may_hold_a_key=bool(theirs))
-            options += ["--settings", str(lent)]
-            arguments = take_option(arguments, "--settings")[1]
-        return typed.routed(moved | plugin.introduce(link, direct), [program, *options, *arguments])
-
-    def afterwards(self, typed: Invocation, link: Link) -> None:
-        """The resume command that Claude Code prints names our file, so that name stays.
-
-        Settings that were given as text are not kept, so that command then asks for them again.
-        """
-        plugin.note_what_was_missing(link)
-        path, given = _settings_file(link), last_option(typed.command[1:], "--settings")
-        if path.is_symlink():
-            path.unlink()
-            if given is None:
-                write_private(path, "{}")
-            elif not given.lstrip().startswith("{"):
-                path.symlink_to(Path(given).resolve())
-        for old in (*path.parent.glob("*.json"), *path.parent.glob("mod-*")):
-            with suppress(OSError):
-                if old.lstat().st_mtime < time.time() - _RESUMABLE_S:
-                    shutil.rmtree(old) if old.name.startswith("mod-") else old.unlink()
+        shell, routes = typed.environment, link.spec.routes
+        if not routes:
+            mod = plugin.laid_out_for_a_run()
+            if plugin.why_not_for_a_run(typed):
+                return typed
+            # The resume command that Claude Code prints names our folder, or an older one.
+            folders, others = take_option(arguments, "--plugin-dir")
+            kept = [f"--plugin-dir={one}" for one in folders if Path(one).parent != mod.parent]
+            arguments = arguments if len(kept) == len(folders) else [*kept, *others]
+            return typed.routed({}, [program, f"--plugin-dir={mod}", *arguments])
+        restored = _OFF_FOR_OTHER_URLS if routes[0].url == settings.ANTHROPIC else {}
+        wanted = _SAYS_PURPOSES | restored
+        moved = {name: value for name, value in wanted.items() if name not in shell}
+        for cloud, route in zip(clouds := settings.clouds_in_use(shell), routes, strict=False):
+            moved |= cloud.moved_to(link.url(route.name), shell)
+        if not clouds:
+            moved[settings.BASE_URL] = link.url(routes[0].name)
+        return typed.routed(moved | loopback_exemption(shell))
 
 
-def _settings_file(link: Link) -> Path:
-    return plugin.own_folder() / f"{link.spec.name}.json"
+def _obstacle(typed: Invocation) -> Problem | None:
+    refusal = plugin.why_blocked(typed)
+    if not (refusal or plugin.is_enabled()):
+        refusal = plugin.why_not_for_a_run(typed)
+    if not refusal:
+        return None
+    remedy = (
+        "have mods allowed. Or, with a key and if your administrator agrees, run `keepwarm set "
+        f"direct=never` and `keepwarm run -- claude`, which costs {_LOST_BY_ROUTING}"
+    )
+    return Problem(f"Claude Code says that {refusal}", remedy)
 
 
-def _lend(content: str, link: Link, *, may_hold_a_key: bool) -> Path:
-    """A name for the settings. A key stays in memory, so that it is gone however the run ends.
-
-    Others go in a file, since Claude Code 2.1.270 does not start with settings in memory.
-    """
-    if may_hold_a_key and hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
-        os.write(descriptor := os.memfd_create("settings"), content.encode())
-        passing = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
-    else:
-        write_private(passing := link.scratch / "settings.json", content)
-    make_private_folder(plugin.own_folder())
-    _settings_file(link).unlink(missing_ok=True)
-    _settings_file(link).symlink_to(passing)
-    return _settings_file(link)
+def _last_paid_by_the_token() -> bool:
+    """A Console account signs in as a plan does, so only replies have shown who pays."""
+    if not ledger_file().exists():
+        return False
+    query = "SELECT notional FROM calls WHERE agent = 'claude' ORDER BY id DESC LIMIT 1"
+    with Ledger(ledger_file()) as ledger, ledger.database.reading() as database:
+        return any(not notional for (notional,) in database.execute(query))
 
 
-def _status_line(theirs: dict[str, Any], link: Link) -> dict[str, Any]:
-    after = ["--after", command] if (command := text(theirs, "command")) else []
-    line = shlex.join(link.hook(*after, "line"))
-    # The user's own command runs each time too, and may be slow.
-    return {"refreshInterval": 5 if after else 1, **theirs, "type": "command", "command": line}
-
-
-def _hooks(theirs: dict[str, Any], link: Link) -> dict[str, Any]:
-    """Claude Code itself adds the hooks of its other settings files."""
-    hooks = {}
-    for (event, matcher), path in HOOKS.items():
-        timeout_s = _PROMPT_TIMEOUT_S if event == "UserPromptSubmit" else HOOK_TIMEOUT_S
-        post = {"type": "http", "url": link.control_url(path), "headers": link.control_headers}
-        earlier = theirs[event] if isinstance(theirs.get(event), list) else []
-        hooks[event] = [*earlier, {"matcher": matcher, "hooks": [post | {"timeout": timeout_s}]}]
-    return hooks
+def _check_that_it_can_be_routed(typed: Invocation) -> None:
+    """Its settings win over the shell, and only Claude Code knows which of them it trusts."""
+    for place, layer in settings.layers(typed).items():
+        for name in table(layer, "env"):
+            if name in NETWORK_VARIABLES or _DECIDES_THE_HOST.fullmatch(name):
+                raise Problem(f"{place} sets {name}", f"move that to your shell, or {_GO_DIRECT}")
+        if layer.get("awsCredentialExport"):
+            raise Problem("the proxy cannot sign with awsCredentialExport", _GO_DIRECT)
+    for name in _UNSUPPORTED:
+        if is_on(settings.variables_in_force(typed), name):
+            raise Problem(f"the proxy does not support {name}", _GO_DIRECT)
 
 
 AGENT = ClaudeCode()

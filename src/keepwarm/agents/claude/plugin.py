@@ -1,84 +1,143 @@
-"""The plugin that a run gives Claude Code, and what is remembered of how its mod fared."""
+"""The plugin's folder, which Claude Code loads in place, and installing it for good.
 
-import hashlib
+It is a copy, since Claude Code writes into it, and since it must outlive keepwarm without an error.
+"""
+
 import json
 import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
 
-from keepwarm.agents.base import Link
-from keepwarm.store.files import state_folder, write_private
+from keepwarm.agents.base import Invocation
+from keepwarm.agents.configuration import PATIENCE_S, agent_folder, read_settings, table
+from keepwarm.agents.problem import Problem
+from keepwarm.errors import KeepwarmError
+from keepwarm.store import files
+from keepwarm.system.programs import startable
 
 _SOURCE = Path(__file__).with_name("mod")
-_SKILL = "skills/keepalive/SKILL.md"
-_USAGE = "[status | hold DURATION | done | why | on | off | now | resume | reset | KEY=VALUE]"
-_NOTES_A_TURN = '[ -z "$KEEPWARM_CLAUDE" ] || touch "$KEEPWARM_CLAUDE.turn" 2>/dev/null || true'
+_PLACE = "hooks/place.js"
+_NAME, _ID = "keepwarm", "keepwarm@keepwarm"
 
 
-def own_folder() -> Path:
-    return state_folder() / "claude"
+def installed_folder() -> Path:
+    return files.ledger_file().with_name("claude-plugin")
 
 
-def laid_out(way: Literal["direct", "routed", "hooks"]) -> Path:
-    """A copy, since Claude Code writes into a mod's folder. Its resume command names it too.
-
-    With `hooks`, the mod only notes that it loads, and a skill makes `/keepalive` a known command.
-    """
-    names = [
-        ".claude-plugin/plugin.json",
-        "hooks/keepwarm.js",
-        *([_SKILL] if way == "hooks" else []),
-    ]
-    files = {name: (_SOURCE / name).read_text("utf-8") for name in names}
-    files["hooks/way.js"] = f'export const WAY = "{way}";\n'
-    stop = [{"hooks": [{"type": "command", "command": _NOTES_A_TURN, "async": True}]}]
-    files["hooks/hooks.json"] = json.dumps({"modules": ["./keepwarm.js"], "hooks": {"Stop": stop}})
-    folder = own_folder() / f"mod-{hashlib.sha256(repr(files).encode()).hexdigest()[:8]}"
-    if not all((folder / name).exists() for name in files):
-        for name, content in files.items():
-            write_private(folder / name, content)
-    os.utime(folder)  # One that goes unused is cleared away in time.
+def laid_out_for_a_run() -> Path:
+    """Returns a copy for `--plugin-dir`, which Claude Code loads in place of an installed one."""
+    folder = files.state_folder() / "claude" / "run"
+    _write(folder, _own_files() | {_PLACE: _place(is_for_run=True)})
     return folder
 
 
-def is_ours(folder: str) -> bool:
-    return Path(folder).parent == own_folder()
+def renew() -> None:
+    """Brings the installed copy up to this release, for Claude Code's next start."""
+    if (installed_folder() / _PLACE).exists():
+        _write(installed_folder(), _own_files())
 
 
-def introduce(link: Link, direct: dict[str, Any] | None) -> dict[str, str]:
-    """Tells the mod where keepwarm listens. Returns the variable by which it finds that out."""
-    given = {
-        "url": link.control_url("agent"),
-        "headers": link.control_headers,
-        "direct": direct,
-        "loaded": f"{_link_file(link)}.loaded",
-        "usage": _USAGE,
-    }
-    write_private(_link_file(link), json.dumps(given))
-    return {"KEEPWARM_CLAUDE": str(_link_file(link))}
+def install(claude: str | None) -> bool:
+    """Returns whether anything changed. If Claude Code refuses, nothing is left behind."""
+    folder, is_new = installed_folder(), not installed_folder().exists()
+    was_enabled = is_enabled()
+    has_changed = _write(folder, _own_files() | {_PLACE: _place(is_for_run=False)})
+    try:
+        _run(claude, "marketplace", "add", str(folder))
+        _run(claude, "install", _ID)
+    except KeepwarmError:
+        if is_new:
+            uninstall(claude)
+        raise
+    return has_changed or not was_enabled
 
 
-def failed_last_time() -> bool:
-    return (own_folder() / "no-mods").exists()
+def uninstall(claude: str | None) -> bool:
+    """Returns whether it was installed."""
+    is_known, is_there = _NAME in _setting("extraKnownMarketplaces"), installed_folder().exists()
+    if is_known:
+        _run(claude, "marketplace", "remove", _NAME)
+    shutil.rmtree(installed_folder(), ignore_errors=True)
+    return is_known or is_there
 
 
-def could_not_probe_last_time() -> bool:
-    return (own_folder() / "no-capped-call").exists()
+def is_enabled() -> bool:
+    return _setting("enabledPlugins").get(_ID) is True
 
 
-def note_what_was_missing(link: Link) -> None:
-    """No version number says so, since mods can also be switched off from afar."""
-    if (loaded := Path(f"{_link_file(link)}.loaded")).exists():
-        _note("no-mods", False)
-        _note("no-capped-call", loaded.read_text() == "cannot probe")
-    elif Path(f"{_link_file(link)}.turn").exists():
-        _note("no-mods", True)
+def why_blocked(typed: Invocation) -> str:
+    """Returns Claude Code's own words if it runs no mods. It says so before it looks for tests."""
+    _, said = _ask([typed.command[0], "plugin", "test", str(_SOURCE)], typed.environment)
+    return found[0] if (found := re.search(r"hooks modules are turned off[^.]*", said)) else ""
 
 
-def _note(name: str, is_so: bool) -> None:
-    path = own_folder() / name
-    path.touch() if is_so else path.unlink(missing_ok=True)
+def why_not_for_a_run(typed: Invocation) -> str:
+    """Returns Claude Code's own words if it would not start with `--plugin-dir`."""
+    command = [typed.command[0], f"--plugin-dir={laid_out_for_a_run()}", "plugin", "list"]
+    _, said = _ask(command, typed.environment)
+    return found[0] if (found := re.search(r"--plugin-dir is disabled[^.]*", said)) else ""
 
 
-def _link_file(link: Link) -> Path:
-    return link.scratch / "mod.json"
+def problems() -> list[Problem]:
+    place = installed_folder() / _PLACE
+    if is_enabled() and _read(place) != _place(is_for_run=False):
+        cause = "its plugin is from another copy of keepwarm"
+        return [Problem(cause, "run `keepwarm install claude` again")]
+    return []
+
+
+def _setting(name: str) -> dict[str, object]:
+    path = agent_folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
+    return table(read_settings(path), name)
+
+
+def _run(claude: str | None, *arguments: str) -> None:
+    if not claude:
+        raise Problem("claude is not on your PATH", "install Claude Code's command first")
+    status, said = _ask([claude, "plugin", *arguments], os.environ)
+    if status:
+        raise KeepwarmError(f"`claude plugin {arguments[0]}` failed: {said}")
+
+
+def _ask(command: list[str], environment: Mapping[str, str]) -> tuple[int, str]:
+    """Returns its exit status and all that it said, in one line."""
+    try:
+        done = subprocess.run(
+            startable(command, environment),
+            env=environment,
+            input="",
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=PATIENCE_S,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return 1, str(error)
+    return done.returncode, " ".join(f"{done.stdout} {done.stderr}".split())
+
+
+def _own_files() -> dict[str, str]:
+    paths = [*_SOURCE.glob(".claude-plugin/*.json"), *_SOURCE.glob("hooks/*")]
+    return {str(path.relative_to(_SOURCE)): _read(path) for path in paths}
+
+
+def _place(*, is_for_run: bool) -> str:
+    # Python's path stays unresolved, or it would leave its virtual environment.
+    constants = {"PYTHON": sys.executable, "IS_FOR_RUN": is_for_run}
+    return "".join(f"export const {name} = {json.dumps(constants[name])};\n" for name in constants)
+
+
+def _write(folder: Path, contents: dict[str, str]) -> bool:
+    """Returns whether any file changed."""
+    changed = [name for name, text in contents.items() if _read(folder / name) != text]
+    for name in changed:
+        files.write_private(folder / name, contents[name])
+    return bool(changed)
+
+
+def _read(path: Path) -> str:
+    return path.read_text("utf-8", errors="replace") if path.exists() else ""

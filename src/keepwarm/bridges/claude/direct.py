@@ -2,33 +2,48 @@
 
 A *step* is one call of an agent's loop, and ends with its token counts. A *send* is one HTTP
 request, and has a body but no counts. Here the two are joined into the exchanges that the proxy
-would have seen. A send in no step is a side request. A step with no send was hidden from the mod.
+would have seen. A send in no step is a side request, which gets its counts from Claude Code's
+*record* of the call. A step with no send was hidden from the mod.
 """
 
 import asyncio
+import dataclasses
 import json
+import math
 import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from cachetools import FIFOCache
-from msgspec import Struct
+from msgspec.structs import replace
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from keepwarm.bridges.claude.hidden_calls import StandIns
 from keepwarm.bridges.claude.probes import PROBE_PREFIX, AgentCapture, AgentProbes, ProbeOrder
-from keepwarm.control.spec import Route
+from keepwarm.bridges.claude.reports import (
+    Answered,
+    Began,
+    Counted,
+    Direct,
+    Ended,
+    Left,
+    Probed,
+    Report,
+    Reporting,
+    Sent,
+)
 from keepwarm.server.control import Control
 from keepwarm.server.exchange import Exchange, Reported
 from keepwarm.server.inspector import Ticket
 from keepwarm.wire.compression import LARGEST_BODY
 from keepwarm.wire.document import Unreadable
-from keepwarm.wire.endpoints import DIALECTS, dialect_at
+from keepwarm.wire.endpoints import DIALECTS, endpoint_at, upstream_of
+from keepwarm.wire.prefixes import BYTES_PER_TOKEN
 from keepwarm.wire.reply import Reply, read_reply
 from keepwarm.wire.request import Request, read_request
 from keepwarm.wire.sender import LOGIN_HEADER, SESSION_HEADER, Purpose
@@ -37,6 +52,10 @@ _MESSAGES = DIALECTS["messages"]
 _REDACTED = "[redacted]"
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
 _MOST_OPEN = 256
+_RECORD_WITHIN_S = 60
+"""A side request that was cut off has no record."""
+_SAME_START_S = 2
+_PLAN_LIMIT, _API_LIMIT = "anthropic-ratelimit-unified-", "anthropic-ratelimit-requests-"
 _COMPACTED_FROM_TOKENS = 200_000
 _WILL_BE_COMPACTED = (
     "Claude Code compacts so long a history when idle, and your organisation lets no mod stop "
@@ -46,65 +65,14 @@ _NO_TURN = "Claude Code builds a probe only from a turn"
 _NO_CAPPED_CALL = "this Claude Code gives mods no call with an output cap"
 
 
-class Direct(Struct):
-    """What `run` knows of the agent. It comes with each report, so a restart loses nothing."""
-
-    route: Route
-    login: bool
-    can_probe: bool = True
-    compacts_when_idle: bool = False
-
-
-class _Report(Struct, kw_only=True, tag=str.lower):
-    session: str
-    direct: Direct
-
-
-class Began(_Report):
-    step: int
-    agent_id: str = ""
-    model: str = ""
-    effort: str = ""
-    messages: int = 0
-    is_compaction: bool = False
-
-
-class Sent(_Report):
-    send: str
-    url: str
-    headers: dict[str, str]
-    piece: str
-    more: bool = False
-
-
-class Answered(_Report):
-    send: str
-    status: int | None = None
-    headers: dict[str, str] = {}
-
-
-class Ended(_Report):
-    step: int | None = None
-    """With none, its agent's turn is over. An interrupted step has no end of its own."""
-    agent_id: str = ""
-    usage: dict[str, Any] | None = None
-    stop_reason: str | None = None
-
-
-class Probed(_Report):
-    send: str
-    usage: dict[str, Any] | None = None
-    reason: str = ""
-    status: int | None = None
-
-
-Report = Began | Sent | Answered | Ended | Probed
-
-
-class _Send(NamedTuple):
-    exchange: Exchange
-    ticket: Ticket
+@dataclass(eq=False)
+class _Send:
+    sent: Sent
+    body: list[bytes]
+    size: int
+    started: float
     step: "_Step | None"
+    answer: tuple[Exchange, Ticket] | None = None
 
 
 @dataclass(eq=False)
@@ -120,17 +88,22 @@ class DirectCalls:
     def __init__(self, control: Control, probes: AgentProbes) -> None:
         self._control, self.probes = control, probes
         self.on_a_plan = False
-        """Claude Code has shown a plan's limits, whatever `run` took its credential for."""
+        """A reply has shown a plan's limits."""
+        self._pays_by_token = False
+        """A reply has shown an API account's limits. Until then, a login counts as a plan."""
         self._steps: FIFOCache[int, _Step] = FIFOCache(_MOST_OPEN)
         self._sends: dict[str, _Send] = {}
         self._arriving: tuple[str, list[bytes]] = "", []
         self._stand_ins = StandIns()
+        self._reported_at = 0.0
 
-    def take(self, report: Report) -> None:
+    def take(self, report: Report) -> None:  # noqa: C901
+        self._reported_at = self._control.now() - report.late_s
         match report:
             case Began():
-                self._steps[report.step] = _Step(report, self._control.now())
+                self._steps[report.step] = _Step(report, self._reported_at)
             case Sent(send=id_) if id_ in self.probes.orders:
+                self.probes.orders[id_].url = report.url
                 self.probes.orders[id_].body.append(report.piece.encode())
             case Sent():
                 self._add_piece(report)
@@ -138,6 +111,11 @@ class DirectCalls:
                 order.status, order.headers = report.status, report.headers
             case Answered(send=id_) if id_ in self._sends:
                 self._note_answer(report)
+            case Counted():
+                self._note_record(report)
+            case Left():
+                for id_ in list(self._sends):
+                    self._finish(id_)
             case Ended():
                 for number, step in list(self._steps.items()):
                     if report.step in (None, number) and step.began.agent_id == report.agent_id:
@@ -155,6 +133,8 @@ class DirectCalls:
         body, order.body = b"".join(order.body), []
         with suppress(Unreadable):
             outline = (await asyncio.to_thread(read_request, _MESSAGES, body)).outline
+            if (endpoint := endpoint_at(urlsplit(order.url).path)) and endpoint.model:
+                outline = dataclasses.replace(outline, model=endpoint.model)
         return id_ in self.probes.orders and self.probes.may_leave(order, outline)
 
     def _add_piece(self, report: Sent) -> None:
@@ -166,20 +146,15 @@ class DirectCalls:
         if report.more or report.send.startswith(PROBE_PREFIX):
             return
         self._arriving = "", []
-        if dialect_at(urlsplit(report.url).path) is None:
+        if endpoint_at(urlsplit(report.url).path) is None:
             return
-        subagent = report.headers.get(_SUBAGENT_HEADER, "")
-        step, purpose = self._step_of(subagent, body), Purpose.SIDE
-        if step:
+        if step := self._step_of(report.headers.get(_SUBAGENT_HEADER, ""), body):
             self._finish(step.send)
             step.send, step.was_seen = report.send, True
-            purpose = Purpose.COMPACTION if step.began.is_compaction else Purpose.TURN
-        known = {name: value for name, value in report.headers.items() if value != _REDACTED}
-        exchange = self._exchange(report, report.url, known, subagent, purpose, self._control.now())
-        exchange.body = body
         if len(self._sends) >= _MOST_OPEN:
             self._finish(next(iter(self._sends)))
-        self._sends[report.send] = _Send(exchange, self._control.admit(exchange), step)
+        started, size = self._reported_at, sum(map(len, body))
+        self._sends[report.send] = _Send(replace(report, piece=""), body, size, started, step)
 
     def _step_of(self, subagent: str, body: list[bytes]) -> _Step | None:
         """A title may leave between a step's start and its request, but it has no tools."""
@@ -191,27 +166,61 @@ class DirectCalls:
         return step if step and (step.began.is_compaction or not step.send) else None
 
     def _note_answer(self, report: Answered) -> None:
-        exchange, _, step = self._sends[report.send]
-        exchange.status = report.status
-        exchange.reply_headers = _without_framing(report.headers)
-        if step and report.status == 200:
-            return
-        if step:
-            step.send = ""
-        self._finish(report.send)
+        """The engine hears of a request only now, since the reply's headers say who pays."""
+        names, send = " ".join(report.headers), self._sends[report.send]
+        if _PLAN_LIMIT in names or _API_LIMIT in names:
+            self.on_a_plan = _PLAN_LIMIT in names
+            self._pays_by_token = not self.on_a_plan
+        exchange, _ = self._admitted(send)
+        exchange.status, exchange.reply_headers = report.status, _without_framing(report.headers)
+        if report.status != 200:
+            if send.step:
+                send.step.send = ""
+            self._finish(report.send)
+        elif not send.step:
+            asyncio.get_running_loop().call_later(_RECORD_WITHIN_S, self._finish, report.send)
+
+    def _admitted(self, send: _Send) -> tuple[Exchange, Ticket]:
+        if send.answer is None:
+            sent, purpose = send.sent, Purpose.SIDE
+            if send.step:
+                purpose = Purpose.COMPACTION if send.step.began.is_compaction else Purpose.TURN
+            known = {name: value for name, value in sent.headers.items() if value != _REDACTED}
+            subagent = known.get(_SUBAGENT_HEADER, "")
+            exchange = self._exchange(sent, sent.url, known, subagent, purpose, send.started)
+            exchange.body, send.body = send.body, []
+            send.answer = exchange, self._control.admit(exchange)
+        return send.answer
+
+    def _note_record(self, report: Counted) -> None:
+        """Unless the host gives request ids, a record fits the send of its time and size."""
+        record, usage = report.record, report.record.usage()
+        began, size = report.at - record.duration_ms / 1000, _prompt_tokens(usage) * BYTES_PER_TOKEN
+        misfits = {}
+        for id_, send in self._sends.items():
+            named = send.answer and send.answer[0].reply_headers.get("request-id")
+            if named and named == record.request_id:
+                misfits[id_] = -1.0
+            elif size and (apart_s := abs(send.sent.at - began)) < _SAME_START_S:
+                misfits[id_] = apart_s + abs(math.log(size / send.size))
+        if misfits:
+            id_ = min(misfits, key=misfits.__getitem__)
+            if not (step := self._sends[id_].step) or step.began.is_compaction:
+                self._finish(id_, _as_message(usage, "end_turn"))
 
     def _end(self, step: _Step, report: Ended) -> None:
         usage = report.usage if report.usage and _prompt_tokens(report.usage) else None
         reply = _as_message(usage, report.stop_reason)
         if step.was_seen:
             self._finish(step.send, reply)
-        elif usage and not step.began.is_compaction:
+        elif usage:
             self._count_hidden(step, usage, reply)
 
     def _finish(self, id_: str, reply: bytes = b"") -> None:
         if send := self._sends.pop(id_, None):
-            send.exchange.reply, send.exchange.ended = [reply], self._control.now()
-            send.ticket.finish()
+            exchange, ticket = self._admitted(send)
+            exchange.reply, exchange.ended = [reply], self._reported_at
+            ticket.finish()
 
     def _count_hidden(self, step: _Step, usage: Mapping[str, Any], reply: bytes) -> None:
         began, is_login = step.began, step.began.direct.login or self.on_a_plan
@@ -221,18 +230,16 @@ class DirectCalls:
             _prompt_tokens(usage), tier,
         )  # fmt: skip
         headers = {"user-agent": "claude-cli/"}
-        if is_login:
-            headers[LOGIN_HEADER] = "true"
-        url = f"{began.direct.route.url}/v1{_MESSAGES.endpoint}"
+        url = f"{began.direct.routes[0].url}/v1{_MESSAGES.endpoint}"
         exchange = self._exchange(
             began, url, headers, began.agent_id, Purpose.TURN, step.started, request
         )
-        exchange.status, exchange.reply, exchange.ended = 200, [reply], self._control.now()
+        exchange.status, exchange.reply, exchange.ended = 200, [reply], self._reported_at
         self._control.admit(exchange).finish()
 
     def _exchange(
         self,
-        report: _Report,
+        report: Reporting,
         url: str,
         headers: Mapping[str, str],
         subagent: str,
@@ -243,11 +250,16 @@ class DirectCalls:
         labelled = CIMultiDict(_without_framing(headers))
         labelled.update({SESSION_HEADER: report.session, "x-keepwarm-agent": subagent})
         labelled["x-keepwarm-purpose"] = purpose.value
-        direct = report.direct
+        direct, betas = report.direct, labelled.pop("anthropic-beta", "")
+        is_login = "oauth-" in betas if betas else direct.login
+        if self.on_a_plan or (is_login and not self._pays_by_token):
+            labelled[LOGIN_HEADER] = "true"
+        route = next((one for one in direct.routes if url.startswith(one.url)), None)
+        route = route or replace(direct.routes[0], url=upstream_of(url))  # What was seen counts.
         capture = partial(AgentCapture, self.probes, report.session, subagent)
         reported = Reported(capture, _why_no_probe(direct, purpose, stand_in), stand_in)
         return Exchange(
-            direct.route, url, _MESSAGES, CIMultiDictProxy(labelled), [], started, reported=reported
+            route, url, _MESSAGES, CIMultiDictProxy(labelled), [], started, reported=reported
         )
 
 

@@ -1,26 +1,34 @@
 """What only Claude Code's mod needs: its reports of calls, its probes, and its plan's limits."""
 
 import asyncio
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from keepwarm.bridges.claude.direct import Answered, DirectCalls, Report
+from keepwarm.agents.claude import plugin, settings
+from keepwarm.bridges.claude.direct import DirectCalls
 from keepwarm.bridges.claude.probes import AgentProbes
+from keepwarm.bridges.claude.reports import Answered, Report
+from keepwarm.control.registry import running_proxies
 from keepwarm.control.words import main_conversation
 from keepwarm.engine.protocol import Outdated, PlanUsed
+from keepwarm.errors import KeepwarmError
 from keepwarm.server.control import Control
 from keepwarm.server.endpoints import read_as
-from keepwarm.wire.document import Json, as_text
+from keepwarm.urls import is_local
+from keepwarm.wire.document import Json, as_object, as_text
 
 _CHANGE_A_REQUEST = ("effort", "fast", "compact", "rewind", "output-style", "config", "login")
 """Commands after which a probe may be another request. A new model shows in the next poll."""
 _PLAN_LIMITS = {"five_hour": "5h", "seven_day": "7d"}
 """Claude Code's name for each, and that in a reply's headers."""
+_ROUTED = "this session takes keepwarm's proxy, so use `keepwarm status` in a terminal"
 
 
 class _Limit(Struct, rename="camel"):
@@ -40,6 +48,10 @@ class ModBridge:
         self._limits: dict[str, _Limit] = {}
         """By the last reply. Claude Code's own reading does not move with a probe's."""
 
+    async def introduce(self, _: str, body: Json) -> dict[str, Any]:
+        """Answers with what each report is to carry, or with why the mod has nothing to do."""
+        return await asyncio.to_thread(_introduction, body)
+
     async def call(self, _: str, body: Json) -> dict[str, Any]:
         report: Report = read_as(Report, body)  # type: ignore[arg-type]  # A union is no class.
         if isinstance(report, Answered):
@@ -49,7 +61,7 @@ class ModBridge:
 
     async def change(self, session: str, body: Json) -> dict[str, Any]:
         """With no command, the mod knows that the history has changed."""
-        if body.get("direct") and as_text(body.get("command")) in ("", *_CHANGE_A_REQUEST):
+        if as_text(body.get("command")) in ("", *_CHANGE_A_REQUEST):
             self._control.tell(Outdated(session))
         return {}
 
@@ -80,6 +92,20 @@ class ModBridge:
         is_held = main["held_for_s"] and not status["hold_stopped"]
         is_kept = main["reason"] in (None, "probing") or (is_held and main["reason"] != "released")
         return {"skip": "keepwarm is keeping this conversation's cache warm"} if is_kept else {}
+
+
+def _introduction(body: Json) -> dict[str, Any]:
+    with suppress(OSError):
+        plugin.renew()
+    try:
+        routes = settings.upstreams({**os.environ, **as_object(body.get("variables"))})
+    except KeepwarmError as error:
+        return {"why_idle": str(error)}
+    ports = {urlsplit(route.url).port for route in routes if is_local(route.url)}
+    if ports and any(proxy.port in ports for proxy in running_proxies()):
+        return {"why_idle": _ROUTED}  # That proxy counts and probes, and two would pay twice.
+    facts = {name: body.get(name) is True for name in ("login", "can_probe", "compacts_when_idle")}
+    return {"direct": {"routes": routes, **facts}}
 
 
 def _limits_in(headers: Mapping[str, str]) -> Iterator[_Limit]:

@@ -58,6 +58,7 @@ class ProbeOrder:
     """Those that were shown to us and let go."""
     status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    url: str = ""
     body: list[bytes] = field(default_factory=list)
 
     def end(self, outcome: ProbeFinished | Reason | None) -> None:

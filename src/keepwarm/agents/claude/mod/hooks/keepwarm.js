@@ -1,60 +1,158 @@
-// keepwarm's mod for Claude Code. It tells keepwarm what Claude Code is doing, and does what
-// keepwarm answers. It changes no request, and no model call waits for it.
+// keepwarm's mod for Claude Code. It tells keepwarm's helper what Claude Code is doing, and does
+// what the helper answers. It changes no request, and no model call waits for it.
+//
+// The helper renews this file for the next session, so after an upgrade it is one release old.
 
-import { WAY } from "./way.js"; // keepwarm writes this: "direct", "routed" or "hooks".
+import { IS_FOR_RUN, PYTHON } from "./place.js"; // keepwarm writes this.
 
 const PATIENCE_MS = 10_000;
-const BRIEF_MS = 1_000;
+const BRIEF_MS = 500;
 const COMMAND_MS = 100_000; // `now` waits for its probe.
 const PROBE_MS = 60_000;
+const MOST_STARTS = 5;
 const PIECE = 1_000_000; // Characters. As JSON each takes up to three bytes, and a fetch 4 MiB.
 const [REPORT_SIZE, LARGEST_BACKLOG] = [100_000, 64_000_000];
 const PROBE = { from: {}, prompt: "keepwarm", maxTokens: 1 };
 const FROM_THE_USER = ["composer", "bridge", "sdk"];
 const [KEEP, STOP] = ["Leave it as it is", "Stop"];
+const USAGE = "[status | hold DURATION | done | why | on | off | now | resume | reset | KEY=VALUE]";
 
-let link; // Where keepwarm listens. There is none when Claude Code was started without it.
+let found; // Called with the helper's port and token, or with nothing if there will be none.
+let address = new Promise((resolve) => (found = resolve));
+let direct; // What the helper made of this Claude Code. It goes back with every report.
+let whyIdle = ""; // Once this is set, the mod does nothing more.
 let reports = Promise.resolve();
+const undelivered = new Set();
 let probes = Promise.resolve();
 let backlog = 0;
 let isDown = false;
 let hasLostReports = false;
 let line = "";
 let isRunning = false;
+let mayProbe;
 let probe; // The one in flight.
 let count = 0;
 
+const leaving = new AbortController();
 const ignore = () => undefined;
 
-async function ask($, what, fields, timeoutMs = PATIENCE_MS) {
-  const body = JSON.stringify({ session: await $.session.id(), direct: link.direct, ...fields });
-  const init = { method: "POST", headers: link.headers, body, timeoutMs };
-  const response = await $.http.fetch(`${link.url}/${what}`, init);
-  if (!response.ok) throw new Error(`keepwarm answered ${response.status}`);
-  return JSON.parse(response.text);
+/** Under `keepwarm run`, the helper is that run's. `launcher/supervisor.py` has the protocol. */
+async function keepHelper($) {
+  const file = IS_FOR_RUN && (await $.env.get("KEEPWARM_PROXY"));
+  const given = file && (await $.fs.read(file).then(JSON.parse).catch(ignore));
+  if (given) return found(given);
+  for (let starts = 0; starts < MOST_STARTS && !whyIdle; starts++) {
+    if (starts) address = new Promise((resolve) => (found = resolve));
+    await followHelper($).catch(ignore);
+    found();
+  }
+  whyIdle ||= "not running; try `keepwarm doctor`";
 }
 
-/** Reports arrive in order. Behind a keepwarm that hangs, only so many pile up. */
-function report($, what, fields) {
-  if (!link) return;
+async function followHelper($) {
+  const argv = [PYTHON, "-P", "-m", "keepwarm.launcher.supervisor"];
+  const spec = { agent: "claude", session: await $.session.id(), secret: crypto.randomUUID() };
+  const helper = $.process.spawn({ argv, input: `${JSON.stringify(spec)}\nreading\n` });
+  for await (const { stream, text } of helper) {
+    const said = stream === "stdout" && text.match(/^{".*}/m);
+    if (said) found(JSON.parse(said[0]));
+    if (whyIdle) return;
+  }
+}
+
+async function ask($, what, fields, timeoutMs = PATIENCE_MS) {
+  const { port, token } = await address;
+  if (whyIdle || !port) throw new Error("keepwarm is not running");
+  const body = JSON.stringify({ session: await $.session.id(), direct, ...fields });
+  const init = { method: "POST", headers: { authorization: `Bearer ${token}` }, body, timeoutMs };
+  await keepOffTheProxy($, `127.0.0.1:${port}`);
+  const url = `http://127.0.0.1:${port}/_keepwarm/agent/${what}`;
+  const response = $.http.stream(url, init, { signal: leaving.signal });
+  let answer = "";
+  for await (const { text } of response) answer += text;
+  if (!(await response.result).ok) throw new Error("keepwarm refused");
+  return JSON.parse(answer);
+}
+
+/** Claude Code would send reports to the user's HTTP proxy. Editing its settings can undo this. */
+async function keepOffTheProxy($, place) {
+  const proxies = await Promise.all([
+    ...[$.env.get("https_proxy"), $.env.get("http_proxy"), $.env.get("all_proxy")],
+    ...[$.env.get("HTTPS_PROXY"), $.env.get("HTTP_PROXY"), $.env.get("ALL_PROXY")],
+  ]);
+  if (!proxies.some(Boolean)) return;
+  const [lower, upper] = await Promise.all([$.env.get("no_proxy"), $.env.get("NO_PROXY")]);
+  const lacks = (list) => list !== "*" && !list.split(/[\s,]+/).some((one) => [place, "127.0.0.1"].includes(one));
+  if (lower && lacks(lower)) await $.env.set("no_proxy", `${lower},${place}`);
+  if (upper ? lacks(upper) : !lower) await $.env.set("NO_PROXY", upper ? `${upper},${place}` : place);
+}
+
+/** Reports arrive in order. Behind a helper that is starting or hangs, only so many pile up. */
+function report($, what, fields, heed = ignore) {
+  if (whyIdle) return;
   const size = REPORT_SIZE + (fields.piece?.length ?? 0);
   if (backlog + size > LARGEST_BACKLOG) return void (hasLostReports = true);
   backlog += size;
-  const session = $.session.id().catch(ignore);
+  const [session, at] = [$.session.id().catch(ignore), Date.now() / 1000];
+  const whole = async () => [what, { session: await session, at, late_s: Date.now() / 1000 - at, ...(await fields) }];
+  undelivered.add(whole);
   reports = reports
-    .then(async () => ask($, what, { session: await session, ...fields }))
+    .then(() => address)
+    .then(async () => heed(await ask($, what, (await whole())[1])))
     .catch(() => (hasLostReports = true))
-    .finally(() => (backlog -= size));
+    .finally(() => ((backlog -= size), undelivered.delete(whole)));
+}
+
+/** No exit waits for a helper that is still starting. Its reports go to a process that does. */
+async function part($) {
+  const left = whyIdle || direct ? [] : [...undelivered];
+  if (!left.length) await reportsDelivered($);
+  whyIdle = "the session has ended";
+  leaving.abort(); // Claude Code would wait for every open call.
+  const all = await Promise.all(left.map((whole) => whole()));
+  if (!all.some(([, { type }]) => type === "began")) return;
+  const argv = [PYTHON, "-P", "-m", "keepwarm.launcher.parting"];
+  await $.process.run(argv, { stdin: JSON.stringify(all), timeoutMs: BRIEF_MS });
 }
 
 function reportsDelivered($) {
   return isDown ? undefined : Promise.race([reports, $.clock.sleep(BRIEF_MS)]).catch(ignore);
 }
 
-/** Through the proxy, a request could overtake the signal that comes before it. */
 function signal($, name, agent_id) {
   report($, "signal", { signal: name, agent_id });
-  return WAY === "routed" ? reportsDelivered($) : undefined;
+}
+
+function introduce($) {
+  report($, "introduce", setUp($), (answer) => ({ direct, why_idle: whyIdle = "" } = answer));
+}
+
+/** Where requests go, and with what. Claude Code wants each variable's name spelled out. */
+async function setUp($) {
+  const variables = {
+    ANTHROPIC_BASE_URL: await $.env.get("ANTHROPIC_BASE_URL"),
+    ANTHROPIC_AWS_BASE_URL: await $.env.get("ANTHROPIC_AWS_BASE_URL"),
+    ANTHROPIC_BEDROCK_BASE_URL: await $.env.get("ANTHROPIC_BEDROCK_BASE_URL"),
+    ANTHROPIC_BEDROCK_MANTLE_BASE_URL: await $.env.get("ANTHROPIC_BEDROCK_MANTLE_BASE_URL"),
+    ANTHROPIC_FOUNDRY_BASE_URL: await $.env.get("ANTHROPIC_FOUNDRY_BASE_URL"),
+    ANTHROPIC_FOUNDRY_RESOURCE: await $.env.get("ANTHROPIC_FOUNDRY_RESOURCE"),
+    ANTHROPIC_VERTEX_BASE_URL: await $.env.get("ANTHROPIC_VERTEX_BASE_URL"),
+    AWS_REGION: await $.env.get("AWS_REGION"),
+    CLAUDE_CODE_USE_ANTHROPIC_AWS: await $.env.get("CLAUDE_CODE_USE_ANTHROPIC_AWS"),
+    CLAUDE_CODE_USE_BEDROCK: await $.env.get("CLAUDE_CODE_USE_BEDROCK"),
+    CLAUDE_CODE_USE_FOUNDRY: await $.env.get("CLAUDE_CODE_USE_FOUNDRY"),
+    CLAUDE_CODE_USE_MANTLE: await $.env.get("CLAUDE_CODE_USE_MANTLE"),
+    CLAUDE_CODE_USE_VERTEX: await $.env.get("CLAUDE_CODE_USE_VERTEX"),
+    CLOUD_ML_REGION: await $.env.get("CLOUD_ML_REGION"),
+  };
+  const credential = await $.session.authorize().catch(() => ({ kind: "bearer" }));
+  const settings = await $.settings.read().catch(ignore);
+  return {
+    variables,
+    login: credential?.kind === "bearer",
+    can_probe: await (mayProbe ??= canProbe($)),
+    compacts_when_idle: settings?.idleCompaction !== false,
+  };
 }
 
 function reportRequest($, send, { url, init: { headers, body } }) {
@@ -74,17 +172,15 @@ async function inFront($) {
   const idleAt = isRunning ? undefined : count;
   const [model, { rateLimits, promptCache }] = await Promise.all([$.session.model(), $.session.usage()]);
   const isRewritten = promptCache && promptCache.recacheTokens === undefined;
-  if (isRewritten && link.direct && !isRunning && idleAt === count) report($, "change", {});
+  if (isRewritten && !isRunning && idleAt === count) report($, "change", {});
   return { model, limits: rateLimits };
 }
 
-/**
- * Keeps the line current, and starts the probes that keepwarm orders.
- * `claude -p` would not exit while a poll is open, so there the pause is on this side.
- */
-async function poll($, at_once) {
-  for (;;) {
-    const answer = await inFront($).then((now) => ask($, "poll", { ...now, at_once })).catch(ignore);
+/** Keeps the line current, and starts the probes that keepwarm orders. */
+async function poll($) {
+  await reports;
+  while (!whyIdle) {
+    const answer = await inFront($).then((now) => ask($, "poll", now)).catch(ignore);
     isDown = !answer;
     if (line !== (line = answer?.footer ?? "")) $.ui.invalidate("ui.render");
     if (!answer) {
@@ -95,7 +191,6 @@ async function poll($, at_once) {
     hasLostReports = false;
     if (answer.warning) say($, answer.warning);
     for (const order of answer.probes) probes = probes.then(() => sendProbe($, order)).catch(ignore);
-    if (at_once) await $.clock.sleep(BRIEF_MS);
   }
 }
 
@@ -170,86 +265,77 @@ function say($, text) {
 
 export function register(on) {
   on("session.start", async ($, e, next) => {
-    const file = await $.env.get("KEEPWARM_CLAUDE");
-    const given = file && (await $.fs.read(file).then(JSON.parse).catch(ignore));
-    if (!given) return next(e);
-    const can_probe = await canProbe($);
-    await $.fs.write(given.loaded, can_probe ? "" : "cannot probe").catch(ignore);
-    if (WAY === "hooks") return next(e);
-    link = { ...given, direct: given.direct && { ...given.direct, can_probe } };
-    const [description, argumentHint] = ["Show or steer keepwarm", link.usage];
+    keepHelper($).catch(ignore);
+    introduce($);
+    poll($).catch(ignore);
+    const [description, argumentHint] = ["Show or steer keepwarm", USAGE];
     await $.command.register({ name: "keepalive", description, argumentHint, immediate: true }).catch(ignore);
-    poll($, e.isInteractive === false).catch(ignore);
     return next(e);
   });
-  if (WAY === "hooks") return;
 
   on("ui.render", { component: "AbovePrompt" }, ($, e, next) => {
-    if (!line || e.props.hasSurvey) return next(e);
+    if (!line || whyIdle || e.props.hasSurvey) return next(e);
     return h($.ui.resolve(e).Text, { dimColor: true, wrap: "truncate" }, line);
   });
 
   on("command.run", async ($, e, next) => {
-    if (e.command !== "keepalive" || !link) {
+    if (e.command !== "keepalive") {
       report($, "change", { command: e.command });
       return next(e);
     }
     await reportsDelivered($);
-    await command($, e.args).catch(() => say($, "not answering; try again"));
+    await command($, e.args).catch(() => say($, whyIdle || "not answering; try again"));
     return {}; // Any text here would enter the conversation.
   });
 
-  on("prompt.submit", async ($, e, next) => {
-    if (FROM_THE_USER.includes(e.origin.kind)) await signal($, "turn_started");
+  on("prompt.submit", ($, e, next) => {
+    if (FROM_THE_USER.includes(e.origin.kind)) signal($, "turn_started");
     return next(e);
   });
 
-  on("turn.start", async ($, e, next) => {
+  on("turn.start", ($, e, next) => {
     if (e.agentId) return next(e);
     isRunning = true;
-    await signal($, "turn_continued");
+    introduce($);
+    signal($, "turn_continued");
     return next(e);
   });
 
-  on("turn.complete", async ($, e, next) => {
+  on("turn.complete", ($, e, next) => {
     if (!e.agentId) isRunning = false;
-    if (WAY === "direct") report($, "call", { type: "ended", agent_id: e.agentId });
+    report($, "call", { type: "ended", agent_id: e.agentId });
     if (e.isAborted && !e.agentId) report($, "change", {});
-    await signal($, e.agentId ? "subagent_ended" : "settled", e.agentId);
+    signal($, e.agentId ? "subagent_ended" : "settled", e.agentId);
     return next(e);
   });
 
   on("session.compact", async ($, e, next) => {
-    if (link && !isRunning && !e.agentId && e.trigger === "auto") {
-      const answer = await ask($, "idle_compaction", {}, 3 * BRIEF_MS).catch(ignore);
+    if (!isRunning && !e.agentId && e.trigger === "auto") {
+      const answer = await Promise.race([ask($, "idle_compaction", {}), $.clock.sleep(BRIEF_MS)]).catch(ignore);
       if (answer?.skip) return { skip: answer.skip };
     }
     if (e.trigger === "precompute") return next(e); // It replaces nothing yet.
     const step = { step: ++count, agent_id: e.agentId };
-    await signal($, "compacting", e.agentId);
-    if (WAY === "direct") report($, "call", { type: "began", ...step, is_compaction: true });
+    signal($, "compacting", e.agentId);
+    report($, "call", { type: "began", ...step, is_compaction: true });
     let result;
     try {
       return (result = await next(e));
     } finally {
-      if (WAY === "direct") report($, "call", { type: "ended", ...step, usage: result?.usage });
+      report($, "call", { type: "ended", ...step });
       const otherwise = isRunning ? "turn_continued" : "settled";
-      await signal($, result?.messages ? "compacted" : otherwise, e.agentId);
+      signal($, result?.messages ? "compacted" : otherwise, e.agentId);
     }
   });
 
   on("session.end", async ($, e, next) => {
+    report($, "call", { type: "left" });
     report($, "signal", { session: e.sessionId, signal: "exited" });
-    if (e.reason !== "clear" && e.reason !== "resume") await reportsDelivered($);
+    if (e.reason !== "clear" && e.reason !== "resume") await part($).catch(ignore);
     return next(e);
   });
-  if (WAY !== "direct") return;
 
-  // A rewind, among others. A Claude Code that lacks this event would refuse a mod that names it.
-  on("session.*", { id: /./ }, ($, e, next) => {
-    if (next.event === "session.load") report($, "change", {});
-    return next(e);
-  });
+  on("session.load", ($, e, next) => (report($, "change", {}), next(e))); // A rewind, among others.
   on("config.set", ($, e, next) => (report($, "change", { command: "config" }), next(e)));
 
   on("turn.step", async function* ($, e, next) {
@@ -261,9 +347,15 @@ export function register(on) {
     return result;
   });
 
+  // Claude Code tells a mod these counts even with telemetry off. They go nowhere else.
+  on("telemetry.log", { to: "collector" }, ($, e, next) => {
+    if (e.event === "api_request") report($, "call", { type: "counted", record: e.attributes });
+    return next(e);
+  });
+
   // Credentials reach a mod already redacted. Under an organisation's guard, no request does.
   on("http.fetch", ($, e, next) => {
-    if (!link || next.origin.plugin !== "engine" || typeof e.init?.body !== "string") return next(e);
+    if (whyIdle || next.origin.plugin !== "engine" || typeof e.init?.body !== "string") return next(e);
     if (isProbe(e.init.body)) return vetProbe($, e, next);
     const send = `${++count}`;
     const response = watch($, send, e, next);
