@@ -10,6 +10,7 @@ model again, so its arithmetic is part of that format.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -42,7 +43,6 @@ class LifetimeGrid:
         prior = np.outer(list(_WIDTHS.values()), list(_STRAYS.values()))
         # Lifetime x width x stray share.
         self._weights: Floats = np.tile(prior / _POINTS, (_POINTS, 1, 1))
-        self._unexpired_on_grid = np.stack([self._unexpired(age).ravel() for age in self._ages])
 
     def observe(self, age_s: float, hit: bool) -> None:
         chance = self._hit_chance(age_s)
@@ -73,6 +73,10 @@ class LifetimeGrid:
         # Summed by hand: a matrix product would start BLAS threads for a millisecond's work.
         shares = np.einsum("ac,c->a", self._unexpired_on_grid, self._weights.sum(axis=2).ravel())
         return math.exp(np.interp(-share, -shares, np.log(self._ages)))
+
+    @cached_property
+    def _unexpired_on_grid(self) -> Floats:
+        return np.stack([self._unexpired(age).ravel() for age in self._ages])
 
     def _unexpired(self, age_s: float) -> Floats:
         past = np.log(max(age_s, 1e-6) / self._ages)[:, None] / self._widths
