@@ -3,17 +3,14 @@
 import json
 import os
 import subprocess
-import sys
-import threading
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from keepwarm.control.registry import running_proxies
 from keepwarm.control.survey import survey
 from keepwarm.simulator import Simulator
-from keepwarm.system.programs import find, startable
+from keepwarm.system.programs import find
 from tests.support import real, real_agents
 from tests.support.bills import compare_bills
 from tests.support.real import PATIENCE_S, wait_until
