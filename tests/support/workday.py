@@ -165,6 +165,16 @@ class Workday:
             else:
                 self._take(*heappop(self._pending)[2:])
 
+    def bypass(self, script):
+        """Sends the script's requests straight to the provider, as if keepwarm were not there."""
+        for step in sorted(script, key=lambda step: step.at):
+            self.now = step.at
+            if isinstance(step, Outside):
+                self._take("", step)
+            elif isinstance(step, Sent) and step.fate != "refused":
+                self._deliver(step, json.dumps(step.body).encode())
+        return self
+
     @property
     def probes(self):
         return [call for call in self.calls if call.role is Role.PROBE]
@@ -222,6 +232,14 @@ class Workday:
             provider.cache.rules = replace(provider.rules, miss_rate=float(is_stray))
         return provider.post(self._path, body, self.now)
 
+    def _deliver(self, sent, body):
+        provider = self._provider_for(sent.key)
+        answer = self._post(provider, body)
+        assert answer.status == 200, answer.body
+        if sent.fate == "esc":
+            provider.abort(answer, self.now + sent.takes)
+        return answer
+
     def _send(self, sent):
         if sent.process not in self.engines:
             self._processes[sent.process] = _Process(sent.process, self._settings)
@@ -235,13 +253,9 @@ class Workday:
         self._tell(sent.process, inspection.request(id_, exchange, self._settings, ""))
         exchange.status = 429 if sent.fate == "refused" else 200
         if sent.fate != "refused":
-            provider = self._provider_for(sent.key)
-            answer = self._post(provider, body)
-            assert answer.status == 200, answer.body
+            answer = self._deliver(sent, body)
             self.tokens_read += [answer.cached_tokens] * (not sent.is_side)
             exchange.reply = answer.chunks[:1] if sent.fate == "esc" else answer.chunks
-            if sent.fate == "esc":
-                provider.abort(answer, self.now + sent.takes)
         if sent.fate == "lost":
             exchange.status = None
         reply = replace(inspection.reply(exchange), wants_tool=sent.wants_tool)
@@ -335,8 +349,7 @@ def judged(
     typed |= {key.replace("__", "."): str(value) for key, value in settings.items()}
     end, switches = max(step.at for step in script) + after_s, switches or {}
     probed = Workday(style, typed, switches, lessons, url, weather).play(script, end)
-    observing = {**typed, "enabled": "false"}
-    unprobed = Workday(style, observing, switches, (), url, weather).play(script, end)
+    unprobed = Workday(style, typed, switches, (), url, weather).bypass(script)
     true_net = float(unprobed.bill - probed.bill)
     spent, net = probed.booked("spent"), probed.booked("saved - spent")
     return Verdict(probed, float(unprobed.bill), true_net, spent, net)
