@@ -33,6 +33,7 @@ from keepwarm.replay import (
     Recording,
     Result,
     TraceRow,
+    no_probes,
     oracle,
     read_trace,
     replay,
@@ -92,6 +93,17 @@ def both(policy: Callable[[History, bool], Result], work: History) -> str:
     return " / ".join(f"{100 * policy(work, exits).net_share:z.1f}" for exits in (False, True))
 
 
+def against_the_better_tier(trace: list[Recording], work: History) -> str:
+    """`auto` on five minutes, less the cheaper of the two tiers with no probes, over that bill."""
+    cache = work[0][1]
+    if cache.lifetime_s != 300 or cache.price.write_long <= cache.price.write:
+        return "-"
+    hour = replace(cache, lifetime_s=3600, price=cache.price.writing_at("write_long"))
+    best = min(no_probes(work).bill, no_probes([(each, hour) for each in trace]).bill)
+    bills = (replay(work, Settings(), exits=exits).bill for exits in (False, True))
+    return " / ".join(f"{100 * (best - bill) / best:z.1f}" for bill in bills)
+
+
 def table(header: list[str], rows: Iterable[list[str]]) -> None:
     print(f"| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|")
     for row in rows:
@@ -112,11 +124,11 @@ def policies(trace: list[Recording]) -> None:
     def row(model: str, minutes: float) -> list[str]:
         work = history(trace, minutes, model)
         cells = (both(policy, work) for policy in columns.values())
-        return [f"`{model}`, {minutes} min", *cells, f"{100 * oracle(work).net_share:.1f}"]
+        return [f"`{model}`, {minutes} min", *cells, against_the_better_tier(trace, work), f"{100 * oracle(work).net_share:.1f}"]
 
     cases = [("claude-opus-5-5", minutes) for minutes in (5, 60)]
     cases += [("kimi-k3", minutes) for minutes in (5, 10, 20, 30, 60, 120)]
-    table(["Prices, true lifetime", *columns, "Oracle"], starmap(row, cases))
+    table(["Prices, true lifetime", *columns, "`auto` over the better tier", "Oracle"], starmap(row, cases))
 
 
 def sweep(trace: list[Recording]) -> None:

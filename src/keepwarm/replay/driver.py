@@ -28,7 +28,7 @@ from keepwarm.learning.lessons import CacheId, EntryUse, Lesson
 from keepwarm.money import Money
 from keepwarm.providers.catalog import Rules
 from keepwarm.replay.history import DAY_S, IdleHistory, Moment, Turn
-from keepwarm.replay.provider import Cache, NetStep, Result, TrueEntry
+from keepwarm.replay.provider import Cache, Result, TrueEntry
 from keepwarm.replay.trace import Recording
 from keepwarm.wire.outline import Outline
 from keepwarm.wire.prefixes import Prefixes
@@ -81,7 +81,6 @@ class _Agent:
     offset_s: float
     turn: Turn
     last_use: float
-    last_probe: NetStep | None = None
 
 
 class _Alone(PlanningContext):
@@ -147,9 +146,7 @@ class _User:
             before = agent.conversation.period
         if turn.number <= 2:
             self._follow_ups[profile.target.cache].note(turn.number)
-        saved, cached = entry.saved, entry.answer(turn.row, turn.reads)
-        if agent.last_probe and entry.saved != saved:
-            self._result.changes.append(agent.last_probe._replace(net=entry.saved - saved))
+        cached = entry.answer(turn.row, turn.reads)
         self._in_flight[id(turn)] = period, before, now - agent.last_use, cached
         agent.conversation.period, agent.turn, agent.last_use = period, turn, now
         if turn.is_brief:
@@ -205,8 +202,6 @@ class _User:
             context = self._context(agent, now)
             decision = decide(mode, context)
             again = decide_again_at(mode, decision, context)
-            if isinstance(decision, Plan) and decision.probes < math.inf:
-                self._note_room_needed(decision, context)
             if isinstance(decision, Plan) and again <= now:
                 is_sent = self._probe(agent, decision, context)
                 again = quiet_until(mode, context.period, agent.profile) if is_sent else math.inf
@@ -229,9 +224,6 @@ class _User:
         self._spent_by_day[now // DAY_S] += cost
         context.conversation.session.spent += cost
         period.spent += entry.probe_price()
-        idle_s = 0.0 if period.finished is None else now - period.finished
-        agent.last_probe = NetStep(-cost, context.conversation.session.spent, idle_s)
-        self._result.changes.append(agent.last_probe)
         self._note_use(agent.profile, now - agent.last_use, hit)
         agent.last_use, period.renewed, period.request.billed = now, now, _BILLED
         self._probed[context.conversation.id] = agent
@@ -247,14 +239,6 @@ class _User:
             for id_ in self._idle:
                 self._reviews.arm(id_, now)
         return True
-
-    def _note_room_needed(self, plan: Plan, context: PlanningContext) -> None:
-        result, finished = self._result, context.period.finished
-        probes = max(int(plan.probes) * context.probe_price, guardrails.hit_price(context))
-        result.cap_needed = max(result.cap_needed, context.conversation.session.spent + probes)
-        if finished is not None:
-            last_s = max(plan.at, context.now) + (plan.probes - 1) * plan.cadence_s - finished
-            result.maxidle_needed_s = max(result.maxidle_needed_s, last_s)
 
     def _open_bets(self, profile: CacheProfile, now: float) -> Iterable[Money]:
         for agent in self._probed.values():

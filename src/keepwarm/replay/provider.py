@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from keepwarm.money import Money
@@ -106,14 +106,6 @@ class TrueEntry:
         return self._draws[use].random() >= self.cache.stray_share
 
 
-class NetStep(NamedTuple):
-    """A probe's cost or a rescue's saving, and the room that the limits had to leave for it."""
-
-    net: Money
-    session_spent: Money
-    idle_s: float
-
-
 @dataclass(slots=True)
 class Result:
     entries: Sequence[TrueEntry]
@@ -123,10 +115,6 @@ class Result:
     ledger_unverified: Money = 0
     cut_off: int = 0
     """The idle periods in which the mode was still probing when the replay stopped counting."""
-    cap_needed: Money = 0
-    maxidle_needed_s: float = 0.0
-    """With `cap_needed`, the least limits that would have shortened none of `auto`'s plans."""
-    changes: list[NetStep] = field(default_factory=list)
 
     @property
     def unprobed_bill(self) -> Money:
