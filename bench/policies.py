@@ -124,11 +124,19 @@ def policies(trace: list[Recording]) -> None:
     def row(model: str, minutes: float) -> list[str]:
         work = history(trace, minutes, model)
         cells = (both(policy, work) for policy in columns.values())
-        return [f"`{model}`, {minutes} min", *cells, against_the_better_tier(trace, work), f"{100 * oracle(work).net_share:.1f}"]
+        return [
+            f"`{model}`, {minutes} min",
+            *cells,
+            against_the_better_tier(trace, work),
+            f"{100 * oracle(work).net_share:.1f}",
+        ]
 
     cases = [("claude-opus-5-5", minutes) for minutes in (5, 60)]
     cases += [("kimi-k3", minutes) for minutes in (5, 10, 20, 30, 60, 120)]
-    table(["Prices, true lifetime", *columns, "`auto` over the better tier", "Oracle"], starmap(row, cases))
+    table(
+        ["Prices, true lifetime", *columns, "`auto` over the better tier", "Oracle"],
+        starmap(row, cases),
+    )
 
 
 def sweep(trace: list[Recording]) -> None:

@@ -25,6 +25,10 @@ def begin(day):
     """A first turn, and a build that runs until `end_build`."""
     script = "touch begun; until [ -e done ]; do sleep 0.1; done"
     (day.sandbox.project / "build.sh").write_text(script)
+    if isinstance(day.agent, Claude):  # Its auto mode would ask the simulator, and then refuse.
+        allowed = {"permissions": {"allow": ["Bash(sh build.sh)"]}}
+        (day.sandbox.project / ".claude").mkdir()
+        (day.sandbox.project / ".claude/settings.local.json").write_text(json.dumps(allowed))
     day.start()
     day.say("Good morning.")
     day.use_tool("cat notes.txt")
