@@ -1,6 +1,7 @@
 """Durations as people type and read them. Everywhere else they are seconds."""
 
 import re
+from datetime import datetime, timedelta
 
 from keepwarm.errors import UsageError
 
@@ -18,6 +19,7 @@ _SECONDS_IN = {
 }
 _TERM = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*")
 _ZERO = re.compile(r"0+(\.0*)?")
+_TIME_OF_DAY = re.compile(r"(?:until )?(\d\d?)(?=:| ?[ap]m)(?::([0-5]\d))? ?([ap]m)?")
 _LONGEST_TEXT = 40
 _LONGEST_S = 3650 * 86400
 
@@ -34,6 +36,18 @@ def parse_duration(text: str) -> float:
     if seconds > _LONGEST_S:
         raise UsageError("expected a duration of at most ten years")
     return round(seconds, 6)
+
+
+def parse_absence(text: str, now: datetime) -> float:
+    """Returns the seconds of a duration, or those until the next `14:30` or `2pm`, local time."""
+    if not (match := _TIME_OF_DAY.fullmatch(text.strip().lower())):
+        return parse_duration(text)
+    digits, minute, half = match.groups()
+    if not (1 <= int(digits) <= 12 if half else len(digits) == 2 and int(digits) < 24):
+        raise UsageError("expected a time of day such as 09:00, 14:30 or 2pm, or a duration")
+    hour = int(digits) % 12 + (12 if half == "pm" else 0) if half else int(digits)
+    then = now.replace(hour=hour, minute=int(minute or 0), second=0, microsecond=0)
+    return (then if then > now else then + timedelta(days=1)).timestamp() - now.timestamp()
 
 
 def format_duration(seconds: float) -> str:

@@ -12,7 +12,7 @@ _QUARTER_HOUR_S = 900.0
 
 
 class LimitCost(NamedTuple):
-    """The misses that came after one limit had stopped the probes."""
+    """The misses that probes would have spared for less, had one limit not stopped them."""
 
     limit: str
     misses: int
@@ -33,7 +33,7 @@ def limit_costs(expiries: Iterable[tuple[str, Money]]) -> list[LimitCost]:
     """Sums the `extra` of expiries by their `stopped_by`, and returns the costliest first."""
     extras = defaultdict(list)
     for limit, extra in expiries:
-        if limit:
+        if limit in ("cap", "dailycap", "maxidle"):
             extras[limit].append(extra)
     costs = (LimitCost(limit, len(each), sum(each)) for limit, each in extras.items())
     return sorted(costs, key=lambda one: -one.cost)

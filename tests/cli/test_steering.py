@@ -38,11 +38,15 @@ def test_one_wrong_assignment_changes_nothing_and_exits_2():
     assert "maxidle=soon" in result.stderr and "4m45s" in result.stderr
 
 
-def test_on_says_what_it_costs_and_off_undoes_it():
-    assert "terms restrict automation" in keepwarm("on").output
+@pytest.mark.parametrize("agent", ["claude", "kimi", "pi"])
+def test_on_says_what_it_costs_and_off_undoes_it(agent, monkeypatch):
+    monkeypatch.setattr("keepwarm.control.choices.which", lambda program: program == agent)
+    said = keepwarm("on").output
+    assert "billed to your key" in said
+    assert ("terms restrict automation" in said) is (agent != "claude")
     assert json.loads(keepwarm("set", "--json").stdout)["settings"]["enabled"] == "true"
     keepwarm("off")
-    assert "off (only observing)" in keepwarm("status").output
+    assert "off for every agent" in keepwarm("status").output
 
 
 def test_the_wizard_keeps_defaults_asks_again_and_ends_by_asking_to_enable():
@@ -73,7 +77,9 @@ async def test_orders_reach_the_session_that_they_name():
         sessions = json.loads((await beside("status", "--json")).stdout)["sessions"]
         assert {s["session"]: s["hits"] for s in sessions} == {"alpha": 0, "beta": 1}
         text = (await beside("status", "--session", "beta")).output
-        assert all(words in text for words in ("next probe in", "1 hit", "no cap", "notional"))
+        assert all(
+            words in text for words in ("beta: warm", "at stake", "1 probe for $", "notional")
+        )
         line = (await beside("status", "--line")).output
         assert line.startswith("keepwarm: warm") and " · next probe " in line and "net -$" in line
 

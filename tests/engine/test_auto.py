@@ -231,7 +231,7 @@ def test_status_gives_the_lifetime_how_sure_it_is_and_why():
     assert shown["next_probe_s"] == 280
     for words in (
         "the turn is running",
-        "at 4m40s",
+        "one every 4m40s, at $0.03 a probe",
         "% to save $0.27",
         "lifetime 5m (95% sure)",
     ):

@@ -152,7 +152,7 @@ def test_conversations_that_are_over_do_not_pile_up(monkeypatch):
 @pytest.mark.parametrize(
     ("gap", "change", "cause", "detail"),
     [
-        (400, {}, "expired", "unused for 6m40s"),
+        (400, {}, "expired", "away 6m40s; no probes, since keepwarm was off"),
         (10, {"cached": 0}, "unexplained", "unchanged, unused for 10s"),
         (10, {"model": "n"}, "model_changed", "from m to n"),
         (10, {"tools": ("grep", "bash", "edit")}, "tools_changed", "tool 1 was added"),

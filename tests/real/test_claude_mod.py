@@ -81,7 +81,7 @@ def test_without_a_hold_the_provider_gets_the_same_requests_and_bash_the_same_va
             screen.expect("done")
             if is_installed:
                 screen.submit("/keepalive status")
-                screen.expect("keepwarm: Session")
+                screen.expect("keepwarm: claude in ")
             session.say("Reply with exactly: two")
             screen.expect("● two")
             screen.submit("/compact")
@@ -143,7 +143,7 @@ def test_nothing_done_during_a_hold_leads_to_a_probe_that_rewrites(sandbox, plan
         day.provider.stalls = lambda call: day.kind_of(call) == "main"
         Session.say(day, "Take your time.")
         day.screen.submit("/keepalive status")
-        day.screen.expect("keepwarm: Session")  # While the reply is still coming.
+        day.screen.expect("keepwarm: claude in ")  # While the reply is still coming.
         day.sandbox.run("keepwarm", "hold", "3h", "--force")
         day.screen.press("Escape")
         day.wait_for_quiet()

@@ -60,7 +60,7 @@ def test_the_wizard_and_each_command(sandbox, provider):
 
         assert "no request has been captured yet" in pi.keepalive("now")
         pi.say(DOCUMENT)
-        assert "next probe in" in pi.keepalive()
+        assert "next probe " in pi.keepalive()
         assert "probe hit" in pi.keepalive("now")
         provider.fail(401)
         assert "probe failed (HTTP 401)" in pi.keepalive("now")

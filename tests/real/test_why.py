@@ -61,7 +61,7 @@ def test_claude_code(sandbox):
         resume(day)
         day.screen.expect("cache expired · next prompt costs $0.")
         shows(day, "the cache had expired")
-        day.screen.expect("the cache has expired, so the next request re-reads")
+        day.screen.expect("the cache has expired, so the next prompt writes")
         day.leave()
         sandbox.run("claude", "mcp", "add", "docs", "--", *MCP)
         resume(day)

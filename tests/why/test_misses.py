@@ -96,8 +96,8 @@ async def test_a_session_resumed_after_expiry_is_warned_and_then_charged_as_warn
             [miss] = await proxy.misses()
     assert (miss["cause"], miss["own_fault"]) == ("expired", False)
     assert miss["extra_usd"] == pytest.approx(simulator.calls[0].prompt_tokens * 3.45e-6)
-    assert f"next prompt costs ${miss['extra_usd']:.4f} extra" in line
-    assert f"(${miss['extra_usd']:.4f} extra)" in warning
+    assert f"next prompt costs ${miss['extra_usd']:.2f} extra" in line
+    assert f"(${miss['extra_usd']:.2f} extra)" in warning
 
 
 async def test_a_session_resumed_in_time_or_after_a_compaction_draws_no_warning():

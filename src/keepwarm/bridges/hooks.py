@@ -18,10 +18,12 @@ from keepwarm.bridges.claude.mod import ModBridge
 from keepwarm.bridges.keepalive import KeepaliveCommand, Notice, Question
 from keepwarm.bridges.pi import PiBridge
 from keepwarm.control.hook import session_in
+from keepwarm.control.status import SessionStatus
 from keepwarm.control.words import (
     CHEAPER,
     LARGE_TOKENS,
     expiry_warning,
+    last_call,
     main_conversation,
     one_line,
     resume_line,
@@ -101,18 +103,20 @@ class _Hooks:
 
     def warning(self, session: str) -> str:
         """What a prompt into this session's expired cache costs. Said once in an idle period."""
-        status = self._control.glance(session)
-        conversation = main_conversation(status)
         if (turn := self._control.expired_turn(session)) and self._control.settings.warn:
             is_news, self._warned[session] = session not in self._warned, 0
             return resume_warning(turn.tokens, turn.miss_cost) if is_news else ""
-        if not (status and conversation and self._control.settings.warn):
+        return self._once(session, expiry_warning)
+
+    def _once(self, session: str, words: Callable[[SessionStatus], str]) -> str:
+        """Returns these words if `warn` is on and they have not been said in this idle period."""
+        status = self._control.glance(session)
+        if not (status and (main := main_conversation(status)) and self._control.settings.warn):
             return ""
-        id_, requests = conversation["conversation"], conversation["requests"]
-        warning = "" if self._warned.get(id_) == requests else expiry_warning(status)
-        if warning:
-            self._warned[id_] = requests
-        return warning
+        key = f"{words.__name__} {main['conversation']}"
+        if said := "" if self._warned.get(key) == main["requests"] else words(status):
+            self._warned[key] = main["requests"]
+        return said
 
     async def _handle(self, answerer: _Answerer, body: Json) -> _Answer:
         """Any call may bring a signal. Its answer is empty, since that could enter a prompt."""
@@ -130,7 +134,11 @@ class _Hooks:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), POLL_S)
         is_login = as_object(body.get("direct")).get("login") is True
+        compacts = session in self._control.to_compact
+        self._control.to_compact.discard(session)
         return {
+            "compact": compacts,
+            "notification": self._once(session, last_call) if body.get("away") is True else "",
             "footer": self._why_unrouted(body) or self.line(session, on_a_login=is_login),
             "warning": self.warning(session),
             "tokens": self._pi.tokens.wanted(),
@@ -163,7 +171,9 @@ class _Hooks:
         if isinstance(said, Question):
             if message.answers is not None:
                 return {"question": said}
-            said = [Notice(_NO_DIALOGS, "warning")]
+            is_wizard = message.text.strip().lower() == "setup"
+            listed = "\n".join([said.title, *said.options])
+            said = [Notice(_NO_DIALOGS if is_wizard else listed, "warning")]
         text = "\n".join(notice.text for notice in said)
         return {"ok": said[0].level == "info", "text": text, "notices": said}
 

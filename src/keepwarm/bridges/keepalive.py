@@ -3,20 +3,21 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from keepwarm.control.choices import (
-    CONSENT,
     LAST_QUESTION,
     PLAN_CONSENT,
     PLAN_QUESTION,
     STEPS,
     choose,
+    consent,
 )
 from keepwarm.control.words import proxy_lines, settings_line
-from keepwarm.durations import parse_duration
+from keepwarm.durations import parse_absence
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.server.control import Control
 from keepwarm.store.keys import KEYS, parse_assignments
@@ -27,11 +28,11 @@ LONGEST_COMMAND = 4000
 VERBS = {
     "status": "Each conversation and its next probe",
     "why": "What broke the cache, its price and the remedy; with --all, every miss",
-    "hold": "Keep the cache warm while you are away, as in `hold 45m`",
+    "hold": "Price your choices before a break, or hold as in `hold 45m` or `hold 14:30`",
     "done": "No more probes until your next prompt or hold",
     "setup": "Choose the guardrails, step by step",
     "on": "Allow probes; with --session, in this session alone",
-    "off": "Only observe; with --session, in this session alone",
+    "off": "Stop probes for every agent; with --session, in this session alone",
     "now": "Send one probe at once",
     "resume": "Clear a pause",
     "reset": "Zero this session's counters and its cap",
@@ -42,7 +43,7 @@ _MODES = {
     "mode=smart": "Tune the cadence",
 }
 _USAGE = (
-    "/keepalive [status | setup | why [--all] | hold DURATION [--force] | done | on [--session] "
+    "/keepalive [status | setup | why [--all] | hold [DURATION] [--force] | done | on [--session] "
     "| off [--session] | now | resume | reset | KEY=VALUE ...]"
 )
 # A value may hold spaces, as in `maxidle=30 min`, so it is the next key that ends it.
@@ -53,7 +54,7 @@ class Subcommand(NamedTuple):
     verb: str
     """One of `VERBS`, or `set`. Here `on` and `off` are for one session."""
     values: Mapping[str, str] = {}
-    duration_s: float = 0.0
+    duration_s: float | None = None
     force: bool = False
     every: bool = False
 
@@ -82,7 +83,8 @@ def parse(text: str) -> Subcommand:
     verb, *words = text.lower().split() or ["status"]
     if verb == "hold":
         duration = " ".join(word for word in words if word != "--force")
-        return Subcommand(verb, duration_s=parse_duration(duration), force="--force" in words)
+        duration_s = parse_absence(duration, datetime.now()) if duration else None
+        return Subcommand(verb, duration_s=duration_s, force="--force" in words)
     if verb == "why" and words == ["--all"]:
         return Subcommand(verb, every=True)
     if verb in ("on", "off") and not words:
@@ -134,12 +136,16 @@ def wizard(answers: Sequence[str | None], current: Mapping[str, str]) -> Questio
     # What holds now comes first, so that one Enter too many is not taken for consent.
     options = ("Yes", "No") if current["enabled"] == "true" else ("No", "Yes")
     if not left:
-        return Question(f"{CONSENT}\n{LAST_QUESTION}", options)
+        return Question(f"{consent()}\n{LAST_QUESTION}", options)
     return chosen | ({"enabled": left[0]} if left[0] in options else {})
 
 
 def _printable_lines(text: str) -> str:
     return "\n".join(printable(line, 2000) for line in text.split("\n"))
+
+
+def _told(answer: Mapping[str, Any]) -> list[Notice]:
+    return [Notice(f"keepwarm: {answer['message']}", "info" if answer["ok"] else "warning")]
 
 
 class KeepaliveCommand:
@@ -168,17 +174,33 @@ class KeepaliveCommand:
                 lines = why_lines((await self._control.seen(session))["misses"], every=every)
                 return [Notice("\n".join(lines))]
             if verb == "hold":
-                if list(answers) == ["Yes"]:
-                    await self._store({"planprobes": "true"})
-                done = await self._control.hold(session, duration_s, force=force)
-                if done.get("needs_consent") and not answers:
-                    return Question(f"{PLAN_CONSENT} {PLAN_QUESTION}", ("No", "Yes"))
-            else:
-                done = await self._control.order(verb, session)
-            said = f"keepwarm: {done['message']}" + (f"\n{CONSENT}" if verb == "on" else "")
-            return [Notice(said, "info" if done["ok"] else "warning")]
+                return await self._hold(session, duration_s, force, answers)
+            said = _told(await self._control.order(verb, session))
+            return [*said, Notice(consent())] if verb == "on" else said
         except (KeepwarmError, OSError) as error:
             return [Notice(f"keepwarm: {error}", "error")]
+
+    async def _hold(
+        self, session: str, duration_s: float | None, force: bool, answers: Sequence[str | None]
+    ) -> Question | list[Notice]:
+        """An answer is a choice's label, a typed duration, or a yes or no to the consent."""
+        if picks := [answer for answer in answers if answer not in ("Yes", "No")]:
+            pick = (picks[-1] or "").partition(" (")[0]
+            if not pick:
+                return [Notice("keepwarm: nothing was chosen")]
+            if pick in ("compact", "done"):
+                return _told(await self._control.order(pick, session))
+            _, _, duration_s, force, _ = parse(f"hold {pick.removeprefix('hold ')}")
+        last = answers[-1] if answers else None
+        done = await self._control.hold(session, duration_s, force=force)
+        if done.get("needs_consent") and last == "Yes":
+            await self._store({"planprobes": "true"})
+            done = await self._control.hold(session, duration_s, force=force)
+        elif done.get("needs_consent") and last != "No":
+            return Question(f"{PLAN_CONSENT} {PLAN_QUESTION}", ("No", "Yes"))
+        if choices := done.get("choices"):
+            return Question(done["message"], tuple(choice["label"] for choice in choices))
+        return _told(done)
 
     async def _set_up(self, answers: Sequence[str | None]) -> Question | list[Notice]:
         outcome = wizard(answers, self._control.shown_settings())
@@ -193,7 +215,7 @@ class KeepaliveCommand:
         shown = self._control.shown_settings()
         lines = [f"{key} = {shown.get(key, 'not set')}" for key in values if key != "enabled"]
         if "enabled" in values:
-            lines += [settings_line(shown), *([CONSENT] if shown["enabled"] == "true" else [])]
+            lines += [settings_line(shown), *([consent()] if shown["enabled"] == "true" else [])]
         return [Notice("\n".join(lines)), *warnings]
 
     async def _store(self, values: Mapping[str, str]) -> list[Notice]:

@@ -8,7 +8,7 @@ from keepwarm.demo.selftest import self_test, system_facts
 from keepwarm.launcher.checkup import Check, check_everything
 from keepwarm.text import printable
 
-_COLOURS = {"ok": "green", "absent": None, "warning": "yellow", "fault": "red"}
+_COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 _INDENT = " " * 26
 
 
@@ -26,7 +26,8 @@ def doctor(as_json: bool) -> None:
         print_json({"ok": healthy, "checks": [_as_data(check) for check in checks]})
     else:
         for check in checks:
-            _show(check)
+            if check.result != "absent":
+                _show(check)
     sys.exit(0 if healthy else 1)
 
 

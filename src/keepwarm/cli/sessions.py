@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import datetime
 from typing import Any
 
 import click
 
 from keepwarm.cli.output import json_option, print_json, session_option, warn
+from keepwarm.control.answers import Choice
 from keepwarm.control.choices import PLAN_CONSENT, PLAN_QUESTION, choose
 from keepwarm.control.survey import (
     RunningSession,
@@ -20,7 +22,7 @@ from keepwarm.control.survey import (
     unanswered,
 )
 from keepwarm.control.words import session_title
-from keepwarm.durations import parse_duration
+from keepwarm.durations import parse_absence
 from keepwarm.errors import UsageError
 
 _ORDER_TIMEOUT_S = 90
@@ -28,7 +30,7 @@ _all_option = click.option("--all", "every", is_flag=True, help="Every running s
 
 
 @click.command()
-@click.argument("duration", nargs=-1, required=True, metavar="DURATION")
+@click.argument("duration", nargs=-1, metavar="[DURATION | TIME]")
 @click.option("--force", is_flag=True, help="Hold even if that costs more than the miss.")
 @session_option
 @_all_option
@@ -36,12 +38,12 @@ _all_option = click.option("--all", "every", is_flag=True, help="Every running s
 def hold(
     duration: tuple[str, ...], force: bool, session: str | None, every: bool, as_json: bool
 ) -> None:
-    """Keep a session's cache warm for so long, or until your next prompt.
+    """Keep a session's cache warm for 45m or until 14:30, or else until your next prompt.
 
-    It passes maxidle and the mode's own judgement, but no cap or pause. It prints what the hold
-    and the miss would cost, and refuses if the hold costs more.
+    It passes maxidle and the mode's own judgement, but no cap or pause. With no duration, or with
+    one that would cost more than the miss, it offers a few choices with their prices.
     """
-    duration_s = parse_duration(" ".join(duration))
+    duration_s = parse_absence(" ".join(duration), datetime.now()) if duration else None
     with _chosen(session, every) as sessions:
         order("hold", last_used_copies(sessions), as_json, duration_s=duration_s, force=force)
 
@@ -118,6 +120,16 @@ def _agrees() -> bool:
     return agrees
 
 
+def _picked(choices: list[Choice]) -> Choice | None:
+    """Lists them, and asks where there is a terminal."""
+    for number, choice in enumerate(choices, 1):
+        click.echo(f"  {number}. {choice['label']}")
+    if not (choices and sys.stdin.isatty()):
+        return None
+    number = click.prompt("Which? 0 for none", 0, type=click.IntRange(0, len(choices)))
+    return choices[number - 1] if number else None
+
+
 def order(what: str, sessions: list[RunningSession], as_json: bool, **fields: object) -> None:
     def ask(session: RunningSession) -> Any:
         body = {"session": session.name, **fields}
@@ -132,5 +144,8 @@ def order(what: str, sessions: list[RunningSession], as_json: bool, **fields: ob
     else:
         for session, answer in zip(sessions, answers, strict=True):
             click.echo(f"{session_title(session.status)}: {answer['message']}")
+            if choice := _picked(answer.get("choices", [])):
+                order(choice["order"], [session], as_json, duration_s=choice["duration_s"])
+                answer["ok"] = True
     if not all(answer["ok"] for answer in answers):
         raise click.exceptions.Exit(1)

@@ -8,7 +8,7 @@ import click
 from keepwarm.cli.output import json_option, print_json, warn
 from keepwarm.cli.prompt import read_answer
 from keepwarm.cli.sessions import order
-from keepwarm.control.choices import CONSENT, LAST_QUESTION, STEPS, choose
+from keepwarm.control.choices import LAST_QUESTION, STEPS, choose, consent
 from keepwarm.control.survey import one_session
 from keepwarm.errors import UsageError
 from keepwarm.store import files
@@ -45,7 +45,7 @@ def on(session: str | None, as_json: bool) -> None:
         _store({"enabled": "true"}, as_json)
     else:
         order("on", one_session(session), as_json)
-        click.echo(CONSENT, err=as_json)
+        click.echo(consent(), err=as_json)
 
 
 @click.command()
@@ -72,7 +72,7 @@ def setup() -> None:
         for number, step in enumerate(STEPS, 1):
             question = f"{number}/{len(STEPS)} {step.question} [{current[step.key]}]"
             chosen |= _ask(step.key, question)
-        click.echo(CONSENT)
+        click.echo(consent())
         default = "Y/n" if current["enabled"] == "true" else "y/N"
         chosen |= {"enabled": current["enabled"]} | _ask("enabled", f"{LAST_QUESTION} [{default}]")
     except EOFError:
@@ -101,7 +101,7 @@ def _store(values: Mapping[str, str], as_json: bool, with_consent: bool = True) 
         warnings = conflicts(build_settings(stored))
     shown = describe(stored)
     if with_consent and "enabled" in values and shown["enabled"] == "true":
-        click.echo(CONSENT, err=as_json)
+        click.echo(consent(), err=as_json)
     if as_json:
         print_json({"file": str(files.settings_file()), "settings": shown, "warnings": warnings})
         return

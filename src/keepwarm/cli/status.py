@@ -15,9 +15,10 @@ from keepwarm.errors import KeepwarmError
 @click.option("--line", is_flag=True, help="One short line, for a status line or tmux.")
 @json_option
 def status(session: str | None, line: bool, as_json: bool) -> None:
-    """Show each running conversation: its next probe or why there is none, and its net.
+    """Show what happens next in each running session, and what is at stake.
 
-    With --line, a JSON object on standard input picks the session, as agents' status lines pass it.
+    --json adds settings, ids and every count. With --line, a JSON object on standard input picks
+    the session, as agents' status lines pass it.
     """
     if line and not session:
         _print_line(status_line(), as_json)
@@ -45,8 +46,8 @@ def status(session: str | None, line: bool, as_json: bool) -> None:
     elif silent:
         raise KeepwarmError(silent)
     else:
-        click.echo(settings_line(_stored_settings()))
         click.echo("No proxy is running. Start an agent with `keepwarm run -- AGENT`.")
+        click.echo(settings_line(_stored_settings()))
 
 
 def _print_line(text: str, as_json: bool) -> None:

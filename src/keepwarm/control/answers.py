@@ -1,22 +1,64 @@
 """What a proxy answers to `hold` and `now`, in words and as `--json` gives it."""
 
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, TypedDict
 
 from keepwarm.control.choices import PLAN_CONSENT
-from keepwarm.control.words import time_of_day
+from keepwarm.control.status import SessionStatus
+from keepwarm.control.words import at_stake, main_conversation, time_of_day
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Call, Outcome
 from keepwarm.engine.policy.hold import HoldQuote
 from keepwarm.engine.policy.rebuilt import NEARLY_USED_UP, NEEDS_CONSENT
 from keepwarm.engine.reasons import Reason, Why
-from keepwarm.money import format_usd, to_usd
+from keepwarm.limits import round_cap, typed_cap
+from keepwarm.money import format_usd, from_usd, to_usd
 from keepwarm.text import counted
 
 _CUTS_A_HOLD = {
-    Why.CAP: "the session's cap would be reached; `keepwarm set cap=...` raises it",
+    Why.CAP: "the session's cap would be reached; hold again after `keepwarm set cap={cap}`",
     Why.DAILYCAP: "the dailycap would be reached",
     Why.LOGIN_EXPIRES: "the login's token expires",
 }
+
+
+HOLDS_OFFERED_S = 900, 1800, 3600, 5400, 2 * 3600, 4 * 3600, 8 * 3600, 16 * 3600
+
+
+class Choice(TypedDict):
+    order: str
+    """`hold`, `compact` or `done`."""
+    duration_s: float | None
+    cost_usd: float
+    label: str
+    """The order as it is typed, and then its price in brackets."""
+
+
+def menu(session: SessionStatus | None, quotes: Mapping[int, HoldQuote]) -> dict[str, Any]:
+    """Returns what can be done about a break, given a quote for each of `HOLDS_OFFERED_S`."""
+    main, objection = main_conversation(session), quotes[HOLDS_OFFERED_S[0]].objection
+    choices = list(_holds_that_pay(quotes))
+    if main and (usd := main["compact_usd"]):
+        label = f"compact ({format_usd(from_usd(repr(usd)))} and the summary, while it is warm)"
+        choices.append(Choice(order="compact", duration_s=None, cost_usd=usd, label=label))
+    why_none = f"no hold: {objection.text if objection else 'none would pay'}"
+    if not (session and main and choices):
+        return {"ok": False, "message": why_none, "choices": []}
+    lines = [at_stake(main, session["notional"])]
+    lines += ["prices are notional"] if session["notional"] else []
+    lines += [] if choices[0]["order"] == "hold" else [why_none]
+    choices.append(Choice(order="done", duration_s=None, cost_usd=0, label="done (let it expire)"))
+    return {"ok": True, "message": "; ".join(lines), "choices": choices}
+
+
+def _holds_that_pay(quotes: Mapping[int, HoldQuote]) -> Iterator[Choice]:
+    """Yields one for a meal, and the longest. Claude Code's dialog has room for no more."""
+    paying = [s for s, one in quotes.items() if one.probes > 1 and one.pays and one.lasts_s >= s]
+    paying = [seconds for seconds in paying if seconds >= 3600] or paying
+    for seconds in sorted({*paying[:1], *paying[-1:]}):
+        cost, until = quotes[seconds].cost, time_of_day(seconds)
+        label = f"hold {format_duration(seconds)} ({format_usd(cost)}, until {until})"
+        yield Choice(order="hold", duration_s=seconds, cost_usd=to_usd(cost), label=label)
 
 
 def refused_hold(why: str) -> dict[str, Any]:
@@ -44,7 +86,7 @@ def hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, A
         lines.append(
             f"your plan's limit is {plan_used:g}% used; a hold ends at {NEARLY_USED_UP:g}%"
         )
-    refused = quote.cost + quote.stray_cost > quote.miss_cost and not force
+    refused = not (quote.pays or force)
     if refused:
         pays_for = _rounded_down(quote.pays_for_s)
         lines.append(f"not held: it pays for up to {pays_for}; add --force to hold anyway")
@@ -52,7 +94,8 @@ def hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, A
         lines.append(f"held until {time_of_day(quote.lasts_s)}, or until your next prompt")
     if cut := quote.cut_short_by:
         lasts = f"it {'would end' if refused else 'ends'} after {_rounded_down(quote.lasts_s)}"
-        lines.append(f"warning: {lasts}, since {_CUTS_A_HOLD[cut]}")
+        because = _CUTS_A_HOLD[cut].format(cap=typed_cap(round_cap(quote.cap_needed)))
+        lines.append(f"warning: {lasts}, since {because}")
     return {
         "ok": not refused,
         "forceable": refused,

@@ -1,19 +1,26 @@
 """Asking for the user's choices and storing them, from the shell or from inside an agent."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from shutil import which
 from typing import NamedTuple
 
 from keepwarm.learning.lessons import SettingChosen
 from keepwarm.store.database import LedgerError
+from keepwarm.store.files import ledger_file
 from keepwarm.store.keys import build_settings, conflicts, parse_value
 from keepwarm.store.ledger import Ledger
+from keepwarm.store.reading import read_ledger
 from keepwarm.store.settings import store_values
 
 CONSENT = (
     "Probes are billed to your key. Unless you set limits, auto spends no more on a break than its "
     "miss would cost (unless a probe misses), stops a session that is $1 behind what it has saved, "
-    "and spends at most $10 a day; a hold runs to its end. On a Kimi Code subscription probes may "
-    "count against the quota, and the plan's terms restrict automation."
+    "and spends at most $10 a day; a hold runs to its end."
+)
+_KIMI_TERMS = (
+    " On a Kimi Code subscription probes may count against the quota, and the plan's terms "
+    "restrict automation."
 )
 
 PLAN_CONSENT = (
@@ -21,6 +28,15 @@ PLAN_CONSENT = (
     "Anthropic's terms do not say whether such probes are allowed."
 )
 PLAN_QUESTION = "Allow holds on your login?"
+
+
+def consent() -> str:
+    """Returns what probes cost, with Kimi Code's terms for those who may have its login."""
+    with suppress(LedgerError), read_ledger(ledger_file()) as ledger:
+        has_used_it = any("kimi" in cache.upstream for cache in ledger.recent_caches(1000))
+        if not (has_used_it or any(map(which, ("kimi", "pi", "opencode")))):
+            return CONSENT
+    return CONSENT + _KIMI_TERMS
 
 
 def choose(values: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:

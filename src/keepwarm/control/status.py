@@ -41,6 +41,8 @@ class ConversationStatus(Counters):
     price_assumed: bool
     miss_tokens: int
     miss_usd: float | None
+    compact_usd: float | None
+    """What a compaction costs now, less its summary, if the agent can do one that pays."""
     last_miss_usd: float | None
     last_miss_ago_s: float | None
     last_miss_culprit: str | None

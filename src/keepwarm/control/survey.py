@@ -16,6 +16,10 @@ _MOST_LISTED = 10
 Statuses = list[tuple[Address, ProxyStatus]]
 
 
+class NotRunning(KeepwarmError):
+    """Every proxy has answered, and none has the session."""
+
+
 class RunningSession(NamedTuple):
     proxy: Address
     status: SessionStatus
@@ -89,13 +93,14 @@ def sessions_named(statuses: Statuses, name: str | None) -> list[RunningSession]
     every = [RunningSession(proxy, one) for proxy, status in statuses for one in status["sessions"]]
     if not every:
         none = "no session is running; start one with `keepwarm run -- AGENT`"
-        raise KeepwarmError(unanswered(statuses) or none)
+        raise KeepwarmError(silent) if (silent := unanswered(statuses)) else NotRunning(none)
     if name is None:
         return every
     matches = next(filter(None, _readings(every, name)), None)
     if not matches:
         found = f"no session is called {name!r}; running:{_listed(every)}"
-        raise KeepwarmError("\n".join(filter(None, (found, unanswered(statuses)))))
+        silent = unanswered(statuses)
+        raise KeepwarmError(f"{found}\n{silent}") if silent else NotRunning(found)
     if len({session.name for session in matches}) > 1:
         raise UsageError(f"several sessions fit {name!r}:{_listed(matches)}")
     return matches

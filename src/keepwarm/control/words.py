@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 
-from keepwarm.control.status import ConversationStatus, Counters, ProxyStatus, SessionStatus
+from keepwarm.control.status import ConversationStatus, ProxyStatus, SessionStatus
 from keepwarm.durations import format_duration
 from keepwarm.money import Money, format_usd, from_usd, to_usd
 from keepwarm.text import counted, printable
@@ -13,12 +13,14 @@ from keepwarm.why.misses import COSTLY_USD
 
 LARGE_TOKENS = 25_000
 """A smaller cache is not warned of, since a new session's first prompt is about as large."""
-CHEAPER = "compacting or a new session may be cheaper"
+CHEAPER = "a new session may be cheaper"
 _MISS_SHOWN_S = 120
+_NOTICE_S = 120, 600
+"""The least and the most time that a notification leaves in which to act."""
 _IN_SHORT = {
     "off": "probes off",
     "unsafe": "only observing",
-    "only_held": "/keepalive hold keeps it",
+    "only_held": "no hold",
     "no_price": "no price",
     "too_small": "prefix too small",
     "not_renewed": "probes do not renew",
@@ -44,13 +46,49 @@ def one_line(session: SessionStatus | None, enabled: bool) -> str:
             return f"keepwarm: hold stopped, since {session['hold_stopped']}"
         enabled = session["enabled"] if session else enabled
         return "keepwarm: waiting for a request" if enabled else "keepwarm: off"
-    parts = [*_warmth(conversation, session["notional"]), *_miss(conversation, session["notional"])]
+    notional = session["notional"]
+    parts = [*_warmth(conversation, notional), *_choice(session), *_miss(conversation, notional)]
     if session["hold_stopped"]:
         parts.insert(0, "hold stopped")
     if session["probes"]:
-        notional = " (notional)" if session["notional"] else ""
-        parts.append(f"net {_usd(session['net_usd'], signed=True)}{notional}")
+        parts.append(_net(session))
     return printable(f"keepwarm: {' · '.join(parts)}", 300)
+
+
+def last_call(session: SessionStatus) -> str:
+    """Returns a notification if a costly cache is about to be let go, and can still be kept."""
+    if not ((c := main_conversation(session)) and (choice := _choice(session))):
+        return ""
+    left_s, (least_s, most_s) = c["warm_for_s"] or math.inf, _NOTICE_S
+    if left_s > min(most_s, max(least_s, c["idle_s"] / 5)):
+        return ""
+    cache = f"The cache in {session['project']}" if session["project"] else "The cache"
+    return printable(f"{cache} expires at {time_of_day(left_s)}. {choice[0]}", 300)
+
+
+def at_stake(c: ConversationStatus, notional: bool) -> str:
+    """A subscriber pays in tokens, and everybody else in dollars."""
+    usd = None if notional else c["miss_usd"]
+    return f"{_usd(usd) if usd else _tokens(c['miss_tokens'])} at stake"
+
+
+def _choice(session: SessionStatus) -> list[str]:
+    """Returns what is at stake and what to type, while the user can still do something about it."""
+    c = main_conversation(session)
+    if not c or c["held_for_s"] or c["reason"] in ("turn_running", "released") or _has_expired(c):
+        return []
+    can_act = session["can_hold"] or c["compact_usd"] or c["reason"] == "only_held"
+    if c["miss_tokens"] < LARGE_TOKENS or not can_act:
+        return []
+    has_command = session["agent"] in ("claude", "pi", "opencode")
+    command = "/keepalive hold" if has_command else "keepwarm hold"
+    return [f"{at_stake(c, session['notional'])}: {command}"]
+
+
+def _net(session: SessionStatus) -> str:
+    return (
+        f"net {_usd(session['net_usd'], signed=True)}{' (notional)' if session['notional'] else ''}"
+    )
 
 
 def expiry_warning(session: SessionStatus) -> str:
@@ -74,12 +112,14 @@ def _warning(tokens: int, usd: float | None) -> str:
     if tokens < LARGE_TOKENS:
         return ""
     cost = _tokens(tokens) + (f" ({_usd(usd)} extra)" if usd else "")
-    return f"keepwarm: the cache has expired, so the next request re-reads {cost}; {CHEAPER}"
+    return f"keepwarm: the cache has expired, so the next prompt writes {cost} again; {CHEAPER}"
 
 
 def _next_prompt(tokens: int, usd: float | None) -> str:
     return (
-        f"next prompt costs {_usd(usd)} extra" if usd else f"next prompt re-reads {_tokens(tokens)}"
+        f"next prompt costs {_usd(usd)} extra"
+        if usd
+        else f"next prompt writes {_tokens(tokens)} again"
     )
 
 
@@ -149,70 +189,55 @@ def _miss(c: ConversationStatus, notional: bool) -> Iterator[str]:
 
 
 def settings_line(settings: dict[str, str]) -> str:
-    keys = ["mode", "maxidle", "cap", "dailycap"]
-    if settings["mode"] == "fixed":
-        keys.insert(1, "interval")
-    state = "on" if settings["enabled"] == "true" else "off (only observing)"
-    if state != "on" and settings.get("planprobes") == "true":
-        state = "off, except for holds on a Claude login"
-    limits = "; ".join(f"{key}: {settings[key]}" for key in keys)
-    pauses = f"probes pause at miss={settings['miss']} or errors={settings['errors']} in a row"
-    return f"keepwarm is {state}; {limits}; {pauses}"
+    if settings["enabled"] != "true":
+        holds = ", except for holds on a Claude login" if settings["planprobes"] == "true" else ""
+        return f"keepwarm is off for every agent{holds}"
+    limits = "; ".join(f"{key}: {settings[key]}" for key in ("mode", "maxidle", "cap", "dailycap"))
+    return f"keepwarm is on; {limits}"
 
 
 def proxy_lines(proxy: ProxyStatus) -> Iterator[str]:
-    yield settings_line(proxy["settings"])
+    """Says of each session what happens next and what is at stake. The rest is in the JSON."""
+    for number, session in enumerate(proxy["sessions"]):
+        yield from [""] if number else []
+        yield from (printable(line, 600) for line in _session_lines(session))
+    if not proxy["sessions"]:
+        yield f"No request has come yet. Probes are {'on' if proxy['enabled'] else 'off'}."
     for warning in proxy["warnings"]:
         yield f"Warning: {printable(warning, 500)}"
-    if not proxy["sessions"]:
-        yield "No request has come yet."
-    for session in proxy["sessions"]:
-        yield ""
-        yield f"Session {session_title(session)}: {counted(session['requests'], 'request')}"
-        if session.get("enabled", proxy["enabled"]) != proxy["enabled"]:
-            yield f"  probes are {'on' if session['enabled'] else 'off'} for this session alone"
-        if stopped := session["hold_stopped"]:
-            yield f"  its hold has stopped: {printable(stopped, 600)}"
-        for conversation in session["conversations"]:
-            yield from _conversation_lines(conversation, is_stopped=bool(stopped))
-        yield from (f"  {line}" for line in _account_lines(session, session["notional"]))
 
 
-def _conversation_lines(c: ConversationStatus, *, is_stopped: bool) -> Iterator[str]:
-    yield f"  {c['role']}: {c['model']} on {c['route']}, {c['prompt_tokens']:,} tokens"
-    plan = "" if c["reason"] else f"next probe in {_duration(c['next_probe_s'] or 0)}; "
-    state = "" if c["explanation"].startswith(c["state"]) else f"{c['state']}: "
-    lines = [f"{state}{plan}{c['explanation']}"]
-    if (held_for_s := c["held_for_s"]) and not is_stopped:
-        lines.append(f"held until {time_of_day(held_for_s)}, or until your next prompt")
-    lines += _expiry_lines(c)
-    if c["last_miss"] not in (None, "first_request"):
-        lines.append(
-            f"last miss: {_cause(c)}" + ("; see `keepwarm why`" if c["last_miss_culprit"] else "")
-        )
-    yield from (f"    {printable(line, 600)}" for line in lines)
+def _session_lines(session: SessionStatus) -> Iterator[str]:
+    main, notional = main_conversation(session), session["notional"]
+    place = session["project"] or session["session"]
+    title = f"{session['agent']} in {place}" if session["agent"] and session["project"] else place
+    yield f"{title}: {' · '.join(_warmth(main, notional)) if main else 'nothing to keep warm'}"
+    if main and not (_has_expired(main) or main["reason"] in ("released", "too_small")):
+        stake = next(iter(_choice(session)), at_stake(main, notional))
+        yield f"  {stake}{' (at an assumed price)' if main['price_assumed'] else ''}"
+    if stopped := session["hold_stopped"]:
+        yield f"  its hold has stopped: {stopped}"
+    for c in session["conversations"]:
+        if c is main and c["reason"] not in ("expired", "released"):
+            yield f"  {c['explanation']}"
+        elif c is not main and c["next_probe_s"] is not None:
+            yield f"  also {c['role']} on {c['model']}: {' · '.join(_warmth(c, notional))}"
+    if main and main["last_miss_culprit"]:
+        yield f"  last miss: {_cause(main)}; see `keepwarm why`"
+    if session["probes"]:
+        yield f"  {_account(session)}"
 
 
-def _expiry_lines(c: ConversationStatus) -> Iterator[str]:
-    if (in_s := c["expires_in_s"]) is None or c["reason"] == "too_small":
-        return
-    when = f"with no probe it expires in {_duration(in_s)}"
-    if in_s <= 0:
-        when = f"it expired {_duration(-in_s)} ago"
-    assumed = " (at an assumed price)" if c["price_assumed"] else ""
-    yield when + (f"; a miss costs {_usd(c['miss_usd'])} extra{assumed}" if c["miss_usd"] else "")
-
-
-def _account_lines(counts: Counters, notional: bool) -> Iterator[str]:
-    hits, errors = counted(counts["hits"], "hit"), counted(counts["errors"], "error")
-    misses = counted(counts["misses"], "miss", "misses")
-    yield f"{counted(counts['probes'], 'probe')}: {hits}, {misses}, {errors}"
-    spent, saved = _usd(counts["spent_usd"]), _usd(counts["saved_usd"])
-    yield f"spent {spent}, saved {saved}, net {_usd(counts['net_usd'], signed=True)}"
-    if counts["unverified_usd"]:
-        yield f"unverified: {_usd(counts['unverified_usd'])} more, if the cache would have expired"
-    if notional:
-        yield f"notional dollars on a subscription; probes read {counts['probe_tokens']:,} tokens"
+def _account(session: SessionStatus) -> str:
+    faults = ((session["misses"], "missed"), (session["errors"], "failed"))
+    parts = [f"{counted(session['probes'], 'probe')} for {_usd(session['spent_usd'])}"]
+    parts += [f"{count:,} {verb}" for count, verb in faults if count]
+    if session["notional"]:
+        parts.append(f"{_tokens(session['probe_tokens'])} read")
+    parts.append(_net(session))
+    if session["unverified_usd"]:
+        parts.append(f"and {_usd(session['unverified_usd'])} more if the cache would have expired")
+    return ", ".join(parts)
 
 
 def _cause(conversation: ConversationStatus) -> str:
@@ -223,10 +248,6 @@ def _cause(conversation: ConversationStatus) -> str:
 def _countdown(seconds: float) -> str:
     minutes, rest = divmod(math.ceil(seconds), 60)
     return f"{minutes}:{rest:02}" if minutes < 60 else format_duration(minutes * 60)
-
-
-def _duration(seconds: float) -> str:
-    return format_duration(math.ceil(seconds))
 
 
 def _tokens(count: int) -> str:

@@ -33,6 +33,7 @@ class Cause(enum.StrEnum):
     FIRST_REQUEST = "first_request"
     EXPIRED = "expired"
     MODEL_CHANGED = "model_changed"
+    HOST_CHANGED = "host_changed"
     TOOLS_CHANGED = "tools_changed"
     SYSTEM_CHANGED = "system_changed"
     HISTORY_CHANGED = "history_changed"
@@ -129,4 +130,6 @@ class Call:
     user_lifetime_s: float | None = None
     """The lifetime that the user stated for its route."""
     stopped_by: str = ""
-    """The limit that had stopped the probes before it."""
+    """Why there had been no further probe before it."""
+    hold_s: float | None = None
+    """For an expiry: a hold that would have been accepted, and have cost less than the miss."""

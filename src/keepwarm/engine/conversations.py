@@ -133,7 +133,9 @@ class IdlePeriod:
     overslept: bool = False
     spent: Money = 0
     stopped_by: str = ""
-    """The limit that keeps its next probe from leaving."""
+    """Why it has no next probe."""
+    holdable_s: float = 0.0
+    """The longest hold that would have paid, had the user given it as the period began."""
 
     @property
     def paused(self) -> Reason | None:

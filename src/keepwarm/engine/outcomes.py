@@ -1,17 +1,31 @@
 """What a real request's reply shows: a hit or a miss, its cause, and how long entries live."""
 
+import math
+
 from keepwarm.durations import format_duration
 from keepwarm.engine.cache import SIZING_ERROR, Lookup, Prompt, ProviderCache, opening_tokens
-from keepwarm.engine.calls import Call, Cause, Outcome
-from keepwarm.engine.conversations import SeenRequest
+from keepwarm.engine.calls import Call, Cause, Outcome, Role
+from keepwarm.engine.conversations import IdlePeriod, SeenRequest
 from keepwarm.engine.precedents import Loss, Precedent, foreseen_loss
 from keepwarm.engine.profile import CacheProfile
+from keepwarm.engine.reasons import Why
 from keepwarm.engine.state import EntryClock
+from keepwarm.learning.idle_times import IdleKind
 from keepwarm.learning.lessons import EntryUse, Lesson, WarmOpening
 from keepwarm.providers.catalog import HIT_SHARE
 from keepwarm.wire.outline import Section
 from keepwarm.wire.parts import BILLING_LINE
 from keepwarm.wire.usage import Usage
+
+_BECAUSE: dict[str, str] = {
+    Why.OFF: "keepwarm was off",
+    Why.ONLY_HELD: "a login is probed only during a hold",
+    Why.NOT_WORTH_IT: "they were not worth it",
+    Why.RELEASED: "you had said `done`",
+    Why.EXPIRED: "the next could not leave in time",
+    Why.TURN_RUNNING: "a turn was running",
+    **{why: f"{why} was reached" for why in (Why.CAP, Why.DAILYCAP, Why.MAXIDLE)},
+}
 
 
 def judge_request(
@@ -41,10 +55,13 @@ def judge_request(
     if not hit:
         call.cause, call.detail = _cause(call, request, precedent, earlier, profile)
         call.extra = _lost(request, cached) * profile.premium(tokens)
+        if call.cause is Cause.EXPIRED and earlier and not precedent.change:
+            call.hold_s = _hold_that_pays(call, earlier.period, profile)
         if call.cause is Cause.MARKER_MISSING:
             written = readable - max(cached, earlier.period.request.repeated if earlier else 0)
             call.extra = profile.unmarked_cost(tokens, readable - cached, max(0, written))
-    if precedent.change or precedent.obstacle or not earlier or call.cause is Cause.SYSTEM_CHANGED:
+    is_elsewhere = call.cause in (Cause.SYSTEM_CHANGED, Cause.HOST_CHANGED)
+    if precedent.change or precedent.obstacle or not earlier or is_elsewhere:
         return []
     return lifetime_lesson(lookup, earlier, profile, tokens, cached, readable)
 
@@ -109,11 +126,40 @@ def _cause(
     is_slight = reusable - cached > request.repeated - reusable
     if change and not (change.section is Section.HISTORY and is_slight and expired):
         return Cause(f"{change.section.value}_changed"), change.where
+    before = earlier and earlier.period.request.billed
+    was, now = before.conditions.host if before else "", call.usage.conditions.host
+    if was and now and was != now and not (expired and profile.belief.known):
+        return Cause.HOST_CHANGED, f"served by {now}, and before that by {was}"
     if expired:
-        return Cause.EXPIRED, f"unused for {format_duration(age_s)}"
+        unused = f"unused for {_minutes(age_s)}"
+        return Cause.EXPIRED, _absence(call, earlier.period) if earlier else unused
     if earlier and request.outline.billing_line != earlier.period.request.outline.billing_line:
         return Cause.SYSTEM_CHANGED, f"the {BILLING_LINE} line, which this host seems to hash"
     return Cause.UNEXPLAINED, f"unchanged, unused for {format_duration(age_s)}"
+
+
+def _absence(call: Call, period: IdlePeriod) -> str:
+    """Says how long the break was, and when and why its probes stopped."""
+    is_user = call.role is Role.MAIN and period.kind is not IdleKind.TOOL
+    absence = f"{'away' if is_user else 'waited'} {_minutes(call.gap_s or 0)}"
+    if not period.stopped_by:
+        return absence
+    because = _BECAUSE.get(period.stopped_by, f"of a pause ({period.stopped_by.replace('_', ' ')})")
+    if period.renewed < period.started:
+        return f"{absence}; no probes, since {because}"
+    return (
+        f"{absence}; probes stopped at {_minutes(period.renewed - period.started)}, since {because}"
+    )
+
+
+def _minutes(seconds: float) -> str:
+    return format_duration(round(seconds / 60) * 60 if seconds >= 600 else seconds)
+
+
+def _hold_that_pays(call: Call, period: IdlePeriod, profile: CacheProfile) -> float | None:
+    step_s = min(profile.lifetime_s, 300)
+    hold_s = math.ceil((call.gap_s or 0) / step_s) * step_s
+    return hold_s if hold_s <= period.holdable_s else None
 
 
 def lifetime_lesson(

@@ -1,18 +1,19 @@
 """Which conversation is probed when: the policy's decisions, kept to time."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from keepwarm.durations import format_duration
-from keepwarm.engine.calls import Call, Origin, Target
-from keepwarm.engine.conversations import Conversation, Phase, SeenRequest, Session
+from keepwarm.engine.calls import Call, Origin, Role, Target
+from keepwarm.engine.conversations import Conversation, Move, Phase, SeenRequest, Session
 from keepwarm.engine.policy import guardrails, rebuilt
 from keepwarm.engine.policy.decide import MODES, decide, decide_again_at, pause, quiet_until
 from keepwarm.engine.policy.hold import Held, HoldQuote, quote
 from keepwarm.engine.policy.mode import Mode, PlanningContext
 from keepwarm.engine.protocol import ForgetCredential, Remember
-from keepwarm.engine.reasons import DONE, EXPIRED, LIMITS, NOTHING_CAPTURED, Plan, Reason, Why
+from keepwarm.engine.reasons import DONE, EXPIRED, NOTHING_CAPTURED, Plan, Reason, Why
 from keepwarm.engine.state import State
 from keepwarm.engine.timers import Departures, Timers
 from keepwarm.engine.tracker import release
@@ -23,6 +24,7 @@ from keepwarm.wire.failure import Failure
 
 RELEASE_AFTER_S = 3 * 3600.0
 """With no probe planned, a capture is dropped once its entry has been unused for this long."""
+LONGEST_HOLD_S = 7 * 86_400
 _ASLEEP_AFTER_S = 2.0
 _ROUTINE = (
     kinds.EntryUse | kinds.IdleSpan | kinds.ConversationEnded | kinds.NetChanged
@@ -80,18 +82,38 @@ class Schedule:
     ) -> HoldQuote:
         contexts, objection = [], NOTHING_CAPTURED
         for conversation in session.holdable:
-            context = self.context(conversation, now)
-            reason = self._forbidden(context, held=True)
-            if reason is None or reason is DONE or reason.why is Why.PROBING:
-                reason = context.period.paused or pause(self.mode, context, held=True)
-            is_late = now >= Held().next_probe(context).deadline
-            if reason is None and (is_late or not context.request.has_credential):
-                reason = EXPIRED
-            if reason:
+            context = _under(self.context(conversation, now), planprobes=True)
+            if reason := self._objection_to_a_hold(context):
                 objection = reason
             else:
                 contexts.append(context)
-        return quote(contexts, duration_s, spent_today) if contexts else HoldQuote(objection)
+        if not contexts:
+            return HoldQuote(objection)
+        found = quote(contexts, duration_s, spent_today)
+        is_agreed = self._state.settings.planprobes or not rebuilt.is_on_a_login(session)
+        return found if is_agreed else replace(found, objection=rebuilt.NEEDS_CONSENT)
+
+    def _objection_to_a_hold(
+        self, context: PlanningContext, lifted: Sequence[Why] = ()
+    ) -> Reason | None:
+        reason = self._forbidden(context, held=True)
+        if reason is None or reason is DONE or reason.why is Why.PROBING:
+            reason = context.period.paused
+        if reason is None or reason.why in lifted:
+            reason = pause(self.mode, context, held=True)
+        is_late = context.now >= Held().next_probe(context).deadline
+        return reason or (EXPIRED if is_late or not context.request.has_credential else None)
+
+    def _holdable_s(self, context: PlanningContext, stopped_by: Why) -> float:
+        """Returns the longest hold of this whole period that pays, once the user allows it."""
+        cap = 0 if stopped_by is Why.CAP else context.settings.cap
+        context = _under(context, enabled=True, switches={}, planprobes=True, cap=cap)
+        if self._objection_to_a_hold(context, (Why.CAP, Why.DAILYCAP)):
+            return 0
+        found, now = quote([context], LONGEST_HOLD_S, None), context.now
+        # One probe less than would break even, so that something is saved.
+        pays_for_s = now + found.pays_for_s - context.last_use - context.profile.lifetime_s
+        return min(pays_for_s, now + found.lasts_s - context.period.started)
 
     def objection(self, conversation: Conversation, now: float) -> Reason | None:
         """Why a probe that the user asks for cannot leave. It passes pauses, but never a cap."""
@@ -186,10 +208,12 @@ class Schedule:
     def _act_on(self, decision: Plan | Reason, context: PlanningContext) -> None:
         conversation, now = context.conversation, context.now
         conversation.decision, period = decision, context.period
-        if isinstance(decision, Plan) or period.phase is Phase.DONE:
-            period.stopped_by = ""
-        elif decision.why in LIMITS and now < context.expires:
-            period.stopped_by = decision.why.value
+        if isinstance(decision, Plan) or decision.why is Why.PROBING:
+            period.stopped_by, period.holdable_s = "", 0
+        elif not period.stopped_by or (now < context.expires and decision.why is not Why.EXPIRED):
+            period.stopped_by = why = DONE.why if period.phase is Phase.DONE else decision.why
+            if conversation.role is Role.MAIN:
+                period.holdable_s = self._holdable_s(context, why)
         if isinstance(decision, Plan) and decision.at <= now:
             leave_by = min(decision.at + decision.margin_s / 2, decision.deadline)
             self._departures.join(conversation.id, leave_by, now)
@@ -198,7 +222,7 @@ class Schedule:
         elif (again := decide_again_at(self.mode, decision, context)) < math.inf:
             self._reviews.arm(conversation.id, again)
         elif decision is DONE:
-            release(conversation, DONE.text)
+            period.move(Move.RELEASE, EXPIRED)
         elif now < (deadline := Held().next_probe(context).deadline):  # A hold could yet be given.
             self._reviews.arm(conversation.id, deadline)
         elif conversation.probing:
@@ -207,7 +231,7 @@ class Schedule:
             self._forget_credential(context.request)
             self._reviews.arm(conversation.id, context.last_use + RELEASE_AFTER_S)
         else:
-            release(conversation, f"unused for {format_duration(RELEASE_AFTER_S)}")
+            period.move(Move.RELEASE, EXPIRED)
 
     def _forget_credential(self, request: SeenRequest) -> None:
         if request.capture and request.has_credential and not request.capture.is_rebuilt:
@@ -216,6 +240,12 @@ class Schedule:
 
     def _forbidden(self, context: PlanningContext, *, held: bool) -> Reason | None:
         return _STOPPING if self._state.stopping else guardrails.forbidden(context, held=held)
+
+
+def _under(context: PlanningContext, **changes: Any) -> PlanningContext:
+    """Returns it as it would be under other settings."""
+    settings = replace(context.settings, **changes)
+    return context._replace(profile=replace(context.profile, settings=settings))
 
 
 def _account_of(target: Target, origin: Origin) -> tuple[str, str]:

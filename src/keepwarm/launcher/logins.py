@@ -25,7 +25,7 @@ def is_on_a_login(rows: Sequence[Row], settings: Settings) -> bool:
 
 def advice(rows: Sequence[Row], settings: Settings, *, can_hold: bool) -> Iterator[str]:
     if can_hold and not any(row.role == Role.PROBE for row in rows):
-        yield "`/keepalive hold 2h` keeps the cache over a break; `/keepalive why` explains a miss"
+        yield "`/keepalive hold` prices a break; `/keepalive why` explains a miss"
     if (gain := _gain_from_the_long_tier(rows, settings)) >= _WORTH_SAYING:
         yield (
             f"subagents would have cost {format_usd(gain)} less (notional) with "

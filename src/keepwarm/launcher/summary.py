@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from keepwarm.agents.base import Agent
 from keepwarm.control.spec import ProxySpec, Route
-from keepwarm.engine.calls import Cause
+from keepwarm.engine.calls import Role
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher import logins
@@ -20,6 +20,7 @@ from keepwarm.store.spool import whole_ledger
 from keepwarm.text import counted, printable
 from keepwarm.why.misses import (
     COSTLY_USD,
+    MOST_MISSES,
     Miss,
     Seen,
     by_culprit,
@@ -55,14 +56,15 @@ def summary(
     yield _totals(rows, could_turn_on=not (settings.enabled or is_login))
     if is_login:
         yield from logins.advice(rows, settings, can_hold=is_direct)
-    expiries = (row for row in rows if row.cause == Cause.EXPIRED)
-    yield from map(str, limit_costs((row.stopped_by, row.extra) for row in expiries))
+    yield from map(str, limit_costs((row.stopped_by, row.extra) for row in rows if row.hold_s))
     for route, url in sorted({(row.route, row.upstream) for row in rows if not row.notional}):
         seller = seller_at(route, url, "", agents_id="", stated=settings.route(route).provider)
         if settings.enabled and seller.command:
             yield seller.no_probe
     for model in sorted({row.model for row in rows if row.prompt_tokens and row.cost is None}):
-        if price_for(identify(model=model), model, settings.prices) is None:
+        if not model:
+            yield "some requests named no model, so they have no price"
+        elif price_for(identify(model=model), model, settings.prices) is None:
             yield how_to_price(printable(model))
     used = sorted({row.route for row in rows})
     if chosen and not any(route.name in used for route in chosen):
@@ -74,11 +76,10 @@ def costliest(misses: Sequence[Miss]) -> Iterator[str]:
     avoidable = [miss for miss in misses if is_avoidable(miss) and not miss["estimated"]]
     for group in by_culprit(avoidable)[:_MOST_NAMED]:
         if to_usd(extra := extra_of(group)) >= COSTLY_USD:
-            finding, notional = (
-                group[0]["findings"][0],
-                " (notional)" if group[0]["notional"] else "",
-            )
+            finding = group[0]["findings"][0]
+            notional = " (notional)" if group[0]["notional"] else ""
             cost = f"{counted(len(group), 'miss', 'misses')} cost {format_usd(extra)} extra"
+            cost = f"the last {cost}" if len(misses) >= MOST_MISSES else cost
             yield f"{cost}{notional}: {finding['summary']}. {finding['remedy']}"
 
 
@@ -105,6 +106,8 @@ def _totals(rows: list[Row], *, could_turn_on: bool) -> str:
     text = counted(total.requests, "request")
     if total.hit_rate is not None:
         text += f", {total.hit_rate:.0%} of prompt tokens cached"
+    if misses := sum(1 for row in rows if row.extra and row.role != Role.PROBE):
+        text += f", {counted(misses, 'miss', 'misses')} for {format_usd(total.extra)} extra"
     if not total.probes:
         return f"{text}; no probes" + (" (off; `keepwarm on` allows them)" if could_turn_on else "")
     net = format_usd(total.net, signed=True)

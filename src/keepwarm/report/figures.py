@@ -11,11 +11,12 @@ from keepwarm.durations import parse_duration
 from keepwarm.engine.calls import Cause
 from keepwarm.errors import UsageError
 from keepwarm.limits import LimitCost
-from keepwarm.money import Money
+from keepwarm.money import Money, format_usd
 from keepwarm.report.session import ProbeGroup, account_of
 from keepwarm.store.reading import FirstToken, Group, LedgerView, SessionTotal, Sign
 from keepwarm.store.rows import Sums, added
 from keepwarm.why.culprits import culprit_of, kind_for
+from keepwarm.why.remedies import remedy_of
 
 By: TypeAlias = Literal["day", "session", "agent", "model", "project", "payer"]
 SESSIONS_A_SIDE = 5
@@ -152,8 +153,16 @@ def _culprits(ledger: LedgerView) -> list[Blame]:
     for kind, by_agent in by_kind.items():
         _, agent = max((sums.extra, agent) for agent, sums in by_agent.items())
         about, total = culprit_of(kind, agent), added(by_agent.values())
-        blamed.append(Blame(kind, about.label, total.requests, total.extra, about.remedy))
+        remedy = _remedy_for_expiry(ledger) if kind == "expiry" else about.remedy
+        blamed.append(Blame(kind, about.label, total.requests, total.extra, remedy))
     return sorted(blamed, key=lambda one: (-one.extra, -one.misses, one.kind))
+
+
+def _remedy_for_expiry(ledger: LedgerView) -> str:
+    """Returns that of the costliest recent one, among those that a hold would have spared first."""
+    recent = (call for call in ledger.latest_misses(1000) if call.cause == Cause.EXPIRED)
+    worst = max(recent, key=lambda call: (bool(call.hold_s), call.extra), default=None)
+    return f"For one of {format_usd(worst.extra)}: {remedy_of(worst)}" if worst else ""
 
 
 def _waiting_saved(ledger: LedgerView) -> WaitingSaved | None:

@@ -9,10 +9,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from keepwarm.engine.calls import Cause, Outcome, Role
+from keepwarm.engine.reasons import LIMITS
 from keepwarm.money import Money
 from keepwarm.store.reading import LedgerView
 from keepwarm.store.rows import Row, Sums, added, sums_of
-from keepwarm.why.culprits import kind_for
+from keepwarm.why.remedies import remedy_of
 
 MOST_CALLS = 3000
 """Of one session. Its totals cover the older ones too."""
@@ -43,7 +44,7 @@ class ProbeGroup(NamedTuple):
     sums: Sums
     """Of those probes, and of the session's own rescues that followed."""
     causes: list[str]
-    culprits: list[str]
+    remedies: list[str]
     limits: list[str]
     """Why those requests missed."""
     failures: list[str]
@@ -147,7 +148,7 @@ def _fate(session: str, probes: list[Row], ending: Row | None) -> IdleOutcome:
     if ending is None:
         return _why_they_stopped(probes[-1]) or IdleOutcome.NO_RETURN
     if ending.cause == Cause.EXPIRED and not _is_credited(ending):
-        otherwise = IdleOutcome.LIMITED if ending.stopped_by else IdleOutcome.EXPIRED
+        otherwise = IdleOutcome.LIMITED if ending.stopped_by in LIMITS else IdleOutcome.EXPIRED
         return _why_they_stopped(probes[-1]) or otherwise
     if ending.session != session:
         return IdleOutcome.RESCUE_ELSEWHERE
@@ -182,13 +183,14 @@ def _group(session: str, fate: IdleOutcome, periods: list[_ProbedPeriod]) -> Pro
     endings = [period.ending for period in periods if period.ending]
     probes = [probe for period in periods for probe in period.probes]
     rescued = [call for call in endings if call.session == session and _is_credited(call)]
+    by_cost = sorted(endings, key=attrgetter("extra"))
     others = {name for call in endings for name in (call.session, call.probed_by)}
     return ProbeGroup(
         fate,
         added(map(sums_of, probes + rescued)),
         causes=sorted({call.cause for call in endings if call.cause}),
-        culprits=sorted({call.culprit or kind_for(call.cause) for call in endings} - {""}),
-        limits=sorted({call.stopped_by for call in endings} - {""}),
+        remedies=list({call.culprit: remedy_of(call) for call in by_cost if call.extra}.values()),
+        limits=sorted({call.stopped_by for call in endings if call.stopped_by in LIMITS}),
         failures=sorted({_failure(probe) for probe in probes if _has_failed(probe)}),
         other_sessions=sorted(others - {session, ""}),
     )

@@ -12,13 +12,10 @@ from keepwarm.report.session import IdleOutcome, ProbeGroup, is_rescue
 from keepwarm.store.reading import Group, SessionTotal
 from keepwarm.store.rows import Row, Sums
 from keepwarm.text import counted, printable
-from keepwarm.why.culprits import culprit_of
 
 _REMEDIES = {
     IdleOutcome.NO_RETURN: "Say `keepwarm done` when you finish, or quit the agent.",
-    IdleOutcome.EXPIRED: "Say `keepwarm hold 1h` if you know when you will be back.",
     IdleOutcome.NOT_NEEDED: "The cache would have lasted that long anyway.",
-    IdleOutcome.LIMITED: "`keepwarm set` raises a limit.",
     IdleOutcome.FAILED: "While a session runs, `keepwarm status` quotes the provider's error.",
     IdleOutcome.PROBE_MISSED: "If this recurs, measure the cache with `keepwarm lab lifetime`.",
     IdleOutcome.FORFEITED: "Use one cache tier in all your terminals.",
@@ -109,9 +106,8 @@ def fate_of(probes: ProbeGroup) -> str:
     return "; ".join(parts)
 
 
-def remedy_for(probes: ProbeGroup, agent: str) -> str:
-    remedies = (culprit_of(kind, agent).remedy for kind in probes.culprits)
-    return _REMEDIES.get(probes.fate) or " ".join(remedies)
+def remedy_for(probes: ProbeGroup) -> str:
+    return _REMEDIES.get(probes.fate) or " ".join(probes.remedies)
 
 
 def why_lost(probes: ProbeGroup) -> str:

@@ -8,12 +8,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from keepwarm.control.answers import hold_answer, probe_answer, refused_hold, with_sleep
+from keepwarm.control.answers import (
+    HOLDS_OFFERED_S,
+    hold_answer,
+    menu,
+    probe_answer,
+    refused_hold,
+    with_sleep,
+)
 from keepwarm.control.network import Network
 from keepwarm.control.spec import ProxySpec, Route
 from keepwarm.control.status import ProxyStatus, SessionStatus
+from keepwarm.control.words import main_conversation, time_of_day
 from keepwarm.engine import protocol
 from keepwarm.engine.conversations import Session
+from keepwarm.engine.schedule import LONGEST_HOLD_S
 from keepwarm.engine.settings import Settings, subject_of
 from keepwarm.engine.sketches import Sketch
 from keepwarm.errors import KeepwarmError
@@ -29,12 +38,12 @@ from keepwarm.store import orders
 from keepwarm.store.keys import describe
 from keepwarm.why.misses import Seen
 
-LONGEST_HOLD_S = 7 * 86_400
 ORDERS = {
     "now": "",
     "resume": "pauses cleared",
     "reset": "counters and cap zeroed; the ledger is unchanged",
     "done": "done: no probes until its next request or a hold",
+    "compact": "asked the agent to compact",
     "on": "probes are on for this session",
     "off": "probes are off for this session",
 }
@@ -53,6 +62,8 @@ class Control:
     ) -> None:
         self._spec, self._driver, self._engine = spec, driver, driver.engine
         self._inspector, self._routes, self._upstream = inspector, routes, upstream
+        self.to_compact: set[str] = set()
+        """The sessions whose user has chosen a compaction, until their agent collects the order."""
         self.after_a_hold: list[Callable[[], Awaitable[None]]] = []
         """Each is awaited before the user hears that a hold has begun."""
 
@@ -159,6 +170,11 @@ class Control:
         driver, answer = self._driver, {"ok": True, "message": ORDERS[what]}
         if what == "now":
             answer = probe_answer(await driver.probe_now(session))
+        elif what == "compact":
+            if (main := main_conversation(self.glance(session))) and main["compact_usd"]:
+                self.to_compact.add(session)
+            else:
+                answer = {"ok": False, "message": "no compaction from a warm cache is possible now"}
         elif what == "reset":
             driver.ledger_writer.reset_cap(session)
             driver.totals.reset(session, self._named(session).conversations)
@@ -174,18 +190,26 @@ class Control:
         await driver.sync()
         return {"session": session, **answer}
 
-    async def hold(self, session: str, duration_s: float, *, force: bool) -> dict[str, Any]:
-        """Quotes a hold, and begins it unless it would cost more than the miss."""
-        if not 0 < duration_s <= LONGEST_HOLD_S:
+    async def hold(self, session: str, duration_s: float | None, *, force: bool) -> dict[str, Any]:
+        """Begins a hold that pays. With no duration, or too long a one, it offers `choices`."""
+        if duration_s is not None and not 0 < duration_s <= LONGEST_HOLD_S:
             return {"session": session, **refused_hold("a hold lasts more than 0s and at most 7d")}
         await self._catch_up(session)
         payer = next((one.request.origin.payer for one in self._named(session).holdable), "")
         spent_today = await self._driver.ledger_writer.spent_today(payer)
         now = self.now()
-        quote = self._engine.quote_hold(session, duration_s, now, spent_today)
+        quote_for = partial(self._engine.quote_hold, session, now=now, spent_today=spent_today)
+        offer = menu(self.glance(session), {each: quote_for(each) for each in HOLDS_OFFERED_S})
+        if duration_s is None:
+            return {"session": session, **offer}
+        quote = quote_for(duration_s)
         answer = hold_answer(quote, duration_s, force)
+        if answer["forceable"]:
+            answer["choices"] = offer["choices"]
+        if not answer["ok"] and (left_s := self._named(session).held_until - now) > 0:
+            answer["message"] += f"\nyour earlier hold, until {time_of_day(left_s)}, still stands"
         if answer["ok"]:
-            self._driver.tell(protocol.Hold(session, now + duration_s))
+            self._driver.tell(protocol.Hold(session, now + quote.lasts_s))
             stays_awake = False
             with contained("keeping the machine awake"):
                 stays_awake = await asyncio.shield(asyncio.wrap_future(self._driver.sleep.block()))

@@ -54,7 +54,7 @@ def command_endpoints(control: Control) -> Endpoints:
 
     async def hold(body: Json) -> object:
         duration_s, force = body.get("duration_s"), body.get("force") is True
-        if isinstance(duration_s, bool) or not isinstance(duration_s, int | float):
+        if isinstance(duration_s, bool) or not isinstance(duration_s, int | float | None):
             raise Refusal(400, "duration_s must be a number of seconds")
         return await control.hold(await session_in(body), duration_s, force=force)
 

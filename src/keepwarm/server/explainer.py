@@ -8,12 +8,12 @@ from keepwarm.engine.calls import Cause
 from keepwarm.engine.protocol import RecordRequest
 from keepwarm.money import to_usd
 from keepwarm.server.capture import Body, Capture
-from keepwarm.why.explanation import explain
-from keepwarm.why.misses import Miss
+from keepwarm.store.rows import Row
+from keepwarm.why.explanation import explain, recalled
+from keepwarm.why.misses import MOST_MISSES, Miss
 from keepwarm.wire.lines import decoded
 from keepwarm.wire.outline import difference
 
-MOST_MISSES = 1000
 _MOST_BODIES = 64
 _MOST_WAITING = 16
 """Each case holds two bodies, so in a flood of misses the later ones go without their text."""
@@ -35,7 +35,7 @@ class Case:
         loss = self.record.loss
         return _HEAD_START_S if loss and loss.prompt_tokens > _LONG_PROMPT_TOKENS else 0
 
-    def solve(self, at: float) -> tuple[Miss, int | None]:
+    def solve(self, row: Row) -> tuple[Miss, int | None]:
         """Returns the miss, and how far into a changed part the two requests agree."""
         call, loss, body = self.record.call, self.record.loss, self.record.body
         assert loss
@@ -47,15 +47,14 @@ class Case:
             agent=call.origin.agent, version=call.origin.version, unkeyed=call.target.rules.unkeyed,
             mcp_servers=self.mcp_servers, shows_text=not call.origin.payer,
         )  # fmt: skip
-        miss: Miss = {
-            "at": round(at, 3),
-            "session": call.session,
-            "model": call.target.cache.model,
+        miss = recalled(row)
+        if findings[0]["culprit"] == miss["culprit"] == "expiry":
+            findings[0] = miss["findings"][0]
+        miss |= {
             "cause": loss.cause.value,
             "culprit": findings[0]["culprit"],
             "tokens": loss.tokens,
             "extra_usd": None if loss.extra is None else to_usd(loss.extra),
-            "notional": call.target.notional,
             "estimated": call.cause is not loss.cause,
             "own_fault": loss.precedent.is_fault,
             "findings": findings,

@@ -240,7 +240,7 @@ class Recorder:
             with contained("inspection"):
                 await asyncio.sleep(case.delay_s)
                 async with self._one_at_a_time:  # Each unpacks and parses two whole requests.
-                    miss, offset = await asyncio.to_thread(case.solve, row.at)
+                    miss, offset = await asyncio.to_thread(case.solve, row)
                 self._explainer.add(miss)
                 if not miss["estimated"]:
                     row = row._replace(culprit=miss["culprit"])

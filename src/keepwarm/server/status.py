@@ -8,13 +8,16 @@ from keepwarm.engine.calls import Role
 from keepwarm.engine.conversations import Session
 from keepwarm.engine.engine import Engine, Outlook
 from keepwarm.engine.policy.hold import Held
+from keepwarm.engine.policy.mode import PlanningContext
 from keepwarm.engine.reasons import Plan, Reason, Why
 from keepwarm.money import to_usd
 from keepwarm.providers.pricing import how_to_price
 from keepwarm.server.totals import Totals
 from keepwarm.store.rows import Sums, added
 from keepwarm.why.culprits import kind_for
+from keepwarm.why.remedies import WORTH_COMPACTING_TOKENS
 
+_COMPACTION_PROMPT_TOKENS = 1500
 _STATES = {
     Why.PROBING: "probing",
     Why.TURN_RUNNING: "active",
@@ -87,6 +90,7 @@ def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> Conver
         "price_assumed": bool(profile.price and profile.price.assumed),
         "miss_tokens": context.miss_tokens(),
         "miss_usd": to_usd(context.miss_cost) if profile.price else None,
+        "compact_usd": _compaction_usd(context),
         **_counters(sums),
         "last_miss": ": ".join(filter(None, (cause, where))) or None,
         "last_miss_cause": cause or None,
@@ -95,6 +99,17 @@ def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> Conver
         "last_miss_culprit": culprit if miss and culprit else None,
         "last_miss_ago_s": round(now - miss.started, 3) if miss and miss.extra else None,
     }
+
+
+def _compaction_usd(context: PlanningContext) -> float | None:
+    """Only Claude Code compacts from the warm cache, and only its plugin can be asked to."""
+    request, price = context.request, context.profile.price
+    is_ready = context.now < context.expires and not context.conversation.turn_running
+    if not (price and is_ready and request.is_rebuilt) or request.tokens < WORTH_COMPACTING_TOKENS:
+        return None
+    price = price.at(request.tokens)
+    new = _COMPACTION_PROMPT_TOKENS + (request.billed.last_pass.output if request.billed else 0)
+    return to_usd(request.tokens * price.read + new * price.write)
 
 
 def _why_hold_stopped(outlook: Outlook) -> str:

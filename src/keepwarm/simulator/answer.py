@@ -82,6 +82,8 @@ def answer(
 def _words(asked: str, number: int) -> str:
     if exact := _EXACT.search(asked):
         return exact[1]
+    if "<summary>" in asked:  # Claude Code asks again for one that lacks these tags.
+        return f"<summary>{_REPLY} {number}.</summary>"
     # opencode refuses a summary that has no heading of its template.
     heading = _TEMPLATE.search(asked)
     return f"{heading[1] if heading else ''}{_REPLY} {number}."

@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from keepwarm.engine.calls import Cause, Outcome, Role
+from keepwarm.engine.calls import Outcome, Role
 from keepwarm.limits import LimitCost, limit_costs
 from keepwarm.money import Money
 from keepwarm.store.rows import Row, Sums, added, day_of, sums_of
@@ -140,10 +140,8 @@ class LedgerView:
         return count + len(cut), net + sum(cut)
 
     def limit_costs(self) -> list[LimitCost]:
-        query = (
-            "SELECT stopped_by, extra FROM calls WHERE stopped_by <> '' AND at >= ? AND cause = ?"
-        )
-        return limit_costs(self._db.execute(query, (self.since or 0, Cause.EXPIRED)))
+        query = "SELECT stopped_by, extra FROM calls WHERE stopped_by <> '' AND at >= ? AND hold_s"
+        return limit_costs(self._db.execute(query, (self.since or 0,)))
 
     def latest_misses(self, most: int) -> list[Row]:
         """Those that say where or when the cache was lost."""

@@ -50,6 +50,7 @@ class Row(NamedTuple):
     culprit: str = ""
     payer_name: str = ""
     stopped_by: str = ""
+    hold_s: float | None = None
 
 
 class Sums(NamedTuple):
@@ -145,6 +146,7 @@ def row_of(call: Call, at: float, process: str) -> Row:
         probed_by=call.probed_by,
         payer_name=call.origin.payer_name,
         stopped_by=call.stopped_by,
+        hold_s=call.hold_s,
     )
 
 

@@ -215,6 +215,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "DROP TABLE format",
         "DROP TABLE unsent_runs",
+        "ALTER TABLE calls ADD hold_s REAL",
         "CREATE INDEX calls_after_limits ON calls (at) WHERE stopped_by <> ''",
     ),
 )

@@ -9,11 +9,14 @@ from typing import NamedTuple
 from keepwarm.engine.cache import OTHER_CACHE
 from keepwarm.engine.calls import Cause
 from keepwarm.engine.precedents import Loss
+from keepwarm.money import to_usd
+from keepwarm.store.rows import Row
 from keepwarm.text import printable
 from keepwarm.why.culprits import culprit_of, kind_for, name_in, signs_in
 from keepwarm.why.differences import Difference, Fate, differences
 from keepwarm.why.excerpts import excerpts
-from keepwarm.why.misses import Finding
+from keepwarm.why.misses import Finding, Miss
+from keepwarm.why.remedies import remedy_of
 from keepwarm.why.volatile import VOLATILE, is_date
 from keepwarm.wire.lines import IMAGE, lines_of
 from keepwarm.wire.outline import Change, Section
@@ -86,6 +89,25 @@ def explain(
     if not findings and upgrade:
         return [_finding(upgrade.kind, agent, upgrade.name, detail)]
     return findings[:MOST_FINDINGS] or [general]
+
+
+def recalled(row: Row) -> Miss:
+    """Returns a miss as the ledger has it, which is without the text."""
+    finding = _finding(row.culprit or kind_for(row.cause), row.agent, where=row.detail)
+    return {
+        "at": round(row.at, 3),
+        "session": row.session,
+        "role": row.role,
+        "model": row.model,
+        "cause": row.cause,
+        "culprit": finding["culprit"],
+        "tokens": (row.prompt_tokens or 0) - (row.cached_tokens or 0),
+        "extra_usd": None if row.cost is None else to_usd(row.extra),
+        "notional": row.notional,
+        "estimated": False,
+        "own_fault": culprit_of(finding["culprit"]).avoidable,
+        "findings": [finding | {"remedy": remedy_of(row)}],
+    }
 
 
 def _without_text(change: Change) -> list[Difference]:

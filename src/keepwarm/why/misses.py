@@ -10,6 +10,8 @@ from keepwarm.money import Money, format_usd, from_usd
 from keepwarm.why.culprits import culprit_of
 
 COSTLY_USD = 0.05
+MOST_MISSES = 1000
+"""How many a proxy remembers."""
 _WIDTH = 80
 
 
@@ -32,6 +34,7 @@ class Miss(TypedDict):
     at: float
     """A Unix time."""
     session: str
+    role: str
     model: str
     cause: str
     culprit: str
@@ -96,7 +99,7 @@ def extra_of(misses: Sequence[Miss]) -> Money:
 
 def why_lines(misses: Sequence[Miss], *, every: bool) -> Iterator[str]:
     if not misses:
-        yield "No miss so far, since this proxy started. `keepwarm report` has any earlier ones."
+        yield "No miss so far. `keepwarm report` has those of earlier sessions."
     shown = misses if every else latest_costly(misses)
     for number, miss in enumerate(shown):
         yield from [""] if number else []
@@ -106,8 +109,11 @@ def why_lines(misses: Sequence[Miss], *, every: bool) -> Iterator[str]:
 
 
 def miss_lines(miss: Miss) -> Iterator[str]:
-    at = time.strftime("%H:%M", time.localtime(miss["at"]))
-    return findings_lines(f"{at}  {_loss(miss)}", miss["findings"])
+    at = time.strftime(
+        "%H:%M" if time.time() - miss["at"] < 86_400 else "%b %d %H:%M", time.localtime(miss["at"])
+    )
+    whose = "In a subagent, " if miss["role"] == "subagent" else ""
+    return findings_lines(f"{at}  {whose}{_loss(miss)}", miss["findings"])
 
 
 def findings_lines(opening: str, findings: Sequence[Finding]) -> Iterator[str]:

@@ -59,6 +59,7 @@ class ReplyFacts:
     """The usage fields that were given as null."""
     id: str = ""
     model: str = ""
+    host: str = ""
     finish_reason: str = ""
     wants_tool: bool = False
     has_compaction: bool = False
@@ -70,6 +71,7 @@ class ReplyFacts:
         """Takes what a reply says of itself. A first event may name a tier that it only asks."""
         self.id = self.id or as_text(whole.get("id"))
         self.model = self.model or as_text(whole.get("model") or whole.get("modelVersion"))
+        self.host = self.host or printable(as_text(whole.get("provider")), 40)
         self.service_tier = as_text(whole.get("service_tier")) or self.service_tier
         created = whole.get("created") or whole.get("created_at")
         if self.created is None and isinstance(created, int | float):
@@ -133,7 +135,9 @@ class Dialect(ABC):
         usage = replace(
             self.usage(fields),
             tool_uses=tool_uses_in(fields),
-            conditions=named._replace(model=printable(facts.model), at=facts.created or now),
+            conditions=named._replace(
+                model=printable(facts.model), at=facts.created or now, host=facts.host
+            ),
             charged=charge_in(fields),
         )
         return usage.doubting(*unknown_counts(fields, self.usage_fields | _KNOWN_EVERYWHERE))

@@ -31,6 +31,8 @@ class Conditions(NamedTuple):
     speed: str = ""
     service_tier: str = ""
     region: str = ""
+    host: str = ""
+    """Whom a router passed it to."""
 
     @classmethod
     def named(cls, speed: object, service_tier: object, region: object = "") -> "Conditions":

@@ -41,9 +41,9 @@ class Auto(Mode):
         plan = _timed_for(run.lifetime_s, context, run.probes)
         if not context.explains:
             return plan
-        probes = f"up to {run.probes} probes" if run.probes > 1 else "one probe"
-        text = f"{_waiting_for(context)}: {probes} at {format_duration(plan.cadence_s)}"
-        text += f", {_odds(forecast, run)}; {_belief(profile)}"
+        every = format_duration(plan.cadence_s)
+        probes = f"up to {run.probes} probes, one every {every}," if run.probes > 1 else "one probe"
+        text = f"{_waiting_for(context)}: {probes} {_odds(forecast, run)}; {_belief(profile)}"
         return replace(plan, text=text)
 
 
@@ -110,7 +110,7 @@ def _why_not(context: PlanningContext, forecast: IdleForecast, run: ProbeRun | N
 
 def _odds(forecast: IdleForecast, run: ProbeRun) -> str:
     return (
-        f"expected to cost {format_usd(run.spent)} for a chance of {run.rescue_chance:.0%}"
+        f"at {format_usd(forecast.probe)} a probe, for a chance of {run.rescue_chance:.0%}"
         f" to save {format_usd(forecast.miss_cost)}"
     )
 

@@ -56,7 +56,7 @@ class HoldQuote:
     """Durations count from now."""
 
     objection: Reason | None = None
-    """Why nothing can be held. The figures then mean nothing."""
+    """Why nothing can be held. There are then no figures, unless only consent is lacking."""
     probes: int = 0
     cost: Money = 0
     """Of all those probes if they hit, whether or not something cuts them short."""
@@ -71,10 +71,15 @@ class HoldQuote:
     cut_short_by: Why | None = None
     lasts_s: float = 0.0
     """As long as was asked, unless it is cut short."""
+    cap_needed: Money = 0
     notional: bool = False
     probe_tokens: int = 0
     """What all those probes read."""
     plan_used: float | None = None
+
+    @property
+    def pays(self) -> bool:
+        return self.cost + self.stray_cost <= self.miss_cost
 
 
 def quote(
@@ -115,6 +120,7 @@ def quote(
         pays_for_s=bought_s(miss_cost, sum(strays)),
         cut_short_by=cut_short_by,
         lasts_s=lasts_s,
+        cap_needed=spent + cost,
         probe_tokens=sum(map(mul, counts, (context.request.tokens for context in contexts))),
         plan_used=first.conversation.session.plan_used,
         notional=first.profile.target.notional,

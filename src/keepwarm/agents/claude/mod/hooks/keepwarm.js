@@ -15,7 +15,7 @@ const [REPORT_SIZE, LARGEST_BACKLOG] = [100_000, 64_000_000];
 const PROBE = { from: {}, prompt: "keepwarm", maxTokens: 1 };
 const FROM_THE_USER = ["composer", "bridge", "sdk"];
 const [KEEP, STOP] = ["Leave it as it is", "Stop"];
-const USAGE = "[status | hold DURATION | done | why | on | off | now | resume | reset | KEY=VALUE]";
+const USAGE = "[status | hold [DURATION] | done | why | on | off | now | resume | reset | KEY=VALUE]";
 
 let found; // Called with the helper's port and token, or with nothing if there will be none.
 let address = new Promise((resolve) => (found = resolve));
@@ -29,6 +29,7 @@ let isDown = false;
 let hasLostReports = false;
 let line = "";
 let isRunning = false;
+let isAway = false;
 let mayProbe;
 let probe; // The one in flight.
 let count = 0;
@@ -173,7 +174,7 @@ async function inFront($) {
   const [model, { rateLimits, promptCache }] = await Promise.all([$.session.model(), $.session.usage()]);
   const isRewritten = promptCache && promptCache.recacheTokens === undefined;
   if (isRewritten && !isRunning && idleAt === count) report($, "change", {});
-  return { model, limits: rateLimits };
+  return { model, limits: rateLimits, away: isAway };
 }
 
 /** Keeps the line current, and starts the probes that keepwarm orders. */
@@ -190,6 +191,8 @@ async function poll($) {
     if (hasLostReports) report($, "change", {});
     hasLostReports = false;
     if (answer.warning) say($, answer.warning);
+    if (answer.notification) $.ui.notify(answer.notification, { title: "keepwarm" }).catch(ignore);
+    if (answer.compact) $.command.run({ command: "compact" }).catch(() => say($, "could not compact; try /compact"));
     for (const order of answer.probes) probes = probes.then(() => sendProbe($, order)).catch(ignore);
   }
 }
@@ -336,6 +339,7 @@ export function register(on) {
   });
 
   on("session.load", ($, e, next) => (report($, "change", {}), next(e))); // A rewind, among others.
+  on("state.set", { plugin: "engine", key: "focus" }, ($, e, next) => ((isAway = e.value === "blurred"), next(e)));
   on("config.set", ($, e, next) => (report($, "change", { command: "config" }), next(e)));
 
   on("turn.step", async function* ($, e, next) {

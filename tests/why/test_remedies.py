@@ -1,0 +1,120 @@
+"""Each remedy for an expiry is typed into the same day again, and must be accepted and pay."""
+
+import json
+import random
+import re
+import time
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+
+from keepwarm.cli import main
+from keepwarm.control.answers import hold_answer
+from keepwarm.durations import parse_duration
+from keepwarm.engine.protocol import Done, Hold
+from keepwarm.money import per_token
+from keepwarm.store.ledger import Ledger
+from keepwarm.store.rows import row_of
+from keepwarm.wire.chat import Chat
+from keepwarm.wire.reply import read_reply
+from tests.support.timeline import PRICE, timeline
+
+
+def keepwarm(*arguments):
+    return CliRunner().invoke(main, arguments).stdout
+
+
+def day(away_s, tokens, settings, *, says_done=False, commands=()):
+    """One request, a break and the return. The commands are typed as the break begins."""
+    line = timeline(**settings)
+    line.request("a", tokens=tokens, takes=8)
+    line.until(15)
+    for verb, *words in map(str.split, commands):
+        if verb == "hold":
+            seconds = parse_duration(words[0])
+            quote = line.engine.quote_hold("s", seconds, line.now)
+            assert hold_answer(quote, seconds, force=False)["ok"], commands
+            line.tell(Hold("s", line.now + quote.lasts_s))
+        else:
+            key, value = words[0].split("=") if verb == "set" else ("enabled", "true")
+            assert str(settings.get(key)) != value, f"{key} is {value} already"
+            line.set(**{key: value})
+    if says_done and not commands:
+        line.tell(Done("s"))
+    line.until(away_s)
+    line.request("ab", tokens=tokens + 100)
+    return line
+
+
+def bill(line):
+    return sum(call.cost for call in line.calls)
+
+
+def store(line):
+    rows = [row_of(call, time.time() - line.now + call.started, "run") for call in line.calls]
+    with Ledger() as ledger:
+        ledger.record([row for row in rows if row.role != "probe"])
+        for probe in (row for row in rows if row.role == "probe"):
+            ledger.settle(0, probe, probe)
+
+
+def commands_in(remedy):
+    return re.findall(r"`keepwarm ([^`]+)`", remedy)
+
+
+def test_every_remedy_of_why_and_report_is_accepted_and_saves_money(tmp_path, monkeypatch):
+    rng, advised = random.Random(7), Counter()
+    for number in range(100):
+        monkeypatch.setenv("KEEPWARM_HOME", str(tmp_path / str(number)))
+        limit = rng.choice([{}, {"maxidle": "10m"}, {"cap": "0.04"}, {"enabled": "false"}])
+        price = replace(PRICE, read=per_token(rng.choice(["0.1", "0.3", "1"])))
+        settings = {"mode": rng.choice(["auto", "auto", "fixed"]), "price": price, **limit}
+        case = 310 * 40 ** rng.random() ** 2, rng.choice([5_000, 100_000, 300_000]), settings
+        store(before := day(*case, says_done=rng.random() < 0.1))
+        if before.requests[-1].cause != "expired":
+            continue
+        [miss] = json.loads(keepwarm("why", "--json"))["misses"]
+        report = json.loads(keepwarm("report", "--json"))
+        remedy = miss["findings"][0]["remedy"]
+        assert report["culprits"][0]["remedy"].endswith(remedy)
+        if commands := commands_in(remedy):
+            after = day(*case, commands=commands)
+            assert after.requests[-1].outcome == "hit" and bill(after) < bill(before), remedy
+        for lifted in report["limits"] if settings["mode"] == "fixed" else ():
+            unlimited = {**settings, "maxidle": 0, lifted["limit"]: 0}
+            assert bill(day(*case[:2], unlimited)) < bill(before)
+        advised[commands[0].split()[0] if commands else "nothing"] += 1
+    assert min(advised[kind] for kind in ("hold", "on", "set", "nothing")) >= 2, advised
+
+
+@pytest.mark.parametrize(
+    ("away_s", "settings", "reason", "remedy"),
+    [
+        (1500, {"maxidle": "10m"}, "away 25m; probes stopped at 9m20s, since maxidle", "hold 25m"),
+        (1500, {"mode": "auto"}, "since they were not worth it", "hold 25m"),
+        (1500, {"enabled": "false"}, "away 25m; no probes, since keepwarm was off", "keepwarm on"),
+        (15 * 3600, {"mode": "auto"}, "away 15h; ", "no hold that would have paid"),
+    ],
+)
+def test_why_explains_an_expiry_once_the_agent_has_exited(away_s, settings, reason, remedy):
+    store(day(away_s, 100_000, settings))
+    said = " ".join(keepwarm("why").split())
+    assert "From the ledger" in said and "$0.27 extra" in said
+    assert reason in said and remedy in said
+
+
+@pytest.mark.parametrize(("host", "cause"), [("Baseten", "host_changed"), ("Groq", "unexplained")])
+def test_a_router_that_names_another_host_is_told_to_pin_one(host, cause):
+    line = timeline()
+    for history, name in (("a", "Groq"), ("ab", host)):
+        usage = {"prompt_tokens": 100_000, "prompt_tokens_details": {"cached_tokens": 0}}
+        body = {"provider": name, "choices": [{"finish_reason": "stop"}], "usage": usage}
+        call = line.request(
+            history, reply=read_reply(Chat(), 200, {}, json.dumps(body).encode(), 0)
+        )
+    store(line)
+    assert call.cause == cause
+    said = keepwarm("why")
+    assert ("Baseten, and before that by Groq" in said) is ("Pin one" in said) is (host != "Groq")
