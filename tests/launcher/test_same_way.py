@@ -6,15 +6,18 @@ The programs use the real SDKs. Every host is a local mock, and so is every HTTP
 import os
 import random
 import re
+import socket
 import subprocess
 import sys
+from contextlib import chdir
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tests.support.internet import Internet
-from tests.support.systems import BASICS
+from tests.support.systems import BASICS, HOME, IS_WINDOWS
 
 ONE_HOST = Path(__file__).parents[1] / "support" / "one_host"
 USUAL = {
@@ -25,9 +28,11 @@ USUAL = {
 VARIABLES = {"openai": "OPENAI", "anthropic": "ANTHROPIC", "kimi": "MOONSHOT"}
 HOSTS = ("api.openai.com", "api.anthropic.com", "api.moonshot.ai", "*.corp.test")
 PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "ALL_PROXY")
+if IS_WINDOWS:  # It does not tell names apart by their case.
+    PROXIES = tuple(filter(str.isupper, PROXIES))
 PROGRAM = """
 import contextlib, os, dotenv
-dotenv.load_dotenv(override={override})
+dotenv.load_dotenv(".env", override={override})
 for name, variable, default in {calls}:
     options = dict(api_key=name, base_url=os.getenv(variable, default), max_retries=0)
     if name == "anthropic":
@@ -89,6 +94,7 @@ def shell(tmp_path, home, internet):
     def run(command, variables):
         environment = {
             **BASICS,
+            HOME: str(tmp_path),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
             "KEEPWARM_HOME": str(home),
             "PYTHONPATH": str(ONE_HOST),
@@ -102,6 +108,25 @@ def shell(tmp_path, home, internet):
     return run
 
 
+def run_in_this_process(folder, internet, variables):
+    """Returns what reached any host. A process of its own would take seconds to import the SDKs."""
+    look_up = socket.getaddrinfo
+
+    def one_host(host, port, *more, **options):
+        return look_up(
+            "127.0.0.1", port if host == "127.0.0.1" else internet.port, *more, **options
+        )
+
+    variables = BASICS | {"SSL_CERT_FILE": internet.authority_file, HOME: str(folder)} | variables
+    with (
+        chdir(folder),
+        mock.patch.dict(os.environ, variables, clear=True),
+        mock.patch("socket.getaddrinfo", one_host),
+    ):
+        exec((folder / "agent.py").read_text(), {})
+    return internet.take_arrivals()
+
+
 def compare(set_up, folder, internet, shell):
     """Returns what `run` said, and what arrived without it."""
     for place, variables in (("shell", set_up.shell), ("dotenv", set_up.dotenv)):
@@ -109,7 +134,7 @@ def compare(set_up, folder, internet, shell):
     calls = [(name, f"{VARIABLES[name]}_BASE_URL", url) for name, url in set_up.calls.items()]
     (folder / "agent.py").write_text(PROGRAM.format(calls=calls, override=set_up.override))
     (folder / ".env").write_text("".join(f'{k}="{v}"\n' for k, v in set_up.dotenv.items()))
-    _, alone = shell("python agent.py", set_up.shell)
+    alone = run_in_this_process(folder, internet, set_up.shell)
     assert {arrival.key for arrival in alone} == set(set_up.calls)
     routes = "".join(f"--route {route} " for route in set_up.routes)
     done, routed = shell(f"keepwarm run {routes}-- python agent.py", set_up.shell)
@@ -141,7 +166,9 @@ KIMI = {"kimi": USUAL["kimi"]}
 )
 def test_the_command_that_a_refusal_gives_works(set_up, tmp_path, internet, shell):
     said, alone = compare(set_up, tmp_path, internet, shell)
-    done, routed = shell(re.findall(r"^  (.*keepwarm run .*)", said, re.M)[-1], set_up.shell)
+    command = re.findall(r"^  (.*keepwarm run .*)", said, re.M)[-1]
+    command = re.sub(r'\$env:(\w+)="(.*?)";', r'set "\1=\2" &', command)  # Wine has no PowerShell.
+    done, routed = shell(command, set_up.shell)
     assert routed == alone
     assert done.stderr.startswith("keepwarm: 1 request")
 

@@ -24,6 +24,7 @@ from keepwarm.agents.problem import Problem
 from keepwarm.agents.routes import is_routable, route_to
 from keepwarm.control.network import NETWORK_VARIABLES, Network
 from keepwarm.control.spec import Route
+from keepwarm.system.programs import exporting
 
 SDKS = {
     "openai": ("OPENAI", "https://api.openai.com/v1"),
@@ -146,7 +147,7 @@ def _check_names(typed: Invocation, named: Mapping[str, str]) -> None:
             f"if the program reads that, for this host alone, run:\n  {_command(typed, {sdk: url})}"
         )
         if variables:
-            own = f"{variables[0]}={shlex.quote(url)} {_command(typed, {})}"
+            own = f"{exporting(variables[0], shlex.quote(url))}; {_command(typed, {})}"
             remedy += f"\nIf it reads {variables[0]}, run:\n  {own}"
         raise Problem(f"--route {name}=URL does not set {variables_of(sdk)[0]}", remedy)
 

@@ -27,12 +27,17 @@ from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.system import IS_WINDOWS
 from keepwarm.system.loop import stop_on_signals
+from keepwarm.system.programs import exporting
 from keepwarm.text import counted
 from keepwarm.urls import is_loopback
 
 ACCESS_TOKEN = "KEEPWARM_ACCESS_TOKEN"
 METRICS_TOKEN = "KEEPWARM_METRICS_TOKEN"
 _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,256}")
+_FOR_CLAUDE = (
+    ("ENABLE_TOOL_SEARCH", "true", "or Claude Code sends every tool's schema"),
+    ("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1", "it then says what a request is for"),
+)
 _DRAIN_S = 600
 _LOOK_EVERY_S = 1
 
@@ -161,16 +166,13 @@ def _what_to_paste(base: str, urls: dict[str, str], spec: ProxySpec) -> str:
         if route.name in SDKS:
             is_root = route.url == BUILT_IN_ROUTES.get(route.name)
             rest = SDKS[route.name][1].removeprefix(route.url) if is_root else ""
-            exports.append(f"{variables_of(route.name)[0]}={base}/{route.name}{rest}")
+            exports.append(exporting(variables_of(route.name)[0], f"{base}/{route.name}{rest}"))
         if route.name == "anthropic":
-            exports.append("ENABLE_TOOL_SEARCH=true  # or Claude Code sends every tool's schema")
-            exports.append(
-                "CLAUDE_CODE_GATEWAY_HINT_HEADERS=1  # it then says what a request is for"
-            )
+            exports += [f"{exporting(name, value)}  # {why}" for name, value, why in _FOR_CLAUDE]
     if not spec.gateway and (exempt := loopback_exemption(os.environ)):
-        exports += [f"{name}={shlex.quote(hosts)}" for name, hosts in exempt.items()]
+        exports += [exporting(name, shlex.quote(hosts)) for name, hosts in exempt.items()]
     if exports:
-        lines += ["", "For the program that is to use it:", *(f"  export {one}" for one in exports)]
+        lines += ["", "For the program that is to use it:", *(f"  {one}" for one in exports)]
     if spec.network.http_proxy and not spec.network.https_proxy:
         lines += [
             "",

@@ -25,6 +25,11 @@ def name_of(program: str) -> str:
     return path.stem if IS_WINDOWS and path.suffix in _PROGRAMS else path.name
 
 
+def exporting(name: str, value: str) -> str:
+    """Returns what a user types to set a variable, in PowerShell or in a POSIX shell."""
+    return f'$env:{name}="{value}"' if IS_WINDOWS else f"export {name}={value}"
+
+
 def find(program: str, environment: Mapping[str, str]) -> str | None:
     """Searches PATH alone. On Windows `shutil.which` would first take a file of the project."""
     if not IS_WINDOWS:

@@ -4,6 +4,7 @@ from keepwarm.agents.base import loopback_exemption
 from keepwarm.agents.generic import SDKS
 from keepwarm.errors import KeepwarmError
 from keepwarm.providers.catalog import BUILT_IN_ROUTES
+from keepwarm.system.programs import exporting
 from tests.support.agent_user import PROXY
 
 KIMI = "https://api.moonshot.ai/v1"
@@ -62,7 +63,7 @@ def test_a_lone_route_moves_no_other_providers_variable(user):
     user.env["OPENAI_BASE_URL"] = "https://gateway"
     said = refusal(user, f"kimi={KIMI}")
     assert f"keepwarm run --route openai={KIMI} -- python 'my agent.py'" in said
-    assert f"MOONSHOT_BASE_URL={KIMI} keepwarm run -- python" in said
+    assert f"{exporting('MOONSHOT_BASE_URL', KIMI)}; keepwarm run -- python" in said
 
 
 @pytest.mark.parametrize("sign", [{"MOONSHOT_API_KEY": "k"}, {"OPENAI_API_BASE": KIMI}])

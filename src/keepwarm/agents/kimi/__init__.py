@@ -20,6 +20,7 @@ from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError
 from keepwarm.providers.catalog import identify
 from keepwarm.store.files import write_private
+from keepwarm.system import IS_WINDOWS
 
 PRELOAD = Path(__file__).with_name("reroute.cjs")
 _FOOTER_FIELDS = "permissionMode,planMode,model,cwd,gitBranch"
@@ -74,6 +75,8 @@ class KimiCode(Agent):
 
 def _with_status_line(typed: Invocation, link: Link) -> dict[str, str] | None:
     """A copy of its `tui.toml` for the preloaded script to read in that file's place."""
+    if IS_WINDOWS:  # Kimi Code cannot pass a quoted path to cmd.exe.
+        return None
     import tomlkit
 
     path = Config(typed.environment).tui_file
