@@ -66,7 +66,7 @@ def test_a_loop_of_resumes_under_run_is_kept_warm_by_one_proxy(sandbox, provider
     left, back = session.requests()
     assert back.time - left.time > LIFETIME and back.cached_tokens >= 0.98 * left.prompt_tokens
     assert len(ledger_rows("role = 'main'")) == 2
-    assert len({row["proxy"] for row in ledger_rows()}) == 1
+    assert len({row["process"] for row in ledger_rows()}) == 1
 
 
 def test_the_lifetime_is_read_from_the_cache_markers(sandbox, provider):

@@ -335,6 +335,7 @@ def test_a_console_sign_in_is_known_by_its_replies_and_probed(sandbox):
 
 def doctor_on_claude(sandbox, *prefix):
     """The other agents are slow to ask, so they are kept off PATH."""
+    sandbox.env.pop("PYTHONPATH", None)  # Its self-test runs in real time.
     (only := sandbox.home / "only").mkdir(exist_ok=True)
     for name in ("claude", "keepwarm"):
         (only / name).symlink_to(shutil.which(name, path=sandbox.env["PATH"]))
@@ -347,6 +348,7 @@ def test_a_resumed_login_shows_its_true_countdown_and_side_requests_are_counted(
         day.use_tool("cat notes.txt")
         day.wait(lambda: day.requests("suggestion"), "a suggestion")
         day.leave()
+        day.wait(lambda: len(ledger_rows()) == len(day.real_requests()), "the last rows")
         counted = sorted(row["prompt_tokens"] or 0 for row in ledger_rows("role = 'side'"))
         sides = [call for call in day.real_requests() if day.kind_of(call) != "main"]
         assert counted == sorted(call.prompt_tokens for call in sides)

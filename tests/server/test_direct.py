@@ -330,9 +330,13 @@ async def test_a_login_is_a_plan_unless_its_replies_show_an_api_account(shown, i
 
 async def test_the_mod_is_told_to_rest_where_a_proxy_of_ours_has_the_requests():
     async with running(URL) as proxy:
-        ask = Mod(proxy).ask
-        assert "why_idle" in await ask("introduce", variables={"ANTHROPIC_BASE_URL": proxy.url})
-        other = await ask("introduce", variables={"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"})
+
+        async def introduce(url):
+            report = {"what": "introduce", "variables": {"ANTHROPIC_BASE_URL": url}}
+            return await Mod(proxy).ask("reports", reports=[report])
+
+        assert (await introduce(proxy.url))["why_idle"]
+        other = await introduce("http://127.0.0.1:9")
         assert other["direct"]["routes"][0]["url"] == "http://127.0.0.1:9"
 
 

@@ -64,7 +64,8 @@ def compare_bills(style, bill, requests, returns, least_share=1.0):
     unprobed = replayed(style, requests)
 
     def judged(name, left, back):
-        _, at_once = replayed(style, [requests[left], requests[back]], lifetime=math.inf)
+        forever = {"lifetime": math.inf, "long_lifetime": math.inf}
+        _, at_once = replayed(style, [requests[left], requests[back]], **forever)
         read = (each.cached_tokens for each in (requests[back], unprobed[back], at_once))
         return Return(name, *read, least_share)
 

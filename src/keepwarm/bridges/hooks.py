@@ -32,6 +32,7 @@ from keepwarm.control.words import (
 from keepwarm.engine.protocol import Signal
 from keepwarm.server.control import Control
 from keepwarm.server.endpoints import Endpoints, name_in, read_as
+from keepwarm.server.gate import Refusal
 from keepwarm.text import printable
 from keepwarm.wire.document import Json, as_object, as_text
 from keepwarm.wire.sender import LONGEST_NAME
@@ -49,6 +50,7 @@ _NO_DIALOGS = "keepwarm: run `keepwarm setup` in a terminal, or give KEY=VALUE h
 class _Message(msgspec.Struct):
     signal: Signal | None = None
     text: str = ""
+    reports: list[dict[str, Any]] = []
     answers: list[str | None] | None = None
     """None from a caller that cannot ask its user."""
 
@@ -75,12 +77,12 @@ class _Hooks:
             "command": self._on_command,
             "complete": self._on_complete,
             "line": self._on_line,
-            "introduce": self._mod.introduce,
             "call": self._mod.call,
             "change": self._mod.change,
             "probe": self._on_probe,
             "idle_compaction": self._mod.idle_compaction,
         }
+        shared["reports"] = partial(self._on_reports, shared)
         pi = self._pi
         of_pi = {"hello": pi.hello, "attach": pi.attach, "token": pi.token, "warmer": pi.warmer}
         # The first part of a path says who calls.
@@ -94,10 +96,11 @@ class _Hooks:
 
     def line(self, session: str, *, on_a_login: bool = False) -> str:
         """On a login, `on` and `off` say nothing of what is to come."""
-        if turn := self._control.expired_turn(session):
-            return resume_line(turn.tokens, turn.miss_cost)
+        if resumed := self._control.resumed_turn(session):
+            turn, left_s = resumed
+            return resume_line(turn.tokens, turn.miss_cost, left_s)
         status = self._control.glance(session)
-        if on_a_login and not main_conversation(status):
+        if on_a_login and not (main_conversation(status) or (status and status["hold_stopped"])):
             return one_line(None, enabled=True)
         return one_line(status, self._control.settings.enabled)
 
@@ -124,6 +127,17 @@ class _Hooks:
         if session and (signal := read_as(_Message, body).signal):
             self._control.signal(session, signal, name_in(body, "agent_id"))
         return await answerer(session, body)
+
+    async def _on_reports(self, answerers: dict[str, _Answerer], _: str, body: Json) -> _Answer:
+        """Takes many of the mod's calls in order, and answers with what the next are to carry."""
+        known: _Answer = {"direct": body.get("direct"), "why_idle": ""}
+        for report in read_as(_Message, body).reports:
+            if report.get("what") == "introduce":
+                known |= await self._mod.introduce("", report)
+            elif not known["why_idle"]:
+                with suppress(Refusal, KeyError):  # A mod of another release may say other things.
+                    await self._handle(answerers[report["what"]], report | known)
+        return known
 
     async def _on_poll(self, session: str, body: Json) -> _Answer:
         """An extension listens on no port, so whatever is wanted of it waits for this call."""

@@ -86,14 +86,14 @@ class Engine:
             return Outlook(context, decision, guardrails.warm_until(decision, context))
         return Outlook(context, decision, context.expires)
 
-    def expired_turn(self, session: str, now: float) -> Sketch | None:
-        """The last turn of a session that another process served, if its entry has expired."""
+    def resumed_turn(self, session: str, now: float) -> tuple[Sketch, float] | None:
+        """Returns a session's last turn in another process, and the seconds until it expires."""
         found = self.sessions.get(session)
         entry = last_turn(self._state.cache, session)
         if (found and found.conversations) or not (entry and (sketch := entry.sketch)):
             return None
-        has_expired = sketch.expires and now > entry.at + entry.lifetime_s
-        return sketch if has_expired and not sketch.compacted else None
+        left_s = entry.at + entry.lifetime_s - now
+        return (sketch, left_s) if sketch.expires and not sketch.compacted else None
 
     def quote_hold(
         self, session: str, duration_s: float, now: float, spent_today: Money | None = None

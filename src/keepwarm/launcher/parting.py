@@ -18,10 +18,8 @@ def _deliver(began: float) -> None:
     from keepwarm.launcher.owned import OwnedProxy
 
     with OwnedProxy(ProxySpec(agent="claude", session="parting", secret=new_secret())) as proxy:
-        direct = proxy.address.ask("agent/introduce", reports[0][1]).get("direct")
-        for what, body in reports if direct else ():
-            body |= {"direct": direct, "late_s": body["late_s"] + time.time() - began}
-            proxy.address.ask(f"agent/{what}", body)
+        late = [one | {"late_s": one["late_s"] + time.time() - began} for one in reports]
+        proxy.address.ask("agent/reports", {"reports": late}, timeout_s=60)
 
 
 if __name__ == "__main__" and sys.argv[1:]:

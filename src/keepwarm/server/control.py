@@ -110,8 +110,12 @@ class Control:
         self._driver.totals.stale.add(session)  # Another terminal may add to it.
         return session_status(self._engine, self._driver.totals, found, self.now())
 
+    def resumed_turn(self, session: str) -> tuple[Sketch, float] | None:
+        return self._engine.resumed_turn(session, self.now())
+
     def expired_turn(self, session: str) -> Sketch | None:
-        return self._engine.expired_turn(session, self.now())
+        resumed = self.resumed_turn(session)
+        return resumed[0] if resumed and resumed[1] < 0 else None
 
     def last_used(self) -> str:
         return next((one.name for one in self._sessions(newest=True)), "")

@@ -182,12 +182,9 @@ class DirectCalls:
 
     def _admitted(self, send: _Send) -> tuple[Exchange, Ticket]:
         if send.answer is None:
-            sent, purpose = send.sent, Purpose.SIDE
-            if send.step:
-                purpose = Purpose.COMPACTION if send.step.began.is_compaction else Purpose.TURN
+            sent = send.sent
             known = {name: value for name, value in sent.headers.items() if value != _REDACTED}
-            subagent = known.get(_SUBAGENT_HEADER, "")
-            exchange = self._exchange(sent, sent.url, known, subagent, purpose, send.started)
+            exchange = self._exchange(sent, sent.url, known, send.step, send.started)
             exchange.body, send.body = send.body, []
             send.answer = exchange, self._control.admit(exchange)
         return send.answer
@@ -209,12 +206,17 @@ class DirectCalls:
                 self._finish(id_, _as_message(usage, "end_turn"))
 
     def _end(self, step: _Step, report: Ended) -> None:
-        usage = report.usage if report.usage and _prompt_tokens(report.usage) else None
-        reply = _as_message(usage, report.stop_reason)
+        began, usage = step.began, report.usage if _prompt_tokens(report.usage or {}) else None
+        reply, whose = _as_message(usage, report.stop_reason), (began.session, began.agent_id)
         if step.was_seen:
             self._finish(step.send, reply)
         elif usage:
-            self._count_hidden(step, usage, reply)
+            is_login = began.direct.login or self.on_a_plan
+            tier = _tier_written(usage, usual="1h" if is_login and not began.agent_id else "5m")
+            about = began.model, began.effort, began.messages, _prompt_tokens(usage), tier
+            self._count_hidden(step, self._stand_ins.next(whose, *about), reply)
+        elif began.is_compaction and report.stop_reason and (last := self._stand_ins.latest(whose)):
+            self._count_hidden(step, last, reply)  # What probes saved it is then estimated.
 
     def _finish(self, id_: str, reply: bytes = b"") -> None:
         if send := self._sends.pop(id_, None):
@@ -222,18 +224,10 @@ class DirectCalls:
             exchange.reply, exchange.ended = [reply], self._reported_at
             ticket.finish()
 
-    def _count_hidden(self, step: _Step, usage: Mapping[str, Any], reply: bytes) -> None:
-        began, is_login = step.began, step.began.direct.login or self.on_a_plan
-        tier = _tier_written(usage, usual="1h" if is_login and not began.agent_id else "5m")
-        request = self._stand_ins.next(
-            (began.session, began.agent_id), began.model, began.effort, began.messages,
-            _prompt_tokens(usage), tier,
-        )  # fmt: skip
-        headers = {"user-agent": "claude-cli/"}
-        url = f"{began.direct.routes[0].url}/v1{_MESSAGES.endpoint}"
-        exchange = self._exchange(
-            began, url, headers, began.agent_id, Purpose.TURN, step.started, request
-        )
+    def _count_hidden(self, step: _Step, stand_in: Request, reply: bytes) -> None:
+        url = f"{step.began.direct.routes[0].url}/v1{_MESSAGES.endpoint}"
+        headers = {"user-agent": "claude-cli/", _SUBAGENT_HEADER: step.began.agent_id}
+        exchange = self._exchange(step.began, url, headers, step, step.started, stand_in)
         exchange.status, exchange.reply, exchange.ended = 200, [reply], self._reported_at
         self._control.admit(exchange).finish()
 
@@ -242,11 +236,13 @@ class DirectCalls:
         report: Reporting,
         url: str,
         headers: Mapping[str, str],
-        subagent: str,
-        purpose: Purpose,
+        step: _Step | None,
         started: float,
         stand_in: Request | None = None,
     ) -> Exchange:
+        subagent, purpose = headers.get(_SUBAGENT_HEADER, ""), Purpose.SIDE
+        if step:
+            purpose = Purpose.COMPACTION if step.began.is_compaction else Purpose.TURN
         labelled = CIMultiDict(_without_framing(headers))
         labelled.update({SESSION_HEADER: report.session, "x-keepwarm-agent": subagent})
         labelled["x-keepwarm-purpose"] = purpose.value

@@ -27,6 +27,8 @@ class _History(NamedTuple):
     tokens: list[int]
     messages: int = 0
     tier: str = ""
+    model: str = ""
+    effort: str = ""
 
 
 class StandIns:
@@ -41,12 +43,19 @@ class StandIns:
         kept = before if messages >= before.messages else _History([], [])
         sizes = [size for size in kept.tokens if size < tokens]
         keys, tier = [*kept.keys[: len(sizes)], randbits(62)], tier or before.tier
-        history = self._histories[whose] = _History(keys, [*sizes, tokens], messages, tier)
-        prefixes = Prefixes.of_messages(keys, (size * BYTES_PER_TOKEN for size in history.tokens))
-        prefixes.markers[len(keys)] = tier
-        settings = (("effort", HASHER.of_json(effort)),)
-        outline = Outline(printable(model), prefixes, _TOOLS, ("",), settings=settings)
-        sections = Sections([], [], [], 0, [])
-        return Request(
-            DIALECTS["messages"], Document(b"{}"), sections, outline, frozenset(), "", tier
-        )
+        self._histories[whose] = _History(keys, [*sizes, tokens], messages, tier, model, effort)
+        return _request(self._histories[whose])
+
+    def latest(self, whose: Hashable) -> Request | None:
+        """Returns one for a call that repeats the history, as a compaction does."""
+        return _request(history) if (history := self._histories.get(whose)) else None
+
+
+def _request(history: _History) -> Request:
+    keys, tokens, _, tier, model, effort = history
+    prefixes = Prefixes.of_messages(keys, (size * BYTES_PER_TOKEN for size in tokens))
+    prefixes.markers[len(keys)] = tier
+    settings = (("effort", HASHER.of_json(effort)),)
+    outline = Outline(printable(model), prefixes, _TOOLS, ("",), settings=settings)
+    sections = Sections([], [], [], 0, [])
+    return Request(DIALECTS["messages"], Document(b"{}"), sections, outline, frozenset(), "", tier)

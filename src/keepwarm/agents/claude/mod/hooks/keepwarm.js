@@ -11,18 +11,19 @@ const COMMAND_MS = 100_000; // `now` waits for its probe.
 const PROBE_MS = 60_000;
 const MOST_STARTS = 5;
 const PIECE = 1_000_000; // Characters. As JSON each takes up to three bytes, and a fetch 4 MiB.
-const [REPORT_SIZE, LARGEST_BACKLOG] = [100_000, 64_000_000];
+const [REPORT_SIZE, LARGEST_BACKLOG] = [5_000, 64_000_000];
 const PROBE = { from: {}, prompt: "keepwarm", maxTokens: 1 };
 const FROM_THE_USER = ["composer", "bridge", "sdk"];
 const [KEEP, STOP] = ["Leave it as it is", "Stop"];
 const USAGE = "[status | hold [DURATION] | done | why | on | off | now | resume | reset | KEY=VALUE]";
 
-let found; // Called with the helper's port and token, or with nothing if there will be none.
+let found; // Called with the helper's port and token, or with neither if there will be none.
 let address = new Promise((resolve) => (found = resolve));
 let direct; // What the helper made of this Claude Code. It goes back with every report.
 let whyIdle = ""; // Once this is set, the mod does nothing more.
 let reports = Promise.resolve();
-const undelivered = new Set();
+let hasAddress = false;
+const undelivered = [];
 let probes = Promise.resolve();
 let backlog = 0;
 let isDown = false;
@@ -45,7 +46,7 @@ async function keepHelper($) {
   for (let starts = 0; starts < MOST_STARTS && !whyIdle; starts++) {
     if (starts) address = new Promise((resolve) => (found = resolve));
     await followHelper($).catch(ignore);
-    found();
+    found({});
   }
   whyIdle ||= "not running; try `keepwarm doctor`";
 }
@@ -89,31 +90,41 @@ async function keepOffTheProxy($, place) {
 }
 
 /** Reports arrive in order. Behind a helper that is starting or hangs, only so many pile up. */
-function report($, what, fields, heed = ignore) {
+function report($, what, fields) {
   if (whyIdle) return;
   const size = REPORT_SIZE + (fields.piece?.length ?? 0);
   if (backlog + size > LARGEST_BACKLOG) return void (hasLostReports = true);
   backlog += size;
-  const [session, at] = [$.session.id().catch(ignore), Date.now() / 1000];
-  const whole = async () => [what, { session: await session, at, late_s: Date.now() / 1000 - at, ...(await fields) }];
-  undelivered.add(whole);
-  reports = reports
-    .then(() => address)
-    .then(async () => heed(await ask($, what, (await whole())[1])))
-    .catch(() => (hasLostReports = true))
-    .finally(() => ((backlog -= size), undelivered.delete(whole)));
+  undelivered.push({ what, fields, size, at: Date.now() / 1000, session: $.session.id().catch(ignore) });
+  reports = reports.then(() => deliver($)).catch(() => (hasLostReports = true));
+}
+
+async function deliver($) {
+  hasAddress = Boolean((await address).port);
+  if (!undelivered.length) return;
+  const answer = await ask($, "reports", { reports: await oldestReports(PIECE) });
+  [direct, whyIdle] = [answer.direct, whyIdle || answer.why_idle];
+}
+
+/** Takes at least one, and as many more as fit this size. */
+function oldestReports(room) {
+  const tooMany = undelivered.findIndex(({ size }, place) => (room -= size) < 0 && place);
+  const taken = undelivered.splice(0, tooMany < 0 ? Infinity : tooMany);
+  return Promise.all(taken.map(async ({ what, fields, size, at, session }) => {
+    backlog -= size;
+    return { what, at, late_s: Date.now() / 1000 - at, session: await session, ...(await fields) };
+  }));
 }
 
 /** No exit waits for a helper that is still starting. Its reports go to a process that does. */
 async function part($) {
-  const left = whyIdle || direct ? [] : [...undelivered];
-  if (!left.length) await reportsDelivered($);
+  if (hasAddress) await reportsDelivered($);
+  const left = whyIdle || hasAddress ? [] : await oldestReports(Infinity);
   whyIdle = "the session has ended";
   leaving.abort(); // Claude Code would wait for every open call.
-  const all = await Promise.all(left.map((whole) => whole()));
-  if (!all.some(([, { type }]) => type === "began")) return;
+  if (!left.some(({ type }) => type === "began")) return;
   const argv = [PYTHON, "-P", "-m", "keepwarm.launcher.parting"];
-  await $.process.run(argv, { stdin: JSON.stringify(all), timeoutMs: BRIEF_MS });
+  await $.process.run(argv, { stdin: JSON.stringify(left), timeoutMs: BRIEF_MS });
 }
 
 function reportsDelivered($) {
@@ -122,10 +133,6 @@ function reportsDelivered($) {
 
 function signal($, name, agent_id) {
   report($, "signal", { signal: name, agent_id });
-}
-
-function introduce($) {
-  report($, "introduce", setUp($), (answer) => ({ direct, why_idle: whyIdle = "" } = answer));
 }
 
 /** Where requests go, and with what. Claude Code wants each variable's name spelled out. */
@@ -269,7 +276,7 @@ function say($, text) {
 export function register(on) {
   on("session.start", async ($, e, next) => {
     keepHelper($).catch(ignore);
-    introduce($);
+    report($, "introduce", setUp($));
     poll($).catch(ignore);
     const [description, argumentHint] = ["Show or steer keepwarm", USAGE];
     await $.command.register({ name: "keepalive", description, argumentHint, immediate: true }).catch(ignore);
@@ -299,7 +306,7 @@ export function register(on) {
   on("turn.start", ($, e, next) => {
     if (e.agentId) return next(e);
     isRunning = true;
-    introduce($);
+    report($, "introduce", setUp($));
     signal($, "turn_continued");
     return next(e);
   });
@@ -325,7 +332,7 @@ export function register(on) {
     try {
       return (result = await next(e));
     } finally {
-      report($, "call", { type: "ended", ...step });
+      report($, "call", { type: "ended", ...step, stop_reason: result?.messages && "end_turn" });
       const otherwise = isRunning ? "turn_continued" : "settled";
       signal($, result?.messages ? "compacted" : otherwise, e.agentId);
     }
