@@ -54,12 +54,20 @@ def summed_by(key, rows):
     return {n: added(sums_of(row) for row in rows if getattr(row, key) == n) for n in names}
 
 
-def test_any_period_equals_the_sum_of_its_calls(rows):
+@pytest.mark.parametrize("is_probing", [False, True])
+def test_any_period_equals_the_sum_of_its_calls_that_have_ended(rows, is_probing):
+    if is_probing:
+        with Ledger() as ledger:
+            flying = probe(session="s1", model="a", process="alive", project="shop", extra="0.27")
+            assert isinstance(ledger.reserve(flying, Settings()), int)
+        rows.append(call(session="s1", model="a", project="shop"))
+        record(rows[-1])
     midnight = midnight_before(START + 3 * DAY)
     for since in (None, START - DAY, midnight, START + 9 * DAY, *(row.at for row in rows[::7])):
         within = [row for row in rows if row.at >= (since or 0)]
         sessions = summed_by("session", within)
-        with read_ledger(ledger_file(), since) as ledger:
+        with read_ledger(ledger_file(), since, "alive".__eq__) as ledger:
+            assert len(ledger.latest_calls(1000)) == len(within)
             for key in ("day", "model", "project", "cause"):
                 assert {g.name: g.sums for g in ledger.groups(key)} == summed_by(key, within)
             assert {s.name: s.sums for s in ledger.newest_sessions()} == sessions
@@ -142,3 +150,13 @@ def test_a_day_begins_at_the_readers_midnight_whatever_zone_its_calls_were_made_
         with read_ledger(ledger_file(), midnight) as ledger:
             assert added(day.sums for day in ledger.groups("day")) == added(sessions.values())
             assert {one.name: one.sums for one in ledger.newest_sessions()} == sessions
+
+
+def test_a_probe_in_flight_is_reported_only_once_its_proxy_has_died():
+    registry.register("alive", registry.Address(os.getpid(), "127.0.0.1", 1, "token"))
+    record(call())
+    with Ledger() as ledger:
+        ledger.reserve(probe(time.time(), process="alive", extra="0.27"), Settings())
+    assert (reported()["probes"], reported()["spent_usd"]) == (0, 0)
+    registry.unregister("alive")
+    assert (reported()["probes"], reported()["spent_usd"]) == (1, 0.3)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from keepwarm.cli.output import console, json_option, print_json, warn
-from keepwarm.control.registry import lasting_warnings
+from keepwarm.control.registry import is_running, lasting_warnings
 from keepwarm.errors import UsageError
 from keepwarm.report import data
 from keepwarm.report.figures import By, breakdown, parse_moment, report_of
@@ -64,7 +64,7 @@ def report(
         if not (as_json or as_csv):
             return
     by = by or "day"
-    with read_ledger(files.ledger_file(), since) as ledger:
+    with read_ledger(files.ledger_file(), since, is_running) as ledger:
         for warning in lasting_warnings():
             warn(warning)
         if as_csv:

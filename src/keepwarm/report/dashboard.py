@@ -14,6 +14,7 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
+from keepwarm.control.registry import is_running
 from keepwarm.control.spec import ProxySpec, new_secret
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.report.figures import parse_moment
@@ -136,7 +137,7 @@ def _listed(
         if rank < _MOST_RUNNING or query.everyone or one.held_for_s or one.name == query.aimed
     }
     stored = {}
-    with suppress(KeepwarmError), read_ledger(files.ledger_file(), since) as ledger:
+    with suppress(KeepwarmError), read_ledger(files.ledger_file(), since, is_running) as ledger:
         wholes = filter(None, map(ledger.whole_session, shown))
         stored = {whole.name: whole._replace(sums=ledger.share_of(whole)) for whole in wholes}
     listed = [(one, stored.get(name) or one.as_total()) for name, one in shown.items()]
@@ -148,7 +149,7 @@ def _revision(since: float | None, warm: frozenset[str]) -> int:
     fault in either, the sessions that are warm, or the minute at which the period begins.
     """
     try:
-        with read_ledger(files.ledger_file()) as ledger:
+        with read_ledger(files.ledger_file(), None, is_running) as ledger:
             rows = ledger.revision()
     except KeepwarmError as error:
         rows = str(error)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from markupsafe import Markup
 
+from keepwarm.control.registry import is_running
 from keepwarm.control.words import time_of_day
 from keepwarm.engine.calls import Role
 from keepwarm.engine.settings import Settings
@@ -86,7 +87,7 @@ def page_contents(
     Each table has `most` rows, and one more if there are more.
     """
     settings, settings_fault = stored_settings()
-    with read_ledger(files.ledger_file(), since) as ledger:
+    with read_ledger(files.ledger_file(), since, is_running) as ledger:
         report, days = report_of(ledger, warm), ledger.groups("day")
         tables = {
             one: breakdown(ledger, one, most and most + 1) for one in ([by] if by else _BREAKDOWNS)

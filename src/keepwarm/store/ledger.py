@@ -4,7 +4,6 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from operator import sub
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -19,7 +18,7 @@ from keepwarm.learning.knowledge import LESSONS_KEPT
 from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
 from keepwarm.store import files
-from keepwarm.store.budgets import day_scope, session_scope, spent_in
+from keepwarm.store.budgets import day_scope, in_flight, session_scope, spent_in
 from keepwarm.store.database import Database
 from keepwarm.store.rows import Row, Sums, day_of, sums_of
 from keepwarm.store.schema import LABELS
@@ -35,10 +34,6 @@ _ADD_TO_BUDGET = """INSERT INTO budgets VALUES (:scope, max(0, :amount))
     ON CONFLICT DO UPDATE SET spent = max(0, spent + :amount)"""
 _TRIM_LESSONS = """DELETE FROM lessons WHERE topic = :topic AND id <=
     (SELECT id FROM lessons WHERE topic = :topic ORDER BY id DESC LIMIT 1 OFFSET :kept)"""
-_IN_FLIGHT = """SELECT process, sum(extra * (session = :session)), sum(extra * (payer = :payer))
-    FROM calls WHERE role = 'probe' AND duration_s IS NULL AND at > :since GROUP BY process"""
-_LONGEST_FLIGHT_S = 120.0
-"""An older reservation is that of a process which hangs."""
 _NO_ROOM_YET = Reason(Why.WAITING, "other probes are in flight, and their misses would fill a cap")
 _LESSONS = msgspec.json.Decoder(Lesson)
 _ENTRIES = msgspec.msgpack.Decoder(Entry)
@@ -84,11 +79,9 @@ class Ledger:
             spent = [spent_in(db, scope) for scope in _scopes_of(probe)]
             hit, probe = probe.cost or 0, at_worst(probe)
             if over_cap(settings, hit, *spent):
-                since = probe.at - _LONGEST_FLIGHT_S
-                whose = {"session": probe.session, "payer": probe.payer, "since": since}
-                for process, *refunds in db.execute(_IN_FLIGHT, whose).fetchall():
-                    if process == probe.process or is_running(process):
-                        spent = list(map(sub, spent, refunds))
+                others = in_flight(db, probe.at, lambda by: by == probe.process or is_running(by))
+                spent[0] -= sum(o.extra for o in others.values() if o.session == probe.session)
+                spent[1] -= sum(o.extra for o in others.values() if o.payer == probe.payer)
                 return over_cap(settings, hit, *spent) or _NO_ROOM_YET
             row_id = db.execute(_INSERT_CALL, probe).lastrowid
             _charge(db, probe)

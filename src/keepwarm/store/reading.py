@@ -1,7 +1,8 @@
 """Reading the ledger from some moment on, in a time that does not grow with its calls.
 
 Whole days and whole sessions are summed already. Only the day in which the period begins is summed
-from its calls, and only the sessions that were running by then are summed from their days.
+from its calls, and only the sessions that were running by then are summed from their days. A probe
+in flight is left out, since all that is stored of it is the worst that it could cost.
 """
 
 import heapq
@@ -17,6 +18,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from keepwarm.engine.calls import Outcome, Role
 from keepwarm.limits import LimitCost, limit_costs
 from keepwarm.money import Money
+from keepwarm.store.budgets import in_flight
 from keepwarm.store.rows import Row, Sums, added, day_of, sums_of
 from keepwarm.store.schema import MIGRATIONS
 from keepwarm.store.spool import has_rows, whole_ledger
@@ -77,13 +79,20 @@ class FirstToken(NamedTuple):
 class LedgerView:
     """One consistent view. `since` is a Unix time, or None for all time."""
 
-    def __init__(self, db: sqlite3.Connection, since: float | None) -> None:
-        self._db, self.since = db, since
+    def __init__(self, db: sqlite3.Connection, since: float | None, flying: dict[int, Row]) -> None:
+        self._db, self.since, self._flying = db, since, flying.values()
+        self._ids = ",".join(map(str, flying))
+        self._probing = f"(SELECT session FROM calls WHERE id IN ({self._ids}))"
+        self._is_whole = "first_day >= :day"
+        if flying:
+            self._is_whole += f" AND session NOT IN {self._probing}"
         self._first_whole_day = ""
         self._part_day: list[tuple[Row, Sums]] = []
-        self._cut_sessions: list[SessionTotal] = []
         if since is not None:
             self._begin_at(since)
+        in_period = (row for row in self._flying if row.at >= (self.since or 0))
+        self._part_day += [(row, Sums().less(sums_of(row))) for row in in_period]
+        self._cut_sessions = list(self._sessions_to_sum()) if since or flying else []
 
     def groups(self, key: Key) -> list[Group]:
         """In the order of their names."""
@@ -110,15 +119,15 @@ class LedgerView:
 
     def net_by_hour(self, day: str) -> dict[int, Money]:
         """Of that day's calls in the period, by the local hour."""
-        query = """SELECT CAST(strftime('%H', at, 'unixepoch', 'localtime') AS INTEGER),
+        query = f"""SELECT CAST(strftime('%H', at, 'unixepoch', 'localtime') AS INTEGER),
             sum(iif(role = :probe, -ifnull(cost, 0), saved))
-            FROM calls WHERE at >= :since AND day = :day GROUP BY 1"""
+            FROM calls WHERE at >= :since AND day = :day AND id NOT IN ({self._ids}) GROUP BY 1"""
         since = max(self.since or 0, datetime.fromisoformat(day).timestamp() - _LONGEST_DAY_S)
         return dict(self._db.execute(query, {"probe": Role.PROBE, "since": since, "day": day}))
 
     def session_count(self) -> int:
-        query = "SELECT count(*) FROM sessions INDEXED BY sessions_by_time WHERE first_day >= ?"
-        (count,) = self._db.execute(query, (self._first_whole_day,)).fetchone()
+        query = f"SELECT count(*) FROM sessions INDEXED BY sessions_by_time WHERE {self._is_whole}"
+        (count,) = self._db.execute(query, {"day": self._first_whole_day}).fetchone()
         return int(count) + len(self._cut_sessions)
 
     def newest_sessions(self, most: int | None = None) -> list[SessionTotal]:
@@ -134,8 +143,8 @@ class LedgerView:
     def net_of_sessions(self, sign: Sign) -> tuple[int, Money]:
         """How many sessions gained, or lost, and how much in all."""
         query = f"""SELECT count(*), coalesce(sum(saved - spent), 0) FROM sessions
-            WHERE first_day >= ? AND {_has_sign(sign)}"""
-        count, net = self._db.execute(query, (self._first_whole_day,)).fetchone()
+            WHERE {self._is_whole} AND {_has_sign(sign)}"""
+        count, net = self._db.execute(query, {"day": self._first_whole_day}).fetchone()
         cut = [one.sums.net for one in self._cut_sessions if sign * one.sums.net > 0]
         return count + len(cut), net + sum(cut)
 
@@ -153,7 +162,10 @@ class LedgerView:
     def whole_session(self, name: str) -> SessionTotal | None:
         """Whatever the period."""
         found = self._db.execute(f"{_SESSIONS} WHERE session = ?", (name,)).fetchone()
-        return _session_total(found) if found else None
+        if found is None:
+            return None
+        whole, flying = _session_total(found), (row for row in self._flying if row.session == name)
+        return whole._replace(sums=whole.sums.less(added(map(sums_of, flying))))
 
     def share_of(self, whole: SessionTotal) -> Sums:
         """What a session adds to the period."""
@@ -164,12 +176,12 @@ class LedgerView:
     def calls_of(self, session: str, most: int) -> list[Row]:
         """Its latest calls whatever the period, oldest first."""
         query = f"{_CALLS} WHERE session = ? ORDER BY at DESC, id DESC LIMIT ?"
-        return list(map(Row._make, self._db.execute(query, (session, most))))[::-1]
+        return self._ended(query, session, most)[::-1]
 
     def rescues_of_others(self, session: str) -> list[Row]:
         """The requests of other sessions that its probes rescued."""
         query = f"{_CALLS} WHERE probed_by <> '' AND probed_by = ? AND session <> probed_by"
-        return list(map(Row._make, self._db.execute(query, (session,))))
+        return self._ended(query, session)
 
     def recent_caches(self, among: int) -> list[CacheInUse]:
         """Those of so many of the last calls, the newest first."""
@@ -221,7 +233,10 @@ class LedgerView:
 
     def _newest_calls(self, condition: str, most: int) -> list[Row]:
         query = f"{_CALLS} WHERE at >= ? AND {condition} ORDER BY at DESC LIMIT ?"
-        return list(map(Row._make, self._db.execute(query, (self.since or 0, most))))
+        return self._ended(query, self.since or 0, most)
+
+    def _ended(self, query: str, *values: object) -> list[Row]:
+        return [Row(*row) for row in self._db.execute(query, values) if row not in self._flying]
 
     def _sessions(
         self,
@@ -230,7 +245,7 @@ class LedgerView:
         order: Callable[[SessionTotal], float],
         most: int | None,
     ) -> list[SessionTotal]:
-        query = f"{_SESSIONS} WHERE first_day >= :day AND {clause} LIMIT :most"
+        query = f"{_SESSIONS} WHERE {self._is_whole} AND {clause} LIMIT :most"
         values = {"day": self._first_whole_day, "since": self.since or 0, "most": most or -1}
         whole = map(_session_total, self._db.execute(query, values))
         return list(islice(heapq.merge(whole, sorted(cut, key=order), key=order), most))
@@ -246,35 +261,40 @@ class LedgerView:
         query = f"{_CALLS} WHERE at BETWEEN ? AND ? AND day < ?"
         found = self._db.execute(query, (since, since + _LONGEST_DAY_S, self._first_whole_day))
         self._part_day = [(row, sums_of(row)) for row in map(Row._make, found)]
-        self._cut_sessions = list(self._sessions_running_at(since))
 
     def _is_pruned(self, day: str) -> bool:
         (oldest,) = self._db.execute("SELECT min(at) FROM calls").fetchone()
         has_totals = self._db.execute("SELECT 1 FROM totals WHERE day = ?", (day,)).fetchone()
         return bool(has_totals) and (oldest is None or day_of(oldest) > day)
 
-    def _sessions_running_at(self, since: float) -> Iterator[SessionTotal]:
+    def _sessions_to_sum(self) -> Iterator[SessionTotal]:
         shares = defaultdict(list)
         for row, share in self._part_day:
             shares[row.session].append(share)
         later_days = f"""SELECT {",".join(Sums._fields)} FROM session_days
             WHERE session = ? AND day >= ?"""
-        query, day = f"{_SESSIONS} WHERE last_at >= ? AND first_day < ?", self._first_whole_day
-        for whole in map(_session_total, self._db.execute(query, (since, day))):
+        query = f"""{_SESSIONS} WHERE last_at >= :since
+            AND (first_day < :day OR session IN {self._probing})"""
+        day = self._first_whole_day
+        for whole in map(
+            _session_total, self._db.execute(query, {"since": self.since or 0, "day": day})
+        ):
             later = self._db.execute(later_days, (whole.name, day))
             yield whole._replace(sums=added([*shares[whole.name], *later]))
 
 
 @contextmanager
-def read_ledger(ledger: Path, since: float | None = None) -> Iterator[LedgerView]:
+def read_ledger(
+    ledger: Path, since: float | None = None, is_running: Callable[[str], bool] = lambda _: False
+) -> Iterator[LedgerView]:
     """A ledger that does not exist reads as an empty one, and is not created."""
     if has_rows(ledger):
         with whole_ledger(ledger) as database, database.reading() as db:
-            yield LedgerView(db, since)
+            yield LedgerView(db, since, in_flight(db, datetime.now().timestamp(), is_running))
     else:
         with closing(sqlite3.connect(":memory:")) as db:
             db.executescript(";".join(step for migration in MIGRATIONS for step in migration))
-            yield LedgerView(db, since)
+            yield LedgerView(db, since, {})
 
 
 def probe_times(ledger: Path) -> dict[str, list[float]]:
