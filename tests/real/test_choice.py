@@ -1,9 +1,10 @@
 """Lunch and a night with 300,000 tokens, from the menu in Claude Code. All bills are simulated."""
 
-import re
+import json
 
 import pytest
 
+from tests.support.proxy import ledger_rows
 from tests.support.real_day import day_with
 from tests.support.real_drivers import Claude, ClaudeOnAPlan
 
@@ -12,24 +13,35 @@ SESSION = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 
 def pick(day, order):
-    """Takes this choice from the menu, and returns its quoted price."""
+    """Takes this choice from the menu, and returns its quoted price with every digit."""
+    [offer] = json.loads(day.sandbox.run("keepwarm", "hold", "--json").stdout)["sessions"]
+    [usd] = [one["cost_usd"] for one in offer["choices"] if one["label"].startswith(f"{order} (")]
     day.screen.submit("/keepalive hold")
-    day.screen.expect("done (let it expire)")
-    print(day.screen.visible())
-    quoted = re.search(rf"{order} \(\$([\d.]+)", day.screen.visible())[1]
+    day.screen.expect(f"{order} (${usd:.2f}")
     day.screen.choose(f"{order} (")
-    return float(quoted)
+    return usd
+
+
+def leave_the_window_until_notified(day):
+    written = day.sandbox.home / "terminal"
+    written.touch()
+    day.screen.tmux("pipe-pane", f"cat >> {written}")
+    day.screen.tmux("send-keys", "-l", "\x1b[O")
+    day.stay_away(HOUR - 540)
+    day.wait(lambda: b"The cache in project expires at" in written.read_bytes(), "a notification")
 
 
 @pytest.mark.parametrize(("user", "lunch"), [(Claude, 1), (ClaudeOnAPlan, 2)], ids=["key", "max"])
 def test_lunch_is_held_and_the_night_is_compacted_as_quoted(sandbox, user, lunch):
     with day_with(sandbox, user()) as day:
+        settings = sandbox.home / ".claude.json"
+        notifies = {**json.loads(settings.read_text()), "preferredNotifChannel": "iterm2"}
+        settings.write_text(json.dumps(notifies))
         (sandbox.project / "big").write_text("The quince is ripe when yellow.\n" * 35_000)
         sandbox.run("sh", "-c", f"claude -p --session-id {SESSION} < big")
         day.start("--resume", SESSION)
         assert day.say("Good morning.").prompt_tokens > 290_000
         day.screen.expect("at stake: /keepalive hold")
-        print(sandbox.run("keepwarm", "status").stdout)
 
         quoted = pick(day, f"hold {lunch}h")
         if day.agent.on_a_plan:
@@ -42,15 +54,16 @@ def test_lunch_is_held_and_the_night_is_compacted_as_quoted(sandbox, user, lunch
         assert quoted == pytest.approx(billed, rel=0.05)
         assert day.say("Back from lunch.").cached_tokens > 290_000
 
+        if day.agent.on_a_plan:
+            leave_the_window_until_notified(day)
         assert not day.requests("compaction")
         quoted = pick(day, "compact")
         day.screen.expect("Compacted")
-        for call in day.requests("compaction"):
-            print(
-                call.prompt_tokens,
-                call.cached_tokens,
-                call.written_tokens,
-                call.output_tokens,
-                call.usd,
-            )
-        print(quoted)
+        [compaction] = day.requests("compaction")
+        print(f"compaction: quoted {quoted}, billed {compaction.usd}")
+        assert quoted == pytest.approx(float(compaction.usd), rel=0.05)
+        day.wait(lambda: ledger_rows("role = 'side' AND cached_tokens > 290000"), "its row")
+        probes = len(day.probes())
+        day.stay_away(15 * HOUR)
+        assert day.say("Good morning again.").prompt_tokens < 30_000
+        assert len(day.probes()) == probes

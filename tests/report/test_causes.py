@@ -58,7 +58,7 @@ async def test_each_miss_is_placed_priced_and_counted_with_probes_off(
     assert [(row["cause"], row["detail"].partition(" for ")[0]) for row in rows] == [
         ("first_request", ""),
         ("", ""),
-        ("expired", "unused"),
+        ("expired", "away 6m40s; no probes, since keepwarm was off"),
         ("tools_changed", "tool 2 was added"),
         ("tools_changed", "tool 1 was moved from place 4"),
         ("system_changed", "system block 1, at offset 31"),
