@@ -69,6 +69,6 @@ async def test_each_miss_is_placed_priced_and_counted_with_probes_off(
     assert [row["extra"] > 0 for row in rows] == [False, False] + [True] * 7
     report = reported()
     others = {"first_request": 2, "tools_changed": 2, "marker_misplaced": 0, "marker_missing": 0}
-    assert report["misses"] == dict.fromkeys(Cause, 1) | others
+    assert report["misses"] == dict.fromkeys(Cause, 1) | others | {"host_changed": 0}
     assert report["probes"] == 0
     assert b"private" not in ledger_file().read_bytes()

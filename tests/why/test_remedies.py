@@ -15,10 +15,13 @@ from keepwarm.control.answers import hold_answer
 from keepwarm.durations import parse_duration
 from keepwarm.engine.protocol import Done, Hold
 from keepwarm.money import per_token
+from keepwarm.simulator import Simulator
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.rows import row_of
 from keepwarm.wire.chat import Chat
 from keepwarm.wire.reply import read_reply
+from tests.cli.test_steering import beside
+from tests.support.proxy import chat, running
 from tests.support.timeline import PRICE, timeline
 
 
@@ -103,6 +106,24 @@ def test_why_explains_an_expiry_once_the_agent_has_exited(away_s, settings, reas
     said = " ".join(keepwarm("why").split())
     assert "From the ledger" in said and "$0.27 extra" in said
     assert reason in said and remedy in said
+
+
+@pytest.mark.parametrize(("key", "value"), [("enabled", "false"), ("cap", "0.04")])
+def test_what_the_user_has_done_since_is_not_advised(key, value):
+    store(day(1500, 100_000, {key: value}))
+    first, hold = commands_in(keepwarm("why"))
+    keepwarm(*first.split())
+    assert commands_in(keepwarm("why")) == commands_in(keepwarm("report", "--json")) == [hold]
+
+
+async def test_why_says_whose_miss_it_was_where_several_sessions_run():
+    async with Simulator() as sim, running(sim.url, enabled="false") as proxy:
+        for name in ("alpha", "beta"):
+            await proxy.post(chat(salt=name), headers={"x-session-id": name})
+        await proxy.idle(2 * 3600, sim)
+        await proxy.post(chat(2, salt="beta"), headers={"x-session-id": "beta"})
+        said = (await beside("why")).output
+    assert said.startswith("In beta (") and "away 2h" in said
 
 
 @pytest.mark.parametrize(("host", "cause"), [("Baseten", "host_changed"), ("Groq", "unexplained")])

@@ -3,6 +3,7 @@ import sys
 
 import click
 
+from keepwarm.agents.base import known_agents
 from keepwarm.cli.output import json_option, print_json
 from keepwarm.demo.selftest import self_test, system_facts
 from keepwarm.launcher.checkup import Check, check_everything
@@ -25,9 +26,11 @@ def doctor(as_json: bool) -> None:
     if as_json:
         print_json({"ok": healthy, "checks": [_as_data(check) for check in checks]})
     else:
-        for check in checks:
-            if check.result != "absent":
-                _show(check)
+        shown = [check for check in checks if check.result != "absent"]
+        for check in shown:
+            _show(check)
+        if len(checks) - len(shown) == len(known_agents()):
+            click.echo(f"No agent was found on PATH. keepwarm knows {', '.join(known_agents())}.")
     sys.exit(0 if healthy else 1)
 
 

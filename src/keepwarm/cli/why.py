@@ -3,7 +3,9 @@
 import click
 
 from keepwarm.cli.output import json_option, may_be_logged, print_json, session_option
-from keepwarm.control.survey import NotRunning, one_session
+from keepwarm.control.hook import own_proxy
+from keepwarm.control.survey import NotRunning, one_session, sessions_named, survey
+from keepwarm.control.words import session_title
 from keepwarm.report.session import MOST_CALLS
 from keepwarm.store.files import ledger_file
 from keepwarm.store.reading import read_ledger
@@ -25,9 +27,12 @@ def why(every: bool, session: str | None, as_json: bool) -> None:
     the answer comes from the ledger, without the text.
     """
     misses: list[Miss] = []
+    titles: dict[str, str] = {}
     shows_words = not (as_json or may_be_logged())
     try:
-        for one in one_session(session):
+        is_named = session or own_proxy()
+        for one in one_session(session) if is_named else sessions_named(survey(), None):
+            titles[one.name] = session_title(one.status)
             misses += one.proxy.ask("why", {"session": one.name, "words": shows_words})["misses"]
     except NotRunning:
         if (stored := _from_the_ledger(session, as_json)) is None:
@@ -37,7 +42,7 @@ def why(every: bool, session: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"misses": misses if every else latest_costly(misses)})
     else:
-        click.echo("\n".join(why_lines(misses, every=every)))
+        click.echo("\n".join(why_lines(misses, every=every, titles=titles)))
 
 
 def _from_the_ledger(name: str | None, is_quiet: bool) -> list[Miss] | None:

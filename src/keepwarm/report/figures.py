@@ -16,7 +16,7 @@ from keepwarm.report.session import ProbeGroup, account_of
 from keepwarm.store.reading import FirstToken, Group, LedgerView, SessionTotal, Sign
 from keepwarm.store.rows import Sums, added
 from keepwarm.why.culprits import culprit_of, kind_for
-from keepwarm.why.remedies import remedy_of
+from keepwarm.why.remedies import is_set, remedy_of
 
 By: TypeAlias = Literal["day", "session", "agent", "model", "project", "payer"]
 SESSIONS_A_SIDE = 5
@@ -103,7 +103,7 @@ def report_of(ledger: LedgerView, warm: Collection[str] = ()) -> Report:
             one.name: account_of(ledger, one.name, is_warm=one.name in warm).losses
             for one in lost.largest
         },
-        limits=ledger.limit_costs(),
+        limits=[one for one in ledger.limit_costs() if not is_set(one.limit, "0")],
         waiting=_waiting_saved(ledger) if total.rescued_tokens else None,
     )
 

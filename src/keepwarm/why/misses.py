@@ -2,7 +2,7 @@
 
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from keepwarm.errors import KeepwarmError
@@ -97,12 +97,16 @@ def extra_of(misses: Sequence[Miss]) -> Money:
     return sum(from_usd(repr(miss["extra_usd"] or 0)) for miss in misses)
 
 
-def why_lines(misses: Sequence[Miss], *, every: bool) -> Iterator[str]:
+def why_lines(
+    misses: Sequence[Miss], *, every: bool, titles: Mapping[str, str] = {}
+) -> Iterator[str]:
+    """With the titles of several sessions, it says whose each miss was."""
     if not misses:
         yield "No miss so far. `keepwarm report` has those of earlier sessions."
     shown = misses if every else latest_costly(misses)
     for number, miss in enumerate(shown):
         yield from [""] if number else []
+        yield from [f"In {titles[miss['session']]}:"] if len(titles) > 1 else []
         yield from miss_lines(miss)
     if others := len(misses) - len(shown):
         yield f"--all shows {others:,} more."

@@ -1,18 +1,30 @@
 """What would have spared a miss. For an expiry, that is what the policy would have accepted."""
 
+from contextlib import suppress
+
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Role
 from keepwarm.engine.reasons import Why
+from keepwarm.errors import KeepwarmError
 from keepwarm.store.rows import Row
+from keepwarm.store.settings import stored_values
 from keepwarm.why.culprits import culprit_of, kind_for
 
 WORTH_COMPACTING_TOKENS = 75_000
 """Below this, the summary and the rewritten system prompt can cost as much as the miss."""
-_FIRST: dict[str, str] = {
-    Why.OFF: "`keepwarm on`, then ",
-    Why.CAP: "`keepwarm set cap=0`, then ",
-    Why.DAILYCAP: "`keepwarm set dailycap=0`, then ",
+_FIRST: dict[str, tuple[str, str, str]] = {
+    Why.OFF: ("keepwarm on", "enabled", "true"),
+    Why.CAP: ("keepwarm set cap=0", "cap", "0"),
+    Why.DAILYCAP: ("keepwarm set dailycap=0", "dailycap", "0"),
 }
+"""What a hold needs after probes stopped for this reason: a command, and what it stores."""
+
+
+def is_set(key: str, value: str) -> bool:
+    """Returns whether the user has stored this, and so need not be advised to."""
+    with suppress(KeepwarmError):
+        return stored_values().get(key, "").lower() == value
+    return False
 
 
 def remedy_of(miss: Row) -> str:
@@ -20,7 +32,9 @@ def remedy_of(miss: Row) -> str:
     if kind != "expiry":
         return culprit_of(kind, miss.agent).remedy
     if miss.hold_s:
-        hold = f"{_FIRST.get(miss.stopped_by, '')}`keepwarm hold {format_duration(miss.hold_s)}`"
+        hold = f"`keepwarm hold {format_duration(miss.hold_s)}`"
+        if (first := _FIRST.get(miss.stopped_by)) and not is_set(*first[1:]):
+            hold = f"`{first[0]}`, then {hold}"
         return f"{hold} before the break would have cost less than the miss."
     is_large = (miss.prompt_tokens or 0) >= WORTH_COMPACTING_TOKENS
     if is_large and miss.agent == "claude" and miss.role == Role.MAIN:
