@@ -88,6 +88,8 @@ def test_the_ledger_gives_the_same_report(released, printed, by):
     expected, found = printed["report"][by], reported("--by", by)
     for limit in [*expected.get("limits", []), *found["limits"]]:
         del limit["cost_usd"], limit["command"]
+    for culprit in [*expected.get("culprits", []), *found["culprits"]]:
+        del culprit["remedy"]  # Advice is worked out when it is read.
     assert cut_to(expected, found) == expected
 
 

@@ -132,4 +132,4 @@ class Call:
     stopped_by: str = ""
     """Why there had been no further probe before it."""
     hold_s: float | None = None
-    """For an expiry: a hold that would have been accepted, and have cost less than the miss."""
+    """For an expiry: a hold that would have been accepted and have paid, or 0 if none would."""

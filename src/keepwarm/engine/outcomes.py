@@ -55,8 +55,8 @@ def judge_request(
     if not hit:
         call.cause, call.detail = _cause(call, request, precedent, earlier, profile)
         call.extra = _lost(request, cached) * profile.premium(tokens)
-        if call.cause is Cause.EXPIRED and earlier and not precedent.change:
-            call.hold_s = _hold_that_pays(call, earlier.period, profile)
+        if call.cause is Cause.EXPIRED and earlier:
+            call.hold_s = 0 if precedent.change else _hold_that_pays(call, earlier.period, profile)
         if call.cause is Cause.MARKER_MISSING:
             written = readable - max(cached, earlier.period.request.repeated if earlier else 0)
             call.extra = profile.unmarked_cost(tokens, readable - cached, max(0, written))
@@ -156,10 +156,10 @@ def _minutes(seconds: float) -> str:
     return format_duration(round(seconds / 60) * 60 if seconds >= 600 else seconds)
 
 
-def _hold_that_pays(call: Call, period: IdlePeriod, profile: CacheProfile) -> float | None:
+def _hold_that_pays(call: Call, period: IdlePeriod, profile: CacheProfile) -> float:
     step_s = min(profile.lifetime_s, 300)
     hold_s = math.ceil((call.gap_s or 0) / step_s) * step_s
-    return hold_s if hold_s <= period.holdable_s else None
+    return hold_s if hold_s <= period.holdable_s else 0
 
 
 def lifetime_lesson(

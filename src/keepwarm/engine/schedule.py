@@ -1,7 +1,7 @@
 """Which conversation is probed when: the policy's decisions, kept to time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from keepwarm.engine.policy.decide import MODES, decide, decide_again_at, pause,
 from keepwarm.engine.policy.hold import Held, HoldQuote, quote
 from keepwarm.engine.policy.mode import Mode, PlanningContext
 from keepwarm.engine.protocol import ForgetCredential, Remember
-from keepwarm.engine.reasons import DONE, EXPIRED, NOTHING_CAPTURED, Plan, Reason, Why
+from keepwarm.engine.reasons import DONE, EXPIRED, LIMITS, NOTHING_CAPTURED, Plan, Reason, Why
 from keepwarm.engine.state import State
 from keepwarm.engine.timers import Departures, Timers
 from keepwarm.engine.tracker import release
@@ -31,6 +31,7 @@ _ROUTINE = (
     | kinds.WarmOpening | kinds.ProbeBilled
 )  # fmt: skip
 _STOPPING = Reason(Why.OFF, "keepwarm is stopping")
+_LIFTED: dict[Why, dict[str, Any]] = {Why.OFF: {"enabled": True}, Why.CAP: {"cap": 0}}
 
 
 class _Wait(NamedTuple):
@@ -94,21 +95,20 @@ class Schedule:
         return found if is_agreed else replace(found, objection=rebuilt.NEEDS_CONSENT)
 
     def _objection_to_a_hold(
-        self, context: PlanningContext, lifted: Sequence[Why] = ()
+        self, context: PlanningContext, lifted: Why | None = None
     ) -> Reason | None:
         reason = self._forbidden(context, held=True)
         if reason is None or reason is DONE or reason.why is Why.PROBING:
             reason = context.period.paused
-        if reason is None or reason.why in lifted:
+        if reason is None or reason.why is lifted:
             reason = pause(self.mode, context, held=True)
         is_late = context.now >= Held().next_probe(context).deadline
         return reason or (EXPIRED if is_late or not context.request.has_credential else None)
 
     def _holdable_s(self, context: PlanningContext, stopped_by: Why) -> float:
         """Returns the longest hold of this whole period that pays, once the user allows it."""
-        cap = 0 if stopped_by is Why.CAP else context.settings.cap
-        context = _under(context, enabled=True, switches={}, planprobes=True, cap=cap)
-        if self._objection_to_a_hold(context, (Why.CAP, Why.DAILYCAP)):
+        context = _under(context, planprobes=True, **_LIFTED.get(stopped_by, {}))
+        if self._objection_to_a_hold(context, stopped_by if stopped_by in LIMITS else None):
             return 0
         found, now = quote([context], LONGEST_HOLD_S, None), context.now
         # One probe less than would break even, so that something is saved.

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from keepwarm.engine.calls import Outcome, Role
+from keepwarm.engine.calls import Cause, Outcome, Role
 from keepwarm.limits import LimitCost, limit_costs
 from keepwarm.money import Money
 from keepwarm.store.budgets import in_flight
@@ -149,8 +149,10 @@ class LedgerView:
         return count + len(cut), net + sum(cut)
 
     def limit_costs(self) -> list[LimitCost]:
-        query = "SELECT stopped_by, extra FROM calls WHERE stopped_by <> '' AND at >= ? AND hold_s"
-        return limit_costs(self._db.execute(query, (self.since or 0,)))
+        """Leaves out the misses that are known to have cost less than probes would have."""
+        query = """SELECT stopped_by, extra FROM calls
+            WHERE stopped_by <> '' AND at >= ? AND cause = ? AND hold_s IS NOT 0"""
+        return limit_costs(self._db.execute(query, (self.since or 0, Cause.EXPIRED)))
 
     def latest_misses(self, most: int) -> list[Row]:
         """Those that say where or when the cache was lost."""
