@@ -59,6 +59,7 @@ def waits_for(day, words):
 
 
 def test_claude_code_waits_for_a_subagent_and_then_for_a_task_in_the_background(sandbox):
+    sandbox.env["ENABLE_TOOL_SEARCH"] = "false"  # The simulator calls only tools that are offered.
     with day_with(sandbox, Claude()) as day:
         begin(day)
         start_build(day, use("Agent", **BUILD, subagent_type="general-purpose"))
@@ -73,6 +74,8 @@ def test_claude_code_waits_for_a_subagent_and_then_for_a_task_in_the_background(
         waits_for(day, "a background task is running")
         day.stay_away(25 * MINUTE)
         end_build(day, "a task")
+        Session.say(day, use("CronCreate", cron="7 * * * *", prompt="Check."), requests=2)
+        waits_for(day, "a wake-up is due in")
         assert_that_it_paid(day)
 
 

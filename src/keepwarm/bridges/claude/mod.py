@@ -1,6 +1,7 @@
 """What only Claude Code's mod needs: its reports of calls, its probes, and its plan's limits."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ from keepwarm.bridges.claude.probes import AgentProbes
 from keepwarm.bridges.claude.reports import Answered, Report
 from keepwarm.control.registry import running_proxies
 from keepwarm.control.words import main_conversation
-from keepwarm.engine.protocol import Outdated, PlanUsed
+from keepwarm.engine.protocol import Background, Outdated, PlanUsed
 from keepwarm.errors import KeepwarmError
 from keepwarm.server.control import Control
 from keepwarm.server.endpoints import read_as
@@ -39,6 +40,17 @@ class _Limit(Struct, rename="camel"):
 
 class _State(Struct):
     limits: list[_Limit] = []
+
+
+class _Task(Struct):
+    id: str
+    type: str = ""
+    status: str = "running"
+
+
+class _Background(Struct):
+    tasks: list[_Task] = []
+    wakes_in_s: list[float] = []
 
 
 class ModBridge:
@@ -63,6 +75,14 @@ class ModBridge:
         """With no command, the mod knows that the history has changed."""
         if as_text(body.get("command")) in ("", *_CHANGE_A_REQUEST):
             self._control.tell(Outdated(session))
+        return {}
+
+    async def background(self, session: str, body: Json) -> dict[str, Any]:
+        """A teammate is listed as running even when idle, so only its requests count."""
+        said = read_as(_Background, body)
+        tasks = [one.id for one in said.tasks if one.status == "running" and one.type != "teammate"]
+        wakes_at = self._control.now() + min(said.wakes_in_s, default=math.inf)
+        self._control.tell(Background(session, tasks, wakes_at))
         return {}
 
     async def may_probe(self, body: Json) -> bool:
