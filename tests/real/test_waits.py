@@ -22,16 +22,16 @@ def use(tool, **arguments):
 
 
 def begin(day):
-    """A first turn, and a build that runs until `end_build`."""
-    script = "touch begun; until [ -e done ]; do sleep 0.1; done"
-    (day.sandbox.project / "build.sh").write_text(script)
-    if isinstance(day.agent, Claude):  # Its auto mode would ask the simulator, and then refuse.
-        allowed = {"permissions": {"allow": ["Bash(sh build.sh)"]}}
-        (day.sandbox.project / ".claude").mkdir()
-        (day.sandbox.project / ".claude/settings.local.json").write_text(json.dumps(allowed))
+    """Claude Code shows a subagent the user's prompts, so the first must ask for the build too."""
     day.start()
-    day.say("Good morning.")
-    day.use_tool("cat notes.txt")
+    with day.running_tool():
+        pass
+    clean(day)
+
+
+def clean(day):
+    for name in ("begun", "done"):
+        (day.sandbox.project / name).unlink()
 
 
 def start_build(day, prompt):
@@ -63,12 +63,11 @@ def test_claude_code_waits_for_a_subagent_and_then_for_a_task_in_the_background(
     with day_with(sandbox, Claude()) as day:
         begin(day)
         start_build(day, use("Agent", **BUILD, subagent_type="general-purpose"))
-        day.wait(lambda: len(day.requests()) == 5, "the end of the main turn")
+        day.wait(lambda: len(day.requests()) == 4, "the end of the main turn")
         waits_for(day, "a subagent is at work")
         day.stay_away(20 * MINUTE)
         end_build(day, "a subagent")
-        for name in ("begun", "done"):
-            (sandbox.project / name).unlink()
+        clean(day)
         day.stay_away(40)
         start_build(day, use("Bash", command="sh build.sh", run_in_background=True))
         waits_for(day, "a background task is running")
@@ -82,12 +81,13 @@ def test_claude_code_waits_for_a_subagent_and_then_for_a_task_in_the_background(
 @pytest.mark.parametrize(
     ("agent", "prompt"),
     [
-        (Claude(), use("Agent", **BUILD, subagent_type="general-purpose", run_in_background=False)),
+        (Claude(), use("Agent", **BUILD, subagent_type="general-purpose")),
         (Opencode(), use("task", **BUILD, subagent_type="general")),
     ],
     ids=["claude", "opencode"],
 )
 def test_a_parent_waits_forty_minutes_for_a_subagent_in_the_foreground(sandbox, agent, prompt):
+    sandbox.env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
     with day_with(sandbox, agent) as day:
         begin(day)
         day.provider.stalls = lambda call: day.kind_of(call) == "subagent"
@@ -106,7 +106,7 @@ def test_codex_waits_for_a_subagent(sandbox):
         begin(day)
         day.provider.stalls = lambda call: day.kind_of(call) == "subagent"
         Session.say(day, use("spawn_agent", task_name="look", message="Look.", fork_turns="none"))
-        day.wait(lambda: len(day.requests()) == 5, "the end of the main turn")
+        day.wait(lambda: len(day.requests()) == 4, "the end of the main turn")
         waits_for(day, "a subagent is at work")
         day.stay_away(1.5 * day.lifetime)
         day.provider.stalls = lambda call: False
@@ -122,35 +122,35 @@ def test_on_a_login_a_hold_covers_a_subagent_that_waits_for_its_tests(sandbox):
         sandbox.run("keepwarm", "set", "planprobes=true")
         begin(day)
         start_build(day, use("Agent", **BUILD, subagent_type="builder"))
-        day.wait(lambda: len(day.requests()) == 5, "the end of the main turn")
+        day.wait(lambda: len(day.requests()) == 4, "the end of the main turn")
         day.hold(30 * MINUTE)
         day.stay_away(7 * MINUTE)
         end_build(day, "a subagent")
         day.leave()
-    first, back = day.requests("subagent")
+    first, back, *_ = day.requests("subagent")
     assert back.time - first.time > 300 and back.cached_tokens > 0.95 * first.prompt_tokens
     assert day.report()["net_usd"] == pytest.approx(day.bills().true_net, rel=0.05)
 
 
 def test_a_finished_subagent_is_kept_warm_for_a_user_who_resumes_them(sandbox):
     with day_with(sandbox, Claude()) as day:
-        begin(day)
+        day.start()
         Session.say(
             day, use("Agent", description="look", prompt="Look.", subagent_type="general-purpose")
         )
-        launched = day.wait(lambda: day.requests()[4:], "the subagent's id")[0]
+        launched = day.wait(lambda: day.requests()[1:], "the subagent's id")[0]
         name = re.search(r"agentId: (\w+)", json.dumps(history(launched)))[1]
+        warm = []
         for turn in range(1, 5):
             day.wait(lambda turn=turn: day.screen.screen().count("finished") >= turn, "its answer")
             day.wait_for_quiet()
             day.stay_away(500)
-            Session.say(
-                day, use("SendMessage", to=name, message=f"Look again, {turn}.", summary="again")
-            )
-            day.wait(lambda turn=turn: day.requests("subagent")[turn:], "the resumed subagent")
+            before = len(day.requests("subagent"))
+            Session.say(day, use("SendMessage", to=name, message=f"Again, {turn}.", summary="more"))
+            day.wait(lambda before=before: day.requests("subagent")[before:], "its return")
+            left, back = day.requests("subagent")[before - 1 : before + 1]
+            warm.append(back.cached_tokens > 0.95 * left.prompt_tokens)
         day.wait_for_quiet()
         day.leave()
-    first, second, *_, left, back = day.requests("subagent")
-    assert second.cached_tokens < 0.95 * first.prompt_tokens
-    assert back.cached_tokens > 0.95 * left.prompt_tokens
+    assert not warm[0] and warm[-1]
     assert day.report()["net_usd"] == pytest.approx(day.bills().true_net, rel=0.05)
