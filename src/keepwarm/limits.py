@@ -1,14 +1,11 @@
 """What the user's limits have cost, and the round values that would have served."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from keepwarm.money import DOLLAR, Money, format_usd, to_usd
 from keepwarm.text import counted
-
-_QUARTER_HOUR_S = 900.0
 
 
 class LimitCost(NamedTuple):
@@ -43,12 +40,6 @@ def round_cap(needed: Money) -> Money:
     """Up, to its first digit if it is under $10, and else to whole dollars."""
     step: Money = min(DOLLAR, 10 ** (len(str(needed)) - 1))
     return -(-needed // step) * step
-
-
-def round_maxidle_s(needed_s: float) -> float:
-    """Up, with room for a probe that leaves a moment late."""
-    step_s = _QUARTER_HOUR_S if needed_s > _QUARTER_HOUR_S else 60.0
-    return math.ceil((needed_s + 1) / step_s) * step_s
 
 
 def typed_cap(cap: Money) -> str:

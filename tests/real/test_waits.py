@@ -49,9 +49,10 @@ def end_build(day, name):
 
 
 def assert_that_it_paid(day):
-    day.leave()
-    print(day.bills().summary(net := day.report()["net_usd"]))
-    day.bills().assert_that_probes_paid(net)
+    day.conversations()  # The proxy writes its ledger before it answers.
+    bills, net = day.bills(), day.report()["net_usd"]
+    print(bills.summary(net))
+    bills.assert_that_probes_paid(net)
 
 
 def waits_for(day, words):

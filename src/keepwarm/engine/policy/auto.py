@@ -52,6 +52,9 @@ def _forecast(context: PlanningContext) -> IdleForecast:
     # A long generation is waited for like a tool that began with the request.
     began = period.started if period.finished is None else period.finished
     age_s, price = now - context.last_use, context.probe_price
+    # A stray miss also rewrites the opening that others keep warm, which no rescue can save.
+    opening = context.request.cacheable - context.miss_tokens()
+    price += round(profile.belief.stray * opening * profile.premium(context.request.tokens))
     away = _away(context, began)
     return IdleForecast(profile.belief, away, age_s, now - began, price, context.miss_cost)
 
