@@ -79,6 +79,7 @@ class _Hooks:
             "line": self._on_line,
             "call": self._mod.call,
             "change": self._mod.change,
+            "background": self._mod.background,
             "probe": self._on_probe,
             "idle_compaction": self._mod.idle_compaction,
         }
