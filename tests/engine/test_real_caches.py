@@ -173,3 +173,29 @@ def test_probes_that_find_no_network_are_tried_again_without_a_pause():
     line.probe_replies += [Reply.unanswered("no network", is_offline=True)] * 3
     line.until(400)
     assert [call.outcome for call in line.probes] == ["error"] * 3 + ["hit"]
+
+
+def test_two_stray_misses_do_not_overrule_a_documented_lifetime():
+    belief = LifetimeBelief(300)
+    belief.observe(280, False)
+    belief.observe(280, False)
+    assert belief.median_s == 300
+
+
+def test_no_saving_is_counted_within_a_documented_lifetime_whatever_has_missed():
+    misses = [EntryUse(CacheId("https://up", "m", "5m"), 200, False)] * 8
+    line = timeline(lessons=misses, interval="2m")
+    line.request("a")
+    line.until(290)
+    returned = line.request("ab")
+    assert returned.unverified and not returned.saved
+
+
+def test_a_return_that_showed_no_usage_is_credited_less_where_reads_often_miss():
+    script = talk("kimi", 0, 700, 730)
+    script[1].fate = "esc"
+    calm = judged(script).day
+    cache = calm.requests[0].target.cache
+    lessons = [EntryUse(cache, 280, n % 5 != 2) for n in range(300)]
+    stormy = judged(script, lessons=lessons).day
+    assert stormy.requests[2].saved == pytest.approx(0.8 * calm.requests[2].saved, rel=0.05)

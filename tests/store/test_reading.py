@@ -138,12 +138,14 @@ def test_a_ledger_of_version_1_is_still_read_and_written(home):
     assert reported()["net_usd"] == 1.24
 
 
-@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
-def test_a_day_begins_at_the_readers_midnight_whatever_zone_its_calls_were_made_in(
-    rows, zone, monkeypatch
-):
-    monkeypatch.setenv("TZ", zone)
-    time.tzset()
+@pytest.fixture(params=["JST-9", "PST8PDT"])
+def read_elsewhere(request, rows):
+    with in_time_zone(request.param):
+        yield rows
+
+
+def test_a_day_begins_at_the_readers_midnight_whatever_zone_its_calls_were_made_in(read_elsewhere):
+    rows = read_elsewhere
     for days in range(1, 7):
         midnight = midnight_before(START + days * DAY)
         sessions = summed_by("session", [row for row in rows if row.at >= midnight])

@@ -102,8 +102,8 @@ class CacheProfile:
 
     def can_verify(self, gap_s: float) -> bool:
         """Whether a rescue after this gap is credible. A documented lifetime is only a minimum."""
-        is_close = gap_s <= GRACE * (self.stated_s or 0)
-        return self.belief.known and not (is_close and self.rests_on_documents(gap_s))
+        grace = GRACE if self.rests_on_documents(gap_s) else 1
+        return self.belief.known and gap_s > grace * (self.stated_s or 0)
 
     def premium(self, prompt_tokens: int, tier: str | None = None) -> Money:
         """Returns what one token costs to write again, above reading it."""

@@ -67,8 +67,13 @@ def estimated_credits(lookup: Lookup, cache: ProviderCache, profile: CacheProfil
     length, tokens = max(counted)
     tokens = tokens * prefixes.size // prefixes.size_at(length)
     read = lookup.alive(profile, tokens, lookup.at)
-    found = _credits(_caught_up(lookup, cache), profile, tokens, read)
-    return [credit._replace(basis=Basis.ESTIMATED) for credit in found]
+    return _unseen(_caught_up(lookup, cache), profile, tokens, read)
+
+
+def _unseen(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> list[Credit]:
+    """Credits a read that no reply has shown, less the chance that it was a stray miss."""
+    found, share = _credits(lookup, profile, tokens, read), 1 - profile.belief.stray_given(0)
+    return [one._replace(amount=round(one.amount * share), basis=Basis.ESTIMATED) for one in found]
 
 
 def _caught_up(lookup: Lookup, cache: ProviderCache) -> Lookup:
@@ -94,8 +99,7 @@ def _settled(
     goes_on = shared_length(earlier.prompt.prefixes.keys, later.prompt.prefixes.keys) >= probed
     if later.at - earlier.at > profile.lifetime_s or not goes_on:
         read = earlier.alive(profile, tokens, earlier.at)
-    found = _credits(earlier, profile, tokens, min(read, tokens))
-    return [credit._replace(basis=Basis.ESTIMATED) for credit in found]
+    return _unseen(earlier, profile, tokens, min(read, tokens))
 
 
 def _credits(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> list[Credit]:

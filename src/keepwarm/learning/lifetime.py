@@ -53,7 +53,7 @@ def starting_point(stated_s: float | None, estimate_s: float | None) -> Starting
     if stated_s:
         # What is stated is a minimum: it is far more often exceeded than missed, mostly by little.
         spans = zip(weights, edges_s + half_lives_s, strict=True)
-        others = [weight if span_s > stated_s else weight / 5 for weight, span_s in spans]
+        others = [weight if span_s > stated_s else weight / 100 for weight, span_s in spans]
         shares = {stated_s: 1 - _SLIGHTLY_MORE, stated_s + _HAIR_S: _SLIGHTLY_MORE}
         stated = [shares.get(s, 0.0) for s in edges_s] + [0.0] * len(slopes)
         weights = _blend(others, stated, _STATED_SHARE)
