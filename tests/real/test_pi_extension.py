@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 
@@ -66,9 +67,9 @@ def test_the_wizard_and_each_command(sandbox, provider):
         assert "probe failed (HTTP 401)" in pi.keepalive("now")
         pi.expect_footer("paused (login)")
         assert "pauses cleared" in pi.keepalive("resume")
-        assert "2 probes: 1 hit, 0 misses, 1 error" in pi.keepalive()
+        assert re.search(r"2 probes for \S+, 1 failed", pi.keepalive())
         pi.keepalive("reset")
-        assert "0 probes" in pi.keepalive()
+        assert "probes for" not in pi.keepalive()
         assert "interval = 4m45s" in pi.keepalive("interval=4m45s miss=2")
         assert "did you mean maxidle?" in pi.keepalive("maxidel=1h")
         assert "keepwarm is off" in pi.keepalive("off")
