@@ -243,8 +243,9 @@ def assert_kept_warm(day, come_back):
 def test_an_editors_session_is_kept_warm_and_its_helper_ends_when_it_is_killed(sandbox):
     with day_with(sandbox, Claude(), Editor) as day:
         day.open()
-        day.send(NOTES)
-        assert_kept_warm(day, lambda: day.send("I am back."))
+        messages = day.send(NOTES)
+        assert_kept_warm(day, lambda: messages.extend(day.send("I am back.")))
+        assert not [one for one in messages if "ui_" in one.get("subtype", "")]
         said = [one for one in day.send("/keepalive status") if one.get("subtype") == "ui_log"]
         assert "Session" in json.dumps(said)
         helpers = psutil.Process(day.process.pid).children(recursive=True)

@@ -81,7 +81,8 @@ def set_up_claude(sandbox, url, **settings):
     }
     sandbox.write(".claude.json", state)
     settings["env"] = {"ANTHROPIC_BASE_URL": url}
-    sandbox.write(".claude/settings.json", settings)
+    path = sandbox.home / ".claude/settings.json"  # An installed plugin is named there.
+    sandbox.write(path, (json.loads(path.read_text()) if path.exists() else {}) | settings)
     sandbox.env["ANTHROPIC_API_KEY"] = KEY
     sandbox.env.setdefault("ANTHROPIC_MODEL", "claude-opus-5")
 

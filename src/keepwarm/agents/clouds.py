@@ -19,6 +19,7 @@ Variables = Mapping[str, object]
 
 FOUNDRY_RESOURCE = "ANTHROPIC_FOUNDRY_RESOURCE"
 _BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
+_SECOND_REGION = "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION"
 _HOST_LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}")
 
 
@@ -53,6 +54,7 @@ class Cloud:
     def route(self, variables: Variables, given: Route | None = None) -> Route:
         """`given` is what `--route` put in its place."""
         if given is None:
+            _check_regions(self, variables)
             url = _text(variables, self.base_url) or self.own_url(variables)
             given = replace(route_to(url, otherwise_named=self.name), name=self.name)
         if self.signs(variables) and not find_spec("botocore"):
@@ -99,17 +101,19 @@ def _region_of_profile(variables: Variables) -> str:
     return next(filter(None, (config.get(name, "region", fallback="") for name in sections)), "")
 
 
+def _check_regions(cloud: Cloud, variables: Variables) -> None:
+    """Only a signature tells the proxy which region a request is meant for."""
+    second = _text(variables, _SECOND_REGION) if _text(variables, _BEDROCK_KEY) else ""
+    if cloud.name == "bedrock" and second and second != _aws_region(variables):
+        raise Problem(
+            "with a Bedrock API key, keepwarm reaches one region", f"unset {_SECOND_REGION}"
+        )
+
+
 def _bedrock_url(variables: Variables) -> str:
     if private := _text(variables, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"):
         return private
     region = _aws_region(variables)
-    second = _text(variables, "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION")
-    if second not in ("", region) and _text(variables, _BEDROCK_KEY):
-        # Only a signature tells the proxy which region a request is meant for.
-        raise Problem(
-            "with a Bedrock API key, keepwarm reaches one region",
-            "unset ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",
-        )
     fips = "-fips" if is_on(variables, "AWS_USE_FIPS_ENDPOINT") else ""
     return f"https://bedrock-runtime{fips}.{region}.amazonaws.com"
 

@@ -29,6 +29,7 @@ let backlog = 0;
 let isDown = false;
 let hasLostReports = false;
 let line = "";
+let isDrawn = false; // A client that draws nothing would still get a message for each change.
 let isRunning = false;
 let isAway = false;
 let mayProbe;
@@ -190,7 +191,7 @@ async function poll($) {
   while (!whyIdle) {
     const answer = await inFront($).then((now) => ask($, "poll", now)).catch(ignore);
     isDown = !answer;
-    if (line !== (line = answer?.footer ?? "")) $.ui.invalidate("ui.render");
+    if (line !== (line = answer?.footer ?? "") && isDrawn) $.ui.invalidate("ui.render");
     if (!answer) {
       await $.clock.sleep(BRIEF_MS);
       continue;
@@ -284,6 +285,7 @@ export function register(on) {
   });
 
   on("ui.render", { component: "AbovePrompt" }, ($, e, next) => {
+    isDrawn = true;
     if (!line || whyIdle || e.props.hasSurvey) return next(e);
     return h($.ui.resolve(e).Text, { dimColor: true, wrap: "truncate" }, line);
   });
