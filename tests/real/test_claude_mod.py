@@ -247,7 +247,7 @@ def test_an_editors_session_is_kept_warm_and_its_helper_ends_when_it_is_killed(s
         assert_kept_warm(day, lambda: messages.extend(day.send("I am back.")))
         assert not [one for one in messages if "ui_" in one.get("subtype", "")]
         said = [one for one in day.send("/keepalive status") if one.get("subtype") == "ui_log"]
-        assert "Session" in json.dumps(said)
+        assert "claude in project" in json.dumps(said)
         helpers = psutil.Process(day.process.pid).children(recursive=True)
         day.process.kill()
         wait_until(lambda: not any(is_alive(one.pid) for one in helpers), "the helper's end")

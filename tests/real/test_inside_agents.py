@@ -79,6 +79,6 @@ def test_install_work_hold_return_start_anew_and_uninstall(sandbox, name):
             screen.submit(agent.new)
             session.wait(lambda: not session.conversations(), "the end of the session")
             screen.expect(WAITING)
-            session.leave()
+            session.leave(summarised=name != "claude")
     sandbox.run("keepwarm", "uninstall", name)
     assert files_in(sandbox.home) == before

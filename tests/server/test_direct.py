@@ -305,6 +305,16 @@ async def test_a_side_request_is_credited_once(hold, is_rescued, overlaps, is_co
     assert session["saved_usd"] == pytest.approx(saved, rel=0.02)
 
 
+async def test_a_hidden_compaction_after_a_hold_gets_its_credit():
+    async with mod(hidden=True) as claude:
+        await claude.keepalive("hold 3h")
+        await claude.proxy.idle(2.5 * HOUR)
+        await claude.ask("change", command="compact")
+        [session] = (await claude.proxy.status())["sessions"]
+    saved = float(claude.sent[0].usd - claude.sent[-1].usd)
+    assert session["saved_usd"] == pytest.approx(saved, rel=0.02)
+
+
 async def test_a_title_that_overtakes_a_turn_does_not_get_its_counts():
     async with mod() as claude:
         await claude.turn(with_a_title=True)

@@ -125,6 +125,13 @@ class DirectCalls:
         begun = (step.began for step in self._steps.values())
         self.probes.calling = Counter((one.session, one.agent_id) for one in begun)
 
+    def note_compaction(self, began: Began) -> None:
+        """Where calls are hidden, only the user's command shows it, so its saving is estimated."""
+        if history := self._stand_ins.latest((began.session, "")):
+            self._reported_at = self._control.now() - began.late_s
+            step = _Step(began, self._reported_at)
+            self._count_hidden(step, history, _as_message(None, "end_turn"))
+
     async def may_leave(self, id_: str) -> bool:
         """Judges the attempt of a probe that has just been reported."""
         order, outline = self.probes.orders.get(id_), None
@@ -215,8 +222,6 @@ class DirectCalls:
             tier = _tier_written(usage, usual="1h" if is_login and not began.agent_id else "5m")
             about = began.model, began.effort, began.messages, _prompt_tokens(usage), tier
             self._count_hidden(step, self._stand_ins.next(whose, *about), reply)
-        elif began.is_compaction and report.stop_reason and (last := self._stand_ins.latest(whose)):
-            self._count_hidden(step, last, reply)  # What probes saved it is then estimated.
 
     def _finish(self, id_: str, reply: bytes = b"") -> None:
         if send := self._sends.pop(id_, None):

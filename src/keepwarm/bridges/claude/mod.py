@@ -15,7 +15,7 @@ from msgspec import Struct
 from keepwarm.agents.claude import plugin, settings
 from keepwarm.bridges.claude.direct import DirectCalls
 from keepwarm.bridges.claude.probes import AgentProbes
-from keepwarm.bridges.claude.reports import Answered, Report
+from keepwarm.bridges.claude.reports import Answered, Began, Report
 from keepwarm.control.registry import running_proxies
 from keepwarm.control.words import main_conversation
 from keepwarm.engine.protocol import Background, Outdated, PlanUsed
@@ -62,7 +62,8 @@ class ModBridge:
 
     async def introduce(self, _: str, body: Json) -> dict[str, Any]:
         """Answers with what each report is to carry, or with why the mod has nothing to do."""
-        return await asyncio.to_thread(_introduction, body)
+        asyncio.get_running_loop().run_in_executor(None, plugin.renew)
+        return _introduction(body)
 
     async def call(self, _: str, body: Json) -> dict[str, Any]:
         report: Report = read_as(Report, body)  # type: ignore[arg-type]  # A union is no class.
@@ -73,6 +74,8 @@ class ModBridge:
 
     async def change(self, session: str, body: Json) -> dict[str, Any]:
         """With no command, the mod knows that the history has changed."""
+        if body.get("command") == "compact":
+            self._calls.note_compaction(read_as(Began, {**body, "step": 0, "is_compaction": True}))
         if as_text(body.get("command")) in ("", *_CHANGE_A_REQUEST):
             self._control.tell(Outdated(session))
         return {}
@@ -115,8 +118,6 @@ class ModBridge:
 
 
 def _introduction(body: Json) -> dict[str, Any]:
-    with suppress(OSError):
-        plugin.renew()
     try:
         routes = settings.upstreams({**os.environ, **as_object(body.get("variables"))})
     except KeepwarmError as error:

@@ -9,20 +9,20 @@ const PATIENCE_MS = 10_000;
 const BRIEF_MS = 500;
 const COMMAND_MS = 100_000; // `now` waits for its probe.
 const PROBE_MS = 60_000;
-const MOST_STARTS = 5;
+const [MOST_STARTS, RESTART_MS] = [5, 2_000];
 const PIECE = 1_000_000; // Characters. As JSON each takes up to three bytes, and a fetch 4 MiB.
 const [REPORT_SIZE, LARGEST_BACKLOG] = [5_000, 64_000_000];
 const PROBE = { from: {}, prompt: "keepwarm", maxTokens: 1 };
 const FROM_THE_USER = ["composer", "bridge", "sdk"];
 const [KEEP, STOP] = ["Leave it as it is", "Stop"];
+const NOT_RUNNING = "not running; try `keepwarm doctor`";
 const USAGE = "[status | hold [DURATION] | done | why | on | off | now | resume | reset | KEY=VALUE]";
 
-let found; // Called with the helper's port and token, or with neither if there will be none.
-let address = new Promise((resolve) => (found = resolve));
+let address, found; // The helper's port and token to come, and what hands them over.
+let hasAddress = false;
 let direct; // What the helper made of this Claude Code. It goes back with every report.
 let whyIdle = ""; // Once this is set, the mod does nothing more.
 let reports = Promise.resolve();
-let hasAddress = false;
 const undelivered = [];
 let probes = Promise.resolve();
 let backlog = 0;
@@ -41,15 +41,23 @@ const ignore = () => undefined;
 
 /** Under `keepwarm run`, the helper is that run's. `launcher/supervisor.py` has the protocol. */
 async function keepHelper($) {
+  awaitHelper();
   const file = IS_FOR_RUN && (await $.env.get("KEEPWARM_PROXY"));
   const given = file && (await $.fs.read(file).then(JSON.parse).catch(ignore));
   if (given) return found(given);
   for (let starts = 0; starts < MOST_STARTS && !whyIdle; starts++) {
-    if (starts) address = new Promise((resolve) => (found = resolve));
     await followHelper($).catch(ignore);
-    found({});
+    if (hasAddress) awaitHelper();
+    // `claude -p` ends the helper just before it ends the session, and then needs no other.
+    await $.clock.sleep(RESTART_MS, { signal: leaving.signal }).catch(ignore);
   }
-  whyIdle ||= "not running; try `keepwarm doctor`";
+  whyIdle ||= NOT_RUNNING;
+  found({});
+}
+
+function awaitHelper() {
+  hasAddress = false;
+  address = new Promise((resolve) => (found = (one) => ((hasAddress = true), resolve(one))));
 }
 
 async function followHelper($) {
@@ -57,7 +65,7 @@ async function followHelper($) {
   const spec = { agent: "claude", session: await $.session.id(), secret: crypto.randomUUID() };
   const helper = $.process.spawn({ argv, input: `${JSON.stringify(spec)}\nreading\n` });
   for await (const { stream, text } of helper) {
-    const said = stream === "stdout" && text.match(/^{".*}/m);
+    const said = stream === "stdout" && text.match(/^{".*"port".*}/m);
     if (said) found(JSON.parse(said[0]));
     if (whyIdle) return;
   }
@@ -65,7 +73,7 @@ async function followHelper($) {
 
 async function ask($, what, fields, timeoutMs = PATIENCE_MS) {
   const { port, token } = await address;
-  if (whyIdle || !port) throw new Error("keepwarm is not running");
+  if (whyIdle) throw new Error(whyIdle);
   const body = JSON.stringify({ session: await $.session.id(), direct, ...fields });
   const init = { method: "POST", headers: { authorization: `Bearer ${token}` }, body, timeoutMs };
   await keepOffTheProxy($, `127.0.0.1:${port}`);
@@ -101,7 +109,7 @@ function report($, what, fields) {
 }
 
 async function deliver($) {
-  hasAddress = Boolean((await address).port);
+  await address;
   if (!undelivered.length) return;
   const answer = await ask($, "reports", { reports: await oldestReports(PIECE) });
   [direct, whyIdle] = [answer.direct, whyIdle || answer.why_idle];
@@ -119,7 +127,7 @@ function oldestReports(room) {
 
 /** No exit waits for a helper that is still starting. Its reports go to a process that does. */
 async function part($) {
-  if (hasAddress) await reportsDelivered($);
+  await reportsDelivered($);
   const left = whyIdle || hasAddress ? [] : await oldestReports(Infinity);
   whyIdle = "the session has ended";
   leaving.abort(); // Claude Code would wait for every open call.
@@ -128,8 +136,10 @@ async function part($) {
   await $.process.run(argv, { stdin: JSON.stringify(left), timeoutMs: BRIEF_MS });
 }
 
-function reportsDelivered($) {
-  return isDown ? undefined : Promise.race([reports, $.clock.sleep(BRIEF_MS)]).catch(ignore);
+/** It waits only briefly, and only once for a helper that hangs. */
+async function reportsDelivered($) {
+  if (isDown || !hasAddress) return;
+  isDown = await Promise.race([reports.then(ignore), $.clock.sleep(BRIEF_MS).then(() => true, ignore)]);
 }
 
 function signal($, name, agent_id) {
@@ -295,8 +305,10 @@ export function register(on) {
       report($, "change", { command: e.command });
       return next(e);
     }
+    await Promise.race([address, $.clock.sleep(PATIENCE_MS / 2)]);
     await reportsDelivered($);
-    await command($, e.args).catch(() => say($, whyIdle || "not answering; try again"));
+    if (!hasAddress) say($, whyIdle || NOT_RUNNING);
+    else await command($, e.args).catch(() => say($, whyIdle || "not answering; try again"));
     return {}; // Any text here would enter the conversation.
   });
 
@@ -318,6 +330,15 @@ export function register(on) {
     report($, "call", { type: "ended", agent_id: e.agentId });
     if (e.isAborted && !e.agentId) report($, "change", {});
     signal($, e.agentId ? "subagent_ended" : "settled", e.agentId);
+    $.session.waitUntil(reportsDelivered($)); // This holds up nothing but the exit of `claude -p`.
+    return next(e);
+  });
+
+  // What may wake the agent. Commands and prompts stay here.
+  on("classic.Stop", ($, e, next) => {
+    const tasks = (e.background_tasks ?? []).map(({ id, type, status }) => ({ id, type, status }));
+    const wakes_in_s = (e.session_crons ?? []).map((cron) => (cron.next_fire_at - Date.now()) / 1000);
+    report($, "background", { tasks, wakes_in_s: wakes_in_s.filter(Number.isFinite) });
     return next(e);
   });
 
@@ -334,7 +355,7 @@ export function register(on) {
     try {
       return (result = await next(e));
     } finally {
-      report($, "call", { type: "ended", ...step, stop_reason: result?.messages && "end_turn" });
+      report($, "call", { type: "ended", ...step });
       const otherwise = isRunning ? "turn_continued" : "settled";
       signal($, result?.messages ? "compacted" : otherwise, e.agentId);
     }
