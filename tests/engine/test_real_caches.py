@@ -191,11 +191,11 @@ def test_no_saving_is_counted_within_a_documented_lifetime_whatever_has_missed()
     assert returned.unverified and not returned.saved
 
 
-def test_a_return_that_showed_no_usage_is_credited_less_where_reads_often_miss():
+def test_a_return_that_showed_no_usage_is_unverified_where_reads_often_miss():
     script = talk("kimi", 0, 700, 730)
     script[1].fate = "esc"
     calm = judged(script).day
     cache = calm.requests[0].target.cache
     lessons = [EntryUse(cache, 280, n % 5 != 2) for n in range(300)]
     stormy = judged(script, lessons=lessons).day
-    assert stormy.requests[2].saved == pytest.approx(0.8 * calm.requests[2].saved, rel=0.05)
+    assert stormy.requests[2].unverified == calm.requests[2].saved > stormy.requests[2].saved == 0

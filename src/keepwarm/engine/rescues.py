@@ -15,6 +15,8 @@ from keepwarm.money import Money
 from keepwarm.wire.prefixes import shared_length
 from keepwarm.wire.usage import Usage
 
+_FEW_STRAYS = 0.02
+
 
 class Unsettled(NamedTuple):
     """A request that showed no usage. The next one that does will settle its credit."""
@@ -71,9 +73,10 @@ def estimated_credits(lookup: Lookup, cache: ProviderCache, profile: CacheProfil
 
 
 def _unseen(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> list[Credit]:
-    """Credits a read that no reply has shown, less the chance that it was a stray miss."""
-    found, share = _credits(lookup, profile, tokens, read), 1 - profile.belief.stray_given(0)
-    return [one._replace(amount=round(one.amount * share), basis=Basis.ESTIMATED) for one in found]
+    """Credits a read that no reply has shown. It is unverified where reads miss for no reason."""
+    found = [one._replace(basis=Basis.ESTIMATED) for one in _credits(lookup, profile, tokens, read)]
+    is_steady = profile.belief.stray_given(0) < _FEW_STRAYS
+    return found if is_steady else [one._replace(is_verified=False) for one in found]
 
 
 def _caught_up(lookup: Lookup, cache: ProviderCache) -> Lookup:
