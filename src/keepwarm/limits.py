@@ -1,10 +1,10 @@
-"""What the user's limits have cost, and the round values that would have served."""
+"""What the user's limits have cost."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from keepwarm.money import DOLLAR, Money, format_usd, to_usd
+from keepwarm.money import Money, format_usd
 from keepwarm.text import counted
 
 
@@ -34,13 +34,3 @@ def limit_costs(expiries: Iterable[tuple[str, Money]]) -> list[LimitCost]:
             extras[limit].append(extra)
     costs = (LimitCost(limit, len(each), sum(each)) for limit, each in extras.items())
     return sorted(costs, key=lambda one: -one.cost)
-
-
-def round_cap(needed: Money) -> Money:
-    """Up, to its first digit if it is under $10, and else to whole dollars."""
-    step: Money = min(DOLLAR, 10 ** (len(str(needed)) - 1))
-    return -(-needed // step) * step
-
-
-def typed_cap(cap: Money) -> str:
-    return f"{to_usd(cap):f}".rstrip("0").rstrip(".")

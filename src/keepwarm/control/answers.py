@@ -1,5 +1,6 @@
 """What a proxy answers to `hold` and `now`, in words and as `--json` gives it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict
 
@@ -11,7 +12,6 @@ from keepwarm.engine.calls import Call, Outcome
 from keepwarm.engine.policy.hold import HoldQuote
 from keepwarm.engine.policy.rebuilt import NEARLY_USED_UP, NEEDS_CONSENT
 from keepwarm.engine.reasons import Reason, Why
-from keepwarm.limits import round_cap, typed_cap
 from keepwarm.money import format_usd, from_usd, to_usd
 from keepwarm.text import counted
 
@@ -94,7 +94,7 @@ def hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, A
         lines.append(f"held until {time_of_day(quote.lasts_s)}, or until your next prompt")
     if cut := quote.cut_short_by:
         lasts = f"it {'would end' if refused else 'ends'} after {_rounded_down(quote.lasts_s)}"
-        because = _CUTS_A_HOLD[cut].format(cap=typed_cap(round_cap(quote.cap_needed)))
+        because = _CUTS_A_HOLD[cut].format(cap=math.ceil(to_usd(quote.cap_needed) * 10) / 10)
         lines.append(f"warning: {lasts}, since {because}")
     return {
         "ok": not refused,

@@ -86,9 +86,8 @@ def _choice(session: SessionStatus) -> list[str]:
 
 
 def _net(session: SessionStatus) -> str:
-    return (
-        f"net {_usd(session['net_usd'], signed=True)}{' (notional)' if session['notional'] else ''}"
-    )
+    notional = " (notional)" if session["notional"] else ""
+    return f"net {_usd(session['net_usd'], signed=True)}{notional}"
 
 
 def expiry_warning(session: SessionStatus) -> str:
@@ -118,11 +117,8 @@ def _warning(tokens: int, usd: float | None) -> str:
 
 
 def _next_prompt(tokens: int, usd: float | None) -> str:
-    return (
-        f"next prompt costs {_usd(usd)} extra"
-        if usd
-        else f"next prompt writes {_tokens(tokens)} again"
-    )
+    price = f"costs {_usd(usd)} extra" if usd else f"writes {_tokens(tokens)} again"
+    return f"next prompt {price}"
 
 
 def restart_warning(restarts: int) -> str:
@@ -148,15 +144,13 @@ def session_title(session: SessionStatus) -> str:
 def _warmth(c: ConversationStatus, notional: bool) -> Iterator[str]:
     reason, expires_in_s = str(c["reason"] or ""), c["expires_in_s"]
     why = f"paused ({reason})" if c["state"] == "paused" else _IN_SHORT.get(reason, reason)
-    is_held = bool(c["held_for_s"])
     outlasts_hold = c["held_for_s"] and (expires_in_s or 0) >= c["held_for_s"]
     if reason in ("", "probing"):
         if c["held_for_s"] and (reason or (c["warm_for_s"] or math.inf) >= c["held_for_s"]):
             yield f"held until {time_of_day(c['held_for_s'])}"
         elif c["warm_for_s"] and not reason:
-            yield f"warm until {time_of_day(c['warm_for_s'])}" + (
-                ", short of the hold" if is_held else ""
-            )
+            short = ", short of the hold" if c["held_for_s"] else ""
+            yield f"warm until {time_of_day(c['warm_for_s'])}{short}"
         else:
             yield "warm"
         yield reason or f"next probe {_countdown(c['next_probe_s'] or 0)}"
@@ -220,7 +214,7 @@ def _session_lines(session: SessionStatus) -> Iterator[str]:
     if stopped := session["hold_stopped"]:
         yield f"  its hold has stopped: {stopped}"
     for c in session["conversations"]:
-        if c is main and c["reason"] not in ("expired", "released"):
+        if c is main and c["reason"] != "released":
             yield f"  {c['explanation']}"
         elif c is not main and c["next_probe_s"] is not None:
             yield f"  also {c['role']} on {c['model']}: {' · '.join(_warmth(c, notional))}"
