@@ -129,7 +129,7 @@ async def test_settings_are_stored_and_take_effect_and_a_wrong_one_changes_nothi
     async with extension({"enabled": "false"}) as pi:
         assert CONSENT in await pi.keepalive("on")
         assert (await pi.proxy.status())["enabled"]
-        assert "longer than maxidle" in await pi.keepalive("interval=1h")
+        assert "only with mode=fixed" in await pi.keepalive("interval=1h")
         (notice,) = (await pi.ask("command", text="miss=2 cap=\x1b[2J"))["notices"]
         assert notice["level"] == "error"
         assert "\x1b" not in notice["text"]
