@@ -187,6 +187,15 @@ async def test_a_hold_that_has_sent_its_last_probe_does_not_ask_for_a_hold():
     assert "only observing" not in status
 
 
+async def test_what_may_wake_the_agent_is_waited_for_but_not_an_idle_teammate():
+    async with mod({"enabled": "true"}, login=False) as claude:
+        await claude.ask("background", tasks=[{"id": "mate", "type": "teammate"}])
+        assert (await claude.conversation())["explanation"].startswith("the turn has ended:")
+        await claude.ask("background", tasks=[{"id": "b", "type": "shell"}], wakes_in_s=[900, 600])
+        waits = "a background task is running, and a wake-up is due in 10m"
+        assert (await claude.conversation())["explanation"].startswith(waits)
+
+
 async def test_a_hold_that_would_not_pay_is_refused():
     async with mod() as claude:
         assert "not held: it pays for up to" in await claude.keepalive("hold 3d")
