@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
@@ -52,11 +52,15 @@ def session(user: Sandbox) -> dict[str, float]:
         turn(agent)
         time.sleep(SETTLE_S)
         times = {"A turn": timed(lambda: turn(agent))}
-        for process in psutil.Process(agent.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                process.suspend()
+        files = Path(user.env["KEEPWARM_HOME"]).glob(f"proxies/claude-{agent.pid}.json")
+        workers = [psutil.Process(json.loads(path.read_text())["pid"]) for path in files]
+        helpers = [*workers, *(worker.parent() for worker in workers)]
+        for process in helpers:
+            process.suspend()
         times["A turn, helper stopped"] = timed(lambda: turn(agent))
         times["The exit, helper stopped"] = timed(agent.communicate)
+    for process in helpers:
+        process.resume()
     return times
 
 

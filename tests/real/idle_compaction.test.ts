@@ -8,6 +8,7 @@ async function start($, on, answer) {
   const link = { port: 9, token: "t" };
   on("env.get", (_, { name }) => ({ value: name === "KEEPWARM_PROXY" ? "link" : undefined }));
   on("clock.sleep", () => new Promise(() => {}));
+  on("fs.exists", () => ({ value: true }));
   on("fs.read", () => ({ value: JSON.stringify(link) }));
   on("session.id", () => ({ value: "s" }));
   on("http.fetch", (_, { url }) => {

@@ -248,10 +248,10 @@ def test_an_editors_session_is_kept_warm_and_its_helper_ends_when_it_is_killed(s
         assert not [one for one in messages if "ui_" in one.get("subtype", "")]
         said = [one for one in day.send("/keepalive status") if one.get("subtype") == "ui_log"]
         assert "claude in project" in json.dumps(said)
-        helpers = psutil.Process(day.process.pid).children(recursive=True)
+        worker = psutil.Process(running_proxies()[0].pid)
+        helpers = worker, worker.parent()
         day.process.kill()
         wait_until(lambda: not any(is_alive(one.pid) for one in helpers), "the helper's end")
-    assert len(helpers) >= 2
 
 
 def test_a_background_session_is_kept_warm(sandbox):
@@ -275,16 +275,20 @@ def test_without_its_helper_it_answers_and_exits_with_no_error(sandbox, state):
             place.write_text(place.read_text().replace("python", "gone"))
         day.open()
         messages = day.send("Good morning.")
+        helpers = []
         if state != "missing":
             worker = psutil.Process(wait_until(running_proxies, "the helper")[0].pid)
-            for process in (worker.parent(), worker):
+            for process in (helpers := [worker.parent(), worker]):
                 process.kill() if state == "killed" else process.suspend()
         messages += day.send("Go on.")
         if state == "killed":
             day.wait(lambda: running_proxies() and day.send("And on."), "the next helper")
             day.wait(day.conversations, "its report")
         day.process.stdin.close()
-        assert day.process.wait() == 0
+        status = day.process.wait()
+        for process in helpers if state == "stopped" else ():
+            process.resume()
+    assert status == 0
     assert not [one for one in messages if one.get("is_error") or "ui_" in one.get("subtype", "")]
 
 

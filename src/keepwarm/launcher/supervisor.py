@@ -3,9 +3,7 @@
 The owner writes a `ProxySpec` as one line of JSON, and reads one line back: the proxy's `url`,
 `port` and control `token` once it serves, or else an `error`. It may then write the id of a process
 that also uses the proxy, or an empty line to stop it. The proxy also stops once the owner's pipe
-has closed and that process has ended, so it never outlives them, however they die. An owner that
-cannot keep its pipe open, as Claude Code's mod cannot, writes `reading` as its last line. It then
-gets an empty line every second, and the proxy stops once nobody reads those.
+has closed and that process has ended, so it never outlives them, however they die.
 
 This process keeps the listening socket, and a worker serves on it. A worker that dies or falls
 silent is replaced, and requests wait in the socket's queue meanwhile. Only the standard library is
@@ -57,11 +55,7 @@ class _Owner:
                 self._said_stop = True
                 _NEWS.put({})
                 return
-            if line.strip() == b"reading":
-                while _send(sys.stdout.buffer, b""):
-                    time.sleep(1)
-            else:
-                self._users.append(int(line))
+            self._users.append(int(line))
         self._has_hung_up = True
         _NEWS.put({})
 
@@ -158,13 +152,10 @@ def _read_reports(from_worker: IO[bytes]) -> None:
     _NEWS.put(None)
 
 
-def _send(pipe: IO[bytes], line: bytes) -> bool:
-    """Returns False if the reader has died."""
-    with suppress(OSError):
+def _send(pipe: IO[bytes], line: bytes) -> None:
+    with suppress(OSError):  # The reader has died.
         pipe.write(line.strip() + b"\n")
         pipe.flush()
-        return True
-    return False
 
 
 def _announce(report: dict[str, Any]) -> None:

@@ -6,10 +6,11 @@
 import { IS_FOR_RUN, PYTHON } from "./place.js"; // keepwarm writes this.
 
 const PATIENCE_MS = 10_000;
-const BRIEF_MS = 500;
+const [BRIEF_MS, HAND_OVER_MS] = [500, 800];
 const COMMAND_MS = 100_000; // `now` waits for its probe.
 const PROBE_MS = 60_000;
-const [MOST_STARTS, RESTART_MS] = [5, 2_000];
+const [START_MS, LOOK_MS] = [30_000, 50];
+const DETACHED = [PYTHON, "-P", "-m", "keepwarm.launcher.detached"];
 const PIECE = 1_000_000; // Characters. As JSON each takes up to three bytes, and a fetch 4 MiB.
 const [REPORT_SIZE, LARGEST_BACKLOG] = [5_000, 64_000_000];
 const PROBE = { from: {}, prompt: "keepwarm", maxTokens: 1 };
@@ -18,7 +19,7 @@ const [KEEP, STOP] = ["Leave it as it is", "Stop"];
 const NOT_RUNNING = "not running; try `keepwarm doctor`";
 const USAGE = "[status | hold [DURATION] | done | why | on | off | now | resume | reset | KEY=VALUE]";
 
-let address, found; // The helper's port and token to come, and what hands them over.
+let address; // A promise of the helper's port and token.
 let hasAddress = false;
 let direct; // What the helper made of this Claude Code. It goes back with every report.
 let whyIdle = ""; // Once this is set, the mod does nothing more.
@@ -39,36 +40,26 @@ let count = 0;
 const leaving = new AbortController();
 const ignore = () => undefined;
 
-/** Under `keepwarm run`, the helper is that run's. `launcher/supervisor.py` has the protocol. */
-async function keepHelper($) {
-  awaitHelper();
-  const file = IS_FOR_RUN && (await $.env.get("KEEPWARM_PROXY"));
-  const given = file && (await $.fs.read(file).then(JSON.parse).catch(ignore));
-  if (given) return found(given);
-  for (let starts = 0; starts < MOST_STARTS && !whyIdle; starts++) {
-    await followHelper($).catch(ignore);
-    if (hasAddress) awaitHelper();
-    // `claude -p` ends the helper just before it ends the session, and then needs no other.
-    await $.clock.sleep(RESTART_MS, { signal: leaving.signal }).catch(ignore);
-  }
-  whyIdle ||= NOT_RUNNING;
-  found({});
-}
-
-function awaitHelper() {
+function connect($) {
   hasAddress = false;
-  address = new Promise((resolve) => (found = (one) => ((hasAddress = true), resolve(one))));
+  address = findHelper($).then(
+    (found) => ((hasAddress = true), found),
+    () => ((whyIdle ||= NOT_RUNNING), {}),
+  );
 }
 
-async function followHelper($) {
-  const argv = [PYTHON, "-P", "-m", "keepwarm.launcher.supervisor"];
-  const spec = { agent: "claude", session: await $.session.id(), secret: crypto.randomUUID() };
-  const helper = $.process.spawn({ argv, input: `${JSON.stringify(spec)}\nreading\n` });
-  for await (const { stream, text } of helper) {
-    const said = stream === "stdout" && text.match(/^{".*"port".*}/m);
-    if (said) found(JSON.parse(said[0]));
-    if (whyIdle) return;
+/** Under `keepwarm run`, the helper is that run's. Otherwise it is started, unless it runs. */
+async function findHelper($) {
+  let file = IS_FOR_RUN && (await $.env.get("KEEPWARM_PROXY"));
+  if (!(file && (await $.fs.exists(file)))) {
+    const { CLAUDE_PID } = await $.process.hookEnv();
+    const { stdout } = await $.process.run([...DETACHED, "start", CLAUDE_PID]);
+    file = JSON.parse(stdout.trim().split("\n").at(-1));
   }
+  for (let ms = 0; ms < START_MS && !whyIdle && !(await $.fs.exists(file)); ms += LOOK_MS) {
+    await $.clock.sleep(LOOK_MS);
+  }
+  return JSON.parse(await $.fs.read(file));
 }
 
 async function ask($, what, fields, timeoutMs = PATIENCE_MS) {
@@ -132,8 +123,7 @@ async function part($) {
   whyIdle = "the session has ended";
   leaving.abort(); // Claude Code would wait for every open call.
   if (!left.some(({ type }) => type === "began")) return;
-  const argv = [PYTHON, "-P", "-m", "keepwarm.launcher.parting"];
-  await $.process.run(argv, { stdin: JSON.stringify(left), timeoutMs: BRIEF_MS });
+  await $.process.run([...DETACHED, "count"], { stdin: JSON.stringify(left), timeoutMs: HAND_OVER_MS });
 }
 
 /** It waits only briefly, and only once for a helper that hangs. */
@@ -198,11 +188,13 @@ async function inFront($) {
 /** Keeps the line current, and starts the probes that keepwarm orders. */
 async function poll($) {
   await reports;
-  while (!whyIdle) {
+  for (let failures = 0; !whyIdle; ) {
     const answer = await inFront($).then((now) => ask($, "poll", now)).catch(ignore);
     isDown = !answer;
     if (line !== (line = answer?.footer ?? "") && isDrawn) $.ui.invalidate("ui.render");
+    failures = answer ? 0 : failures + 1;
     if (!answer) {
+      if (failures % 3 === 0) connect($); // One failure may be a worker that is being replaced.
       await $.clock.sleep(BRIEF_MS);
       continue;
     }
@@ -286,7 +278,7 @@ function say($, text) {
 
 export function register(on) {
   on("session.start", async ($, e, next) => {
-    keepHelper($).catch(ignore);
+    connect($);
     report($, "introduce", setUp($));
     poll($).catch(ignore);
     const [description, argumentHint] = ["Show or steer keepwarm", USAGE];
@@ -330,7 +322,6 @@ export function register(on) {
     report($, "call", { type: "ended", agent_id: e.agentId });
     if (e.isAborted && !e.agentId) report($, "change", {});
     signal($, e.agentId ? "subagent_ended" : "settled", e.agentId);
-    $.session.waitUntil(reportsDelivered($)); // This holds up nothing but the exit of `claude -p`.
     return next(e);
   });
 
@@ -382,8 +373,8 @@ export function register(on) {
   });
 
   // Claude Code tells a mod these counts even with telemetry off. They go nowhere else.
-  on("telemetry.log", { to: "collector" }, ($, e, next) => {
-    if (e.event === "api_request") report($, "call", { type: "counted", record: e.attributes });
+  on("telemetry.log", { to: "collector", event: "api_request" }, ($, e, next) => {
+    report($, "call", { type: "counted", record: e.attributes });
     return next(e);
   });
 
