@@ -22,7 +22,8 @@ LOGIN = "ann:p%40ssword"
 
 def served_as(name="127.0.0.1", authority=AUTHORITY, **validity):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(name, **validity).configure_cert(context)
+    # Wine finds an IP address only in the common name.
+    authority.issue_cert(name, common_name=name, **validity).configure_cert(context)
     return context
 
 

@@ -132,10 +132,10 @@ def test_an_update_is_used_and_a_bad_one_changes_nothing(tmp_path, bad):
 
 def test_an_update_trusts_the_users_own_authority_and_no_other(tmp_path, monkeypatch):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.issue_cert("127.0.0.1", common_name="127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(pem := str(tmp_path / "authority.pem"))
     with published(tmp_path, price_list(7), tls=tls) as url:
-        assert "certificate" in keepwarm("prices", "update", url).stderr
+        assert "certificate" in keepwarm("prices", "update", url).stderr.lower()
         monkeypatch.setenv("NODE_EXTRA_CA_CERTS", pem)
         assert keepwarm("prices", "update", url).exit_code == 0
 
