@@ -36,6 +36,7 @@ test-install: .venv/dev
 test-windows: .venv/dev
 	scripts/install-wine.sh
 	scripts/wine.sh python -m pytest -q -rs -p no:cacheprovider -p tests.support.few_skips
+	scripts/wine.sh --agents python -m pytest -q -s -p no:cacheprovider tests/wine
 
 # A path with a space in it is usual there.
 test-macos: .venv/dev

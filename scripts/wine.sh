@@ -2,6 +2,7 @@
 # Run a Windows program under Wine, in the checkout, with only loopback reachable.
 #
 #   scripts/wine.sh python -m pytest tests/store
+#   scripts/wine.sh --agents python -m pytest tests/wine
 #
 # scripts/install-wine.sh comes first. The mounts are private, and no process outlives the program.
 set -euo pipefail
@@ -23,12 +24,18 @@ for folder in "$CHECKOUT" "$TOOLS"; do
 done
 
 ON_Z=Z:${TOOLS//\//\\}
+# Wine's drivers make each look at a file seven times slower, but Claude Code needs them.
+DRIVERS=,winedevice.exe AGENTS=
+if [[ $1 == --agents ]]; then
+    DRIVERS= AGENTS="$ON_Z\\agents;$ON_Z\\node"
+    shift
+fi
 SETTINGS=(
     HOME=/tmp XDG_RUNTIME_DIR=/tmp PATH=/usr/bin:/bin LANG=C.UTF-8 WINEDEBUG=-all "WINEPREFIX=$TOOLS/prefix"
     "WINEPATH=$ON_Z\\venv\\Scripts;$ON_Z\\python;$ON_Z\\python\\Library\\bin"
-    "WINE_AGENTS=$ON_Z\\agents;$ON_Z\\node"
-    # numpy needs Microsoft's C runtime, which comes with Python. Drivers slow every stat.
-    'WINEDLLOVERRIDES=mscoree,mshtml=;winemenubuilder.exe,winedbg.exe,winedevice.exe=d;ucrtbase=n,b'
+    # numpy needs Microsoft's C runtime, which comes with Python.
+    "WINEDLLOVERRIDES=mscoree,mshtml=;winemenubuilder.exe,winedbg.exe$DRIVERS=d;ucrtbase=n,b"
+    "WINE_AGENTS=$AGENTS"
 )
 # Wine's services start apart, or they would hold the pipe open. Python fails on a Unix file.
 env -i "${SETTINGS[@]}" "$(command -v chroot)" "$ROOT" bash -c '

@@ -30,7 +30,7 @@ TOOL, END = "tool_use", "end_turn"
 @pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch):
     """A home folder in which each agent has left its logs."""
-    user = tmp_path / "a user?"
+    user = tmp_path / "a user #1%"
     monkeypatch.setenv(HOME, str(user))
     for variable in ["OPENCODE_DB", "PI_CODING_AGENT_SESSION_DIR", *dict(HOMES.values())]:
         monkeypatch.delenv(variable, raising=False)

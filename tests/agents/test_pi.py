@@ -8,12 +8,12 @@ from keepwarm.agents.base import Invocation, Link
 from keepwarm.agents.pi import AGENT, EXTENSION
 from keepwarm.cli import main
 from keepwarm.control.spec import ProxySpec, Route
-from tests.support.systems import HOME
+from tests.support.systems import HOME, IS_WINDOWS
 
 
 @pytest.fixture
 def user(tmp_path, monkeypatch):
-    folder = tmp_path / 'a "user" __FILE__'
+    folder = tmp_path / ("a 'user' __FILE__" if IS_WINDOWS else 'a "user" __FILE__')
     folder.mkdir()
     monkeypatch.setenv(HOME, str(folder))
     monkeypatch.delenv("PI_CODING_AGENT_DIR", raising=False)

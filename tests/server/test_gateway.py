@@ -40,6 +40,7 @@ def web_token(subject, signature):
         ("gateway.example", TOKEN, "an IP address"),
     ],
 )
+@windows_lacks("the sockets for a gateway")
 def test_it_refuses_to_start_open_to_all(host, token, words):
     result = CliRunner().invoke(
         main, ["serve", "--host", host], env={"KEEPWARM_ACCESS_TOKEN": token}

@@ -1,5 +1,5 @@
-"""These tests need the agents and the closed network that scripts/wine.sh provides."""
+"""These tests need the agents and closed network that `scripts/wine.sh --agents` provides."""
 
 import os
 
-collect_ignore_glob = [] if "WINE_AGENTS" in os.environ else ["*"]
+collect_ignore_glob = [] if os.environ.get("WINE_AGENTS") else ["*"]

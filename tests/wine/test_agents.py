@@ -90,6 +90,12 @@ def stay_away(clock, seconds):
             return 0
         return min([30, *(c["next_probe_s"] for c in held if c["next_probe_s"] is not None)])
 
+    def is_planned():
+        return any(one["requests"] >= 2 for one in sessions()) and any(
+            each["next_probe_s"] for each in conversations()
+        )
+
+    wait_until(is_planned, "both requests to be reported")
     end = clock.now() + seconds
     while clock.now() < end:
         clock.skip(wait_until(step_s, "a probe to end"))

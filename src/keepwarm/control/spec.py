@@ -75,7 +75,7 @@ def listen(port: int = 0, host: str = LOOPBACK) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:
-        why = error_words(error.errno or 0)
+        why = error_words(error)
         option = "--host" if error.errno == errno.EADDRNOTAVAIL else "--port"
         raise KeepwarmError(
             f"cannot listen on port {port} of {host}: {why}; try another {option}"

@@ -121,7 +121,7 @@ def describe_fault(error: BaseException) -> str:
     if isinstance(error, aiohttp.ClientConnectorError) and (error.errno or 0) <= 1:
         return error.strerror or "it cannot be reached"  # A failed name lookup or handshake.
     if isinstance(error, OSError) and error.errno:
-        return error_words(error.errno)
+        return error_words(getattr(error, "os_error", error))
     return f"the connection broke ({type(error).__name__})"
 
 

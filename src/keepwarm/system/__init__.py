@@ -10,7 +10,7 @@ from typing import Any
 
 IS_WINDOWS = sys.platform == "win32"
 
-_FIRST_SOCKET_ERROR = 10_000
+_LAST_ERRNO = 42
 _CREATE_NO_WINDOW = 0x0800_0000
 DETACHED: dict[str, Any] = (
     {"creationflags": _CREATE_NO_WINDOW} if IS_WINDOWS else {"start_new_session": True}
@@ -82,9 +82,10 @@ def has_input(within_s: float) -> bool:
     return bool(select.select([0], [], [], within_s)[0])
 
 
-def error_words(number: int) -> str:
-    """Returns the system's words for an `errno`. Windows numbers those of sockets apart."""
-    if sys.platform == "win32" and number > _FIRST_SOCKET_ERROR:
+def error_words(error: OSError) -> str:
+    """Returns the system's words for a socket's error. Windows has numbers of its own."""
+    number = getattr(error, "winerror", None) or error.errno or 0
+    if sys.platform == "win32" and number > _LAST_ERRNO:
         from ctypes import FormatError
 
         return FormatError(number).rstrip(".")

@@ -79,7 +79,9 @@ def test_the_users_node_options_stay(user):
     user.env["NODE_OPTIONS"] = "--no-warnings"
     started = user.started("kimi", "-c")
     assert started.command == ("kimi", "-c")
-    assert started.environment["NODE_OPTIONS"] == f'--no-warnings --require "{PRELOAD}"'
+    assert (
+        started.environment["NODE_OPTIONS"] == f"--no-warnings --require {json.dumps(str(PRELOAD))}"
+    )
     assert handed_over(started)["nodeOptions"] == "--no-warnings"
 
 
