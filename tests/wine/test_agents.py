@@ -76,9 +76,12 @@ def claude(sandbox):
         yield say
 
 
+def sessions():
+    return [session for _, status in survey() for session in status["sessions"]]
+
+
 def conversations():
-    sessions = [session for _, status in survey() for session in status["sessions"]]
-    return [each for session in sessions for each in session["conversations"]]
+    return [each for session in sessions() for each in session["conversations"]]
 
 
 def stay_away(clock, seconds):
