@@ -201,27 +201,19 @@ def vertex_quota(name):
 
 
 @pytest.mark.parametrize(
-    ("status", "error", "wait", "trouble", "is_rate_limit"),
+    ("status", "error", "wait", "trouble"),
     [
-        (402, {"metadata": {"reason": "in_flight_budget_exhausted"}}, "", "transient", True),
-        (402, {"message": "Retry after in-flight requests settle"}, "600", "transient", True),
-        (402, {"message": "Not enough credits just now"}, "120", "transient", True),
-        (402, {"message": "Insufficient credits"}, "", "quota", False),
-        (
-            429,
-            vertex_quota("global_online_prediction_requests_per_base_model"),
-            "",
-            "transient",
-            True,
-        ),
-        (429, vertex_quota("online_prediction_concurrent_requests"), "", "transient", True),
-        (429, vertex_quota("requests_per_day_per_base_model"), "", "quota", False),
-        (424, {"message": "The model failed to process the request"}, "", "transient", False),
-        (529, {"type": "overloaded_error"}, "5", "transient", False),
+        (402, {"metadata": {"reason": "in_flight_budget_exhausted"}}, "", "transient"),
+        (402, {"message": "Retry after in-flight requests settle"}, "600", "transient"),
+        (402, {"message": "Not enough credits just now"}, "120", "transient"),
+        (402, {"message": "Insufficient credits"}, "", "quota"),
+        (429, vertex_quota("global_online_prediction_requests_per_base_model"), "", "transient"),
+        (429, vertex_quota("online_prediction_concurrent_requests"), "", "transient"),
+        (429, vertex_quota("requests_per_day_per_base_model"), "", "quota"),
+        (424, {"message": "The model failed to process the request"}, "", "transient"),
+        (529, {"type": "overloaded_error"}, "5", "transient"),
     ],
 )
-def test_a_limit_that_passes_is_not_taken_for_an_empty_balance(
-    status, error, wait, trouble, is_rate_limit
-):
+def test_a_limit_that_passes_is_not_taken_for_an_empty_balance(status, error, wait, trouble):
     failure = reply("chat", {"error": error}, status, retry_after=wait).failure
-    assert (failure.trouble.value, failure.is_rate_limit) == (trouble, is_rate_limit)
+    assert failure.trouble.value == trouble

@@ -1,5 +1,6 @@
 """Asking for the user's choices and storing them, from the shell or from inside an agent."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from shutil import which
@@ -33,8 +34,9 @@ PLAN_QUESTION = "Allow holds on your login?"
 def consent() -> str:
     """Returns what probes cost, with Kimi Code's terms for those who may have its login."""
     with suppress(LedgerError), read_ledger(ledger_file()) as ledger:
-        has_used_it = any("kimi" in cache.upstream for cache in ledger.recent_caches(1000))
-        if not (has_used_it or any(map(which, ("kimi", "pi", "opencode")))):
+        urls = [cache.upstream for cache in ledger.recent_caches(1000)]
+        uses_it = any("kimi" in url for url in (os.environ.get("ANTHROPIC_BASE_URL", ""), *urls))
+        if not (uses_it or any(map(which, ("kimi", "pi", "opencode")))):
             return CONSENT
     return CONSENT + _KIMI_TERMS
 

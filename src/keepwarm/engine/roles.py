@@ -32,7 +32,8 @@ def _is_a_remark(request: SeenRequest, conversation: Conversation) -> bool:
     request that goes on from a remark is a turn again, so a mistake here lasts for one request.
     """
     turn, new, session = conversation.request, request.outline, conversation.session
-    if conversation.role is not Role.MAIN or conversation.awaits_tool:
+    is_in_a_turn = conversation.awaits_tool or new.tool_results is ToolResults.LAST
+    if conversation.role is not Role.MAIN or is_in_a_turn:
         return False
     if session.announces_prompts:
         is_unasked = session.settled_at is not None and session.settled_at <= request.started

@@ -45,8 +45,6 @@ class Failure:
     message: str
     """In the provider's words, which may quote the request: for the screen, never for a file."""
     retry_after_s: float | None = None
-    is_rate_limit: bool = False
-    """A passing refusal that other calls on the same account can have caused."""
     is_offline: bool = False
     """This machine had no network, so nothing was sent and nothing is known of the provider."""
 
@@ -62,7 +60,6 @@ def read_failure(status: int, headers: Mapping[str, str], error: Json, now: floa
         Trouble.QUOTA if is_broke else _trouble(status, said),
         f"HTTP {status}: {printable(words)}" if words else f"HTTP {status}",
         wait_s,
-        is_rate_limit=status in (402, 429) and not is_broke,
     )
 
 
