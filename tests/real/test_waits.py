@@ -29,6 +29,12 @@ def begin(day):
     clean(day)
 
 
+def define_builder(sandbox):
+    """Its instructions are long, since a probe during a tool call leaves out the newest input."""
+    about = "name: builder\ndescription: Builds.\ntools: Bash"
+    sandbox.write(".claude/agents/builder.md", f"---\n{about}\n---\n{NOTES * 8}")
+
+
 def clean(day):
     for name in ("begun", "done"):
         (day.sandbox.project / name).unlink()
@@ -116,8 +122,7 @@ def test_codex_waits_for_a_subagent(sandbox):
 
 
 def test_on_a_login_a_hold_covers_a_subagent_that_waits_for_its_tests(sandbox):
-    about = "name: builder\ndescription: Builds.\ntools: Bash"
-    sandbox.write(".claude/agents/builder.md", f"---\n{about}\n---\n{NOTES * 8}")
+    define_builder(sandbox)
     with day_with(sandbox, Claude()) as day:
         log_in_to_claude(sandbox)
         sandbox.run("keepwarm", "set", "planprobes=true")
@@ -134,16 +139,16 @@ def test_on_a_login_a_hold_covers_a_subagent_that_waits_for_its_tests(sandbox):
 
 
 def test_a_finished_subagent_is_kept_warm_for_a_user_who_resumes_them(sandbox):
+    define_builder(sandbox)
+    sandbox.env["ENABLE_TOOL_SEARCH"] = "false"
     with day_with(sandbox, Claude()) as day:
         day.start()
-        Session.say(
-            day, use("Agent", description="look", prompt="Look.", subagent_type="general-purpose")
-        )
+        Session.say(day, use("Agent", description="look", prompt="Look.", subagent_type="builder"))
         launched = day.wait(lambda: day.requests()[1:], "the subagent's id")[0]
         name = re.search(r"agentId: (\w+)", json.dumps(history(launched)))[1]
         warm = []
-        for turn in range(1, 5):
-            day.wait(lambda turn=turn: day.screen.screen().count("finished") >= turn, "its answer")
+        for turn in range(1, 6):
+            day.wait(lambda turn=turn: len(day.requests()) >= 3 * turn, "its answer")
             day.wait_for_quiet()
             day.stay_away(500)
             before = len(day.requests("subagent"))
