@@ -75,7 +75,7 @@ def test_install_work_hold_return_start_anew_and_uninstall(sandbox, name):
             screen.expect("stopped (maxidle)")
             sandbox.run("keepwarm", "set", "maxidle=30m")
             session.say("Once more.")
-            screen.expect("next probe")
+            screen.expect("next probe", "probing")
             screen.submit(agent.new)
             session.wait(lambda: not session.conversations(), "the end of the session")
             screen.expect(WAITING)

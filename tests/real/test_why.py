@@ -103,7 +103,8 @@ def test_claude_code_resumes_warm_whatever_has_changed_and_only_a_late_rewind_mi
         day.screen.expect("(current)")
         day.screen.choose("cat notes.txt # 2", "Up")
         day.screen.answer("Restore conversation")
-        day.screen.press("C-u")
+        day.screen.expect("`cat notes.txt # 2`")  # The prompt has come back to the box.
+        day.wait(lambda: day.screen.press("C-u") or "# 2`" not in day.screen.visible(), "no draft")
         shows(day, "the conversation went back to an earlier turn")
 
 

@@ -216,16 +216,11 @@ class Day(Session):
 
     def _has_heard_all(self, conversations, open_calls):
         """A mod reports in real time, so a skip would make a call seem later than it was."""
-        if self.agent.is_guarded:  # Only turns are reported, once they end.
-            ended = [call for call in self.requests() if call.ended]
-            return len(ledger_rows("role = 'main'")) >= len(ended)
-        if open_calls:
-            return any(each["idle_s"] == 0 for each in conversations)
-        last = self.real_requests()[-1]
-        return any(
-            row["at"] > last.time - 1
-            for row in ledger_rows(f"prompt_tokens = {last.prompt_tokens}")
-        )
+        if open_calls:  # Under an organisation's guard, only turns are reported, once they end.
+            return self.agent.is_guarded or any(each["idle_s"] == 0 for each in conversations)
+        last = (self.requests() if self.agent.is_guarded else self.real_requests())[-1]
+        rows = ledger_rows(f"prompt_tokens = {last.prompt_tokens}")
+        return last.abandoned or any(row["at"] > last.time - 1 for row in rows)
 
 
 def _place(call, calls):

@@ -97,12 +97,13 @@ class _Hooks:
 
     def line(self, session: str, *, on_a_login: bool = False) -> str:
         """On a login, `on` and `off` say nothing of what is to come."""
-        if resumed := self._control.resumed_turn(session):
-            turn, left_s = resumed
-            return resume_line(turn.tokens, turn.miss_cost, left_s)
         status = self._control.glance(session)
-        if on_a_login and not (main_conversation(status) or (status and status["hold_stopped"])):
-            return one_line(None, enabled=True)
+        if not (main_conversation(status) or (status and status["hold_stopped"])):
+            if resumed := self._control.resumed_turn(session):
+                turn, left_s = resumed
+                return resume_line(turn.tokens, turn.miss_cost, left_s)
+            if on_a_login:
+                return one_line(None, enabled=True)
         return one_line(status, self._control.settings.enabled)
 
     def warning(self, session: str) -> str:

@@ -194,7 +194,8 @@ def opening_lesson(
     prompt, at, _ = lookup
     usage = usage.passes[0] if usage.passes else usage
     read, rules = usage.cached or 0, profile.target.rules
-    if lookup.has_live_entry(profile):
+    is_head_hidden = prompt.outline.tools and not (prompt.prefixes.head or prompt.prefixes.head_key)
+    if lookup.has_live_entry(profile) or is_head_hidden:  # It may have read the user's own head.
         return []
     is_own = read > opening_tokens(prompt, usage.prompt) * SIZING_ERROR + rules.block
     readable = lookup.most_readable(usage.prompt) or usage.prompt
