@@ -9,6 +9,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from tests.support.proxy import chat, running
+from tests.support.systems import add_program
 from tests.support.upstream import HIT
 
 SHELL, SAME_ACCOUNT, OTHER_ACCOUNT = (f"ASIA{key:A<16}" for key in ("QQ", "QQAAAAAAAB", "RR"))
@@ -28,7 +29,8 @@ def log_in(tmp_path, monkeypatch):
         fields = {"Version": 1, "AccessKeyId": key, "SecretAccessKey": "x", "SessionToken": "y"}
         (tmp_path / "key").write_text(json.dumps(fields | {"Expiration": "2100-01-01T00:00:00Z"}))
         kept = f"aws_access_key_id = {key}\naws_secret_access_key = x\naws_session_token = y"
-        process = f"credential_process = cat '{tmp_path}/key'"
+        issuer = add_program(tmp_path / "issuer", f"print(open({str(tmp_path / 'key')!r}).read())")
+        process = f'credential_process = "{issuer}"'
         config.write_text(f"[default]\n{process if issued else kept}")
 
     return log_in

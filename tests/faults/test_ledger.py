@@ -15,6 +15,7 @@ from keepwarm.store.spool import count_spooled, spool
 from tests.support.audit import assert_ledger_is_whole
 from tests.support.ledger import keepwarm, probe, reported
 from tests.support.proxy import chat, ledger_rows, running, until
+from tests.support.systems import windows_lacks
 from tests.support.upstream import HIT, MISS_COST, probes_among, whole
 
 PAGE = 4096
@@ -124,6 +125,7 @@ async def test_a_proxy_that_meets_a_newer_ledger_forwards_and_asks_for_a_restart
         await until(lambda: count_spooled() == 1)
 
 
+@windows_lacks("a way to delete an open file")
 async def test_a_ledger_that_is_deleted_in_use_is_begun_again(proxy, upstream):
     await proxy.post(chat())
     remove_ledger()
@@ -132,6 +134,7 @@ async def test_a_ledger_that_is_deleted_in_use_is_begun_again(proxy, upstream):
     assert [row["role"] for row in ledger_rows()] == ["probe"]
 
 
+@windows_lacks("a way to delete an open file")
 async def test_a_probe_is_never_settled_against_another_ledgers_row(upstream):
     async with running(upstream.url) as proxy:
         await proxy.post(chat())

@@ -16,6 +16,7 @@ from keepwarm.lab.protocol import FORMAT, ControlDesign, LifetimeDesign, Renewal
 from keepwarm.lab.verify import verify
 from keepwarm.simulator import Fault
 from tests.support.lab import delta, run_at, run_simulated, scripted, stream
+from tests.support.systems import windows_lacks
 
 KEY = "made-up-0123456789"
 EVENTS = "calls/002/events.jsonl"
@@ -164,7 +165,11 @@ def test_another_versions_wording_may_differ_but_not_its_figures(files, tmp_path
     ("contents", "why"),
     [
         (lambda: {"../up.txt": b""}, "not a plain relative name"),
-        (lambda: {"calls\\001": b""}, "not a plain relative name"),
+        pytest.param(
+            lambda: {"calls\\001": b""},
+            "not a plain relative name",
+            marks=windows_lacks("a zipfile that writes a backslash"),
+        ),
         (lambda: {"big": bytes(17 * 2**20)}, "big: unpacks to more than 16 MB"),
         (lambda: {str(n): b"" for n in range(2001)}, "more than the 2,000 files"),
         (lambda: {"manifest.json": b'{"format": 99}'}, "has format 99"),
