@@ -156,6 +156,7 @@ def test_a_finished_subagent_is_kept_warm_for_a_user_who_resumes_them(sandbox):
             day.wait(lambda before=before: day.requests("subagent")[before:], "its return")
             left, back = day.requests("subagent")[before - 1 : before + 1]
             warm.append(back.cached_tokens > 0.95 * left.prompt_tokens)
+        day.wait(lambda: len(day.requests()) >= 18, "its last answer")
         day.wait_for_quiet()
         day.leave()
     assert not warm[0] and warm[-1]
