@@ -11,7 +11,6 @@ from keepwarm.control.choices import choose
 from keepwarm.money import to_usd
 from keepwarm.providers.pricing import list_price
 from keepwarm.simulator import Fault, Simulator
-from keepwarm.store.ledger import Ledger
 from keepwarm.wire.compression import compress, decompress
 from tests.support.ledger import call, record
 from tests.support.proxy import TOOLS, chat, ledger_rows, running
@@ -147,7 +146,7 @@ async def test_the_daily_cap_admits_exactly_what_fits_and_a_restart_does_not_ref
     assert len(sim.calls) == 5
 
 
-async def test_what_the_daily_cap_cost_is_what_the_value_that_it_names_then_gains(sim):
+async def test_the_miss_after_the_daily_cap_is_put_down_to_it(sim):
     async def bill_with(dailycap, salt):
         before = len(sim.calls)
         async with running(sim.url, dailycap=dailycap) as proxy:
@@ -157,11 +156,11 @@ async def test_what_the_daily_cap_cost_is_what_the_value_that_it_names_then_gain
         return float(sum(call.usd for call in sim.calls[before:]))
 
     limited = await bill_with("0.01", "a")
-    with Ledger() as ledger:
-        [found] = ledger.limit_costs("", since=0)
-    assert (found.limit, found.misses, list(found.values)) == ("dailycap", 1, ["dailycap"])
-    raised = await bill_with(found.values["dailycap"], "b")
-    assert limited - raised == pytest.approx(to_usd(found.cost), rel=0.01) and raised < limited
+    [miss] = ledger_rows("stopped_by = 'dailycap' AND cause = 'expired'")
+    lifted = await bill_with("0", "b")
+    probes = sum(row["cost"] for row in ledger_rows("role = 'probe'"))
+    assert lifted < limited
+    assert limited - lifted == pytest.approx(to_usd(miss["extra"] - probes), rel=0.01)
 
 
 async def test_a_sessions_cap_outlives_its_proxy_until_it_is_reset(sim):
