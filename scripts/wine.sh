@@ -39,7 +39,8 @@ SETTINGS=(
 )
 # Wine's services start apart, or they would hold the pipe open. Python fails on a Unix file.
 env -i "${SETTINGS[@]}" "$(command -v chroot)" "$ROOT" bash -c '
-    cd "$0" && mkdir -p "$WINEPREFIX" && wineserver -p && wine wineboot </dev/null &>/dev/null
+    cd "$0" && mkdir -p "$WINEPREFIX" || exit
+    wineserver -p &>/dev/null && wine wineboot </dev/null &>/dev/null
     wine "$@" </dev/null 2>&1 | cat
     status=${PIPESTATUS[0]}
     wineserver -k && wineserver -w

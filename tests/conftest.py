@@ -1,11 +1,16 @@
 import os
+import ssl
 
 import pytest
+import truststore
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 os.environ["WAKEPY_FAKE_SUCCESS"] = "1"  # No test's hold may reach the machine's power service.
+
+if "WINEPREFIX" in os.environ:  # Wine cannot add an authority to the system's, so OpenSSL checks.
+    truststore.SSLContext = lambda _: ssl.create_default_context()
 
 
 @pytest.fixture(autouse=True)

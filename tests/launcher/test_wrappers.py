@@ -205,7 +205,9 @@ def test_a_file_that_cannot_be_edited_and_an_alias_past_the_wrapper_are_named(as
     (as_user.home / ".bashrc").write_text('alias codex="~/.codex/local/codex"\n')
     unedited, alias = wrappers.install("codex").warnings
     assert ".profile cannot be edited" in unedited and "export PATH=" in unedited
-    assert "`codex` is an alias or a function, past the wrapper" in alias
+    # On macOS every terminal is a login, which reads the other file.
+    found = "is not found" if sys.platform == "darwin" else "is an alias or a function"
+    assert f"`codex` {found}, past the wrapper" in alias
 
 
 def test_setup_is_offered_only_the_agents_that_are_there_and_not_covered(as_user, monkeypatch):

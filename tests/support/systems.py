@@ -14,7 +14,8 @@ import pytest
 
 IS_WINDOWS = sys.platform == "win32"
 KEEPWARM = Path(sysconfig.get_path("scripts"), "keepwarm.exe" if IS_WINDOWS else "keepwarm")
-BASICS = {name: os.environ[name] for name in ("SYSTEMROOT", "COMSPEC", "TEMP") if IS_WINDOWS}
+_NEEDED = ("SYSTEMROOT", "COMSPEC", "TEMP", "WINEPREFIX") if IS_WINDOWS else ()
+BASICS = {name: os.environ[name] for name in _NEEDED if name in os.environ}
 """The variables without which a Windows program cannot open a socket or a temporary file."""
 HOME = "USERPROFILE" if IS_WINDOWS else "HOME"
 

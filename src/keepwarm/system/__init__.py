@@ -85,7 +85,7 @@ def has_input(within_s: float) -> bool:
 def error_words(error: OSError) -> str:
     """Returns the system's words for a socket's error. Windows has numbers of its own."""
     number = getattr(error, "winerror", None) or error.errno or 0
-    if sys.platform == "win32" and number > _LAST_ERRNO:
+    if sys.platform == "win32" and not 0 <= number <= _LAST_ERRNO:
         from ctypes import FormatError
 
         return FormatError(number).rstrip(".")

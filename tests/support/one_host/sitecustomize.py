@@ -22,3 +22,10 @@ if "keepwarm.launcher.worker" in sys.orig_argv and sys.platform != "win32":
         return getaddrinfo(*arguments, **options)
 
     uvloop.Loop.getaddrinfo = _in_the_loop  # It has a resolver of its own.
+
+if "WINEPREFIX" in os.environ:  # Wine cannot add an authority to the system's, so OpenSSL checks.
+    import ssl
+
+    import truststore
+
+    truststore.SSLContext = lambda _: ssl.create_default_context()
