@@ -40,18 +40,19 @@ let count = 0;
 const leaving = new AbortController();
 const ignore = () => undefined;
 
-function connect($) {
+function connect($, delayMs = 0) {
   hasAddress = false;
-  address = findHelper($).then(
+  address = findHelper($, delayMs).then(
     (found) => ((hasAddress = true), found),
     () => ((whyIdle ||= NOT_RUNNING), {}),
   );
 }
 
 /** Under `keepwarm run`, the helper is that run's. Otherwise it is started, unless it runs. */
-async function findHelper($) {
+async function findHelper($, delayMs) {
   let file = IS_FOR_RUN && (await $.env.get("KEEPWARM_PROXY"));
   if (!(file && (await $.fs.exists(file)))) {
+    await $.clock.sleep(delayMs, { signal: leaving.signal });
     const { CLAUDE_PID } = await $.process.hookEnv();
     const { stdout } = await $.process.run([...DETACHED, "start", CLAUDE_PID]);
     file = JSON.parse(stdout.trim().split("\n").at(-1));
@@ -278,7 +279,7 @@ function say($, text) {
 
 export function register(on) {
   on("session.start", async ($, e, next) => {
-    connect($);
+    connect($, e.isInteractive ? 0 : 2 * BRIEF_MS); // A script's first request gets the processor.
     report($, "introduce", setUp($));
     poll($).catch(ignore);
     const [description, argumentHint] = ["Show or steer keepwarm", USAGE];
