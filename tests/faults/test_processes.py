@@ -62,7 +62,7 @@ async def until_all_show(reason):
 
 async def until_all(condition):
     """Waits for every conversation of every proxy, and returns the number of proxies."""
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(300):  # Wine is slow to pass the ledger's lock around.
         while True:
             statuses = [proxy.ask("status", timeout_s=60) for proxy in registry.running_proxies()]
             sessions = [session for status in statuses for session in status["sessions"]]
