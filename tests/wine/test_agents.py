@@ -42,7 +42,7 @@ class Sandbox(real.Sandbox):
 @pytest.fixture
 def sandbox(tmp_path_factory, home):
     """Its folder has a short name, since Wine fails Claude Code's paths past 260 characters."""
-    user, path = tmp_path_factory.mktemp("Zoë S"), [KEEPWARM.parent, AGENTS_PATH]
+    user, path = tmp_path_factory.mktemp("u") / "Zoë S", [KEEPWARM.parent, AGENTS_PATH]
     (project := user / "project").mkdir(parents=True)
     env = {"USERPROFILE": str(user), "KEEPWARM_HOME": str(home), "PATHEXT": os.environ["PATHEXT"]}
     env["PATH"] = os.pathsep.join([*map(str, path), os.environ["PATH"]])
