@@ -30,7 +30,7 @@ def command_line(registry_file: Path, *arguments: str) -> list[str]:
 
 
 def ask(registry_file: Path | str, what: str, body: Mapping[str, Any]) -> dict[str, Any]:
-    """The answer of the proxy that this file names; empty if there is none."""
+    """Returns the answer of the proxy that this file names; empty if there is none."""
     if address := address_in(registry_file):
         with suppress(Unreachable):
             return dict(address.ask(what, body, timeout_s=_TIMEOUT_S))
@@ -50,13 +50,13 @@ def own_proxy() -> Address | None:
 
 
 def session_in(body: Mapping[str, Any]) -> str:
-    """The session's id in a hook's input, under any agent's name for it."""
+    """Returns the session's id in a hook's input, under any agent's name for it."""
     ids = [body.get(name) for name in ("session_id", "sessionId", "thread_id")]
     return next((id_ for id_ in ids if id_ and isinstance(id_, str)), "")
 
 
 def status_line() -> str:
-    """For the session that standard input names, or else the one that was last used."""
+    """Returns the line of the session that standard input names, or of the one last used."""
     # Under tmux or in a script, the input may be a pipe that nobody writes to.
     session = session_in(_object_in(_read_input(patience_s=0.03)))
     own = own_proxy()
@@ -100,7 +100,7 @@ def _in_short(name: str, value: object) -> str:
 
 
 def _read_input(*, patience_s: float) -> bytes:
-    """Up to the end of one JSON object, since an agent need not close the pipe after it."""
+    """Reads one JSON object and no more, since an agent need not close the pipe after it."""
     given = b""
     with suppress(OSError):
         while (

@@ -63,7 +63,7 @@ def running_proxies() -> list[Address]:
 
 
 def lasting_warnings() -> list[str]:
-    """Warnings that no running proxy would give, each as a finding, a semicolon and a remedy."""
+    """Returns the warnings that no running proxy would give, each as "finding; remedy"."""
     # Slow to import, and a status line has no use for them.
     from keepwarm.control.faults import past_faults
     from keepwarm.store.spool import count_spooled

@@ -99,7 +99,7 @@ def expiry_warning(session: SessionStatus) -> str:
 
 
 def resume_line(tokens: int, miss_cost: Money | None, left_s: float) -> str:
-    """For a session that was resumed, until its first request."""
+    """Returns the line of a session that was resumed after expiry, until its first request."""
     if left_s >= 0:
         return f"keepwarm: expires in {_countdown(left_s)} · no probes until your next prompt"
     return f"keepwarm: cache expired · {_next_prompt(tokens, miss_cost and to_usd(miss_cost))}"

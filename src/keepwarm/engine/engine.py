@@ -57,7 +57,7 @@ class Engine:
 
     @property
     def sessions(self) -> Mapping[str, Session]:
-        """By name, those that have ended included."""
+        """The sessions by name, those that have ended included."""
         return self._tracker.sessions
 
     @property
@@ -72,7 +72,7 @@ class Engine:
 
     @property
     def live_entries_dropped(self) -> int:
-        """From the cache model, at its bound. Each may have cost a rescue its credit."""
+        """How many live entries the full cache model has dropped, each perhaps a lost credit."""
         return self._state.cache.entries.dropped_alive
 
     @property
@@ -98,12 +98,12 @@ class Engine:
     def quote_hold(
         self, session: str, duration_s: float, now: float, spent_today: Money | None = None
     ) -> HoldQuote:
-        """`spent_today` is the ledger's figure for all processes, without which none counts."""
+        """Prices a hold. The daily cap counts only if the ledger's `spent_today` is given."""
         found = self.sessions.get(session) or Session(session)
         return self._schedule.quote_hold(found, duration_s, now, spent_today)
 
     def still_wants(self, probe_id: int, now: float) -> bool:
-        """The last check before a probe leaves, since reserving its price takes a moment."""
+        """Whether a probe should leave after all, since reserving its price takes a moment."""
         return self._probes.still_wanted(probe_id, now)
 
     def is_contested(self, request_id: int) -> bool:

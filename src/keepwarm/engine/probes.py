@@ -39,7 +39,7 @@ class _Probe(NamedTuple):
 
     @property
     def is_bet(self) -> bool:
-        """False if it is the user's order, which is not ours to judge by its gain."""
+        """Whether the policy chose it. The user's own order is not ours to judge by its gain."""
         return self.plan is not None and not self.plan.held
 
 

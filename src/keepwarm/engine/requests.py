@@ -41,7 +41,7 @@ class _InFlight(NamedTuple):
 
     @property
     def unsettled(self) -> deque[Unsettled]:
-        """Its conversation's requests that await their credit. A side request has no part."""
+        """The requests of its conversation that await credit. A side request has none."""
         _, _, conversation, period, *_ = self.placement
         return conversation.unsettled if conversation and period else deque()
 

@@ -71,7 +71,7 @@ class Schedule:
         return _STOPPING if self._state.stopping else decide(self.mode, context)
 
     def forecast(self, context: PlanningContext) -> Plan | Reason:
-        """As `decide`, except that a plan with no timer set for it yields to the last decision."""
+        """Returns what `decide` does, but the last decision in place of a plan with no timer."""
         decision, conversation = self.decide(context), context.conversation
         id_, last = conversation.id, conversation.decision
         if isinstance(decision, Reason) or last is None or id_ in self._departures:
@@ -116,7 +116,7 @@ class Schedule:
         return min(pays_for_s, now + found.lasts_s - context.period.started)
 
     def objection(self, conversation: Conversation, now: float) -> Reason | None:
-        """Why a probe that the user asks for cannot leave. It passes pauses, but never a cap."""
+        """Returns why a probe that the user asks for cannot leave. It passes pauses, not caps."""
         context = self.context(conversation, now)
         if reason := self._forbidden(context, held=context.is_held):
             return reason
@@ -148,7 +148,7 @@ class Schedule:
             self.review(conversation, now)
 
     def due(self, now: float) -> Iterator[tuple[Conversation, Plan]]:
-        """The probes that leave now. Each is decided afresh at the last moment."""
+        """Yields the probes that leave now. Each is decided afresh at the last moment."""
         decided = {}
         while self._reviews.earliest <= now:
             at, id_ = self._reviews.pop()
@@ -165,7 +165,7 @@ class Schedule:
                     self._act_on(decision, context)
 
     def obey(self, failure: Failure, call: Call, now: float) -> None:
-        """A rate limit is the account's, so `Retry-After` holds back all of its probes."""
+        """Holds back all of an account's probes for a `Retry-After`, since the limit is shared."""
         if failure.retry_after_s:
             self._waits = {key: wait for key, wait in self._waits.items() if wait.until > now}
             account, until = _account_of(call.target, call.origin), now + failure.retry_after_s
@@ -173,7 +173,7 @@ class Schedule:
             self._waits[account] = _Wait(now, max(until, earlier.until) if earlier else until)
 
     def note_success(self, call: Call, now: float) -> None:
-        """A real request that left after a `Retry-After`, and succeeded, shows that it is over."""
+        """Ends a `Retry-After` once a real request that left after it has succeeded."""
         wait = self._waits.get(account := _account_of(call.target, call.origin))
         if wait and wait.asked < call.started and now < wait.until:
             del self._waits[account]

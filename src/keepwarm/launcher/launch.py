@@ -112,7 +112,7 @@ def _in_words(error: Exception) -> str:
 
 
 def routes_for(agent: Agent, typed: Invocation, chosen: Sequence[Route]) -> tuple[Route, ...]:
-    """A name alone gives no URL to a known agent, whose own settings have that."""
+    """Returns the agent's routes as `--route` moves them. A name alone moves none of those."""
     moved = [route for route in chosen if route.url]
     given = chosen if agent.name in ("", "claude") else moved  # To Claude Code it says "routed".
     routes = {route.name: route for route in agent.routes(typed, given)}

@@ -41,7 +41,7 @@ class Meaning(NamedTuple):
 
 
 def start_up_files(folder: Path) -> dict[Path, str]:
-    """The files of each shell on this machine, with the line that puts a folder first on PATH."""
+    """Returns each shell's start-up files, with the line that puts a folder first on PATH."""
     home, quoted, lines = Path.home(), shlex.quote(str(folder)), {}
     line = f'case "$PATH" in {quoted}:*) ;; *) export PATH={quoted}:"$PATH" ;; esac'
     if _has_shell("bash"):
@@ -63,7 +63,7 @@ def start_up_files(folder: Path) -> dict[Path, str]:
 
 
 def with_block(content: bytes, line: str) -> bytes:
-    """The block comes last, since a later line could put another folder before ours."""
+    """Returns the file with our block last, since a later line could put a folder before ours."""
     rest = without_block(content)
     if os.fsencode(line) in rest:
         return content  # The user has placed the line themselves.
@@ -81,7 +81,7 @@ def without_block(content: bytes) -> bytes:
 
 
 def meanings(command: str, environment: Mapping[str, str]) -> Iterator[Meaning]:
-    """In a new terminal and after a login. The command itself is not run."""
+    """Yields what a command means in a new terminal and after a login, without running it."""
     shell = environment.get("SHELL", "")
     name = Path(shell).name
     if name not in _SHOW_DEFINITION:

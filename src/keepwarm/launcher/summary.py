@@ -72,7 +72,7 @@ def summary(
 
 
 def costliest(misses: Sequence[Miss]) -> Iterator[str]:
-    """The avoidable ones, with their remedies."""
+    """Yields the avoidable ones, with their remedies."""
     avoidable = [miss for miss in misses if is_avoidable(miss) and not miss["estimated"]]
     for group in by_culprit(avoidable)[:_MOST_NAMED]:
         if to_usd(extra := extra_of(group)) >= COSTLY_USD:
@@ -84,7 +84,7 @@ def costliest(misses: Sequence[Miss]) -> Iterator[str]:
 
 
 def verdict(seen: Seen | None) -> str:
-    """Why `--fail-on-miss` fails; empty if it does not."""
+    """Returns why `--fail-on-miss` fails; empty if it does not."""
     try:
         faults = faults_in(seen)
     except KeepwarmError as error:

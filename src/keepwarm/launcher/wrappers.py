@@ -57,7 +57,7 @@ def wrapper_file(agent: str) -> Path:
 
 
 def without_wrappers(environment: Mapping[str, str]) -> dict[str, str]:
-    """The same variables, with a PATH that leads to the agents themselves."""
+    """Returns the same variables, with a PATH that leads to the agents themselves."""
     folders = environment.get("PATH", "").split(os.pathsep)
     kept = [folder for folder in folders if not os.access(Path(folder, _RECORD), os.F_OK)]
     return dict(environment) | ({} if kept == folders else {"PATH": os.pathsep.join(kept)})
@@ -73,7 +73,7 @@ def is_in_effect(agent: str) -> bool:
 
 
 def install(agent: str) -> Changes:
-    """All or nothing. Only a start-up file that the user may not edit is left to them."""
+    """Installs all or nothing. Only a start-up file that may not be edited is left to the user."""
     if IS_WINDOWS:
         remedy = f"start it with `keepwarm run -- {agent}`"
         raise KeepwarmError(f"{agent} needs a shell wrapper, and Windows has none; {remedy}")
@@ -115,7 +115,7 @@ def _install(agent: str, undo: ExitStack) -> Changes:
 
 
 def uninstall(agent: str) -> Changes:
-    """The shells' files are put back when the last wrapper goes."""
+    """Removes a wrapper, and puts the shells' files back when the last one goes."""
     changes, wrapper = Changes(), wrapper_file(agent)
     if wrapper.exists():
         wrapper.unlink()
@@ -143,7 +143,7 @@ def uninstall(agent: str) -> Changes:
 
 
 def way_past(agent: str, environment: Mapping[str, str]) -> Problem | None:
-    """How the user's own shell gets round a wrapper that is installed, if it does."""
+    """Returns how the user's own shell gets round a wrapper that is installed, if it does."""
     wrapper = wrapper_file(agent)
     for meaning in shells.meanings(agent, environment) if wrapper.exists() else ():
         where = f"in {meaning.shell}, `{agent}`"
@@ -199,7 +199,7 @@ def _edit(path: Path, content: bytes, undo: ExitStack) -> bool:
 
 
 def _overwrite(path: Path, content: bytes) -> None:
-    """In place, so its links, owner and mode stay. It grows before any of its bytes changes."""
+    """Writes in place, so links, owner and mode stay. The file grows before any byte changes."""
     before = path.read_bytes()
     same = len(os.path.commonprefix([before, content]))  # noqa: RUF071
     for start, end in ((len(before), len(content)), (same, min(len(before), len(content)))):

@@ -68,7 +68,7 @@ class _Rates(msgspec.Struct, frozen=True, omit_defaults=True):
     storage_searches_kcount: _Rate = None
 
     def steps(self) -> dict[str, list[_Step]]:
-        """Each rate that is given, from the smallest prompt up."""
+        """Returns each rate that is given, from the smallest prompt up."""
         return {
             name: [_Step(0, rate)]
             if isinstance(rate, Decimal)
@@ -132,7 +132,7 @@ class ListedModel(msgspec.Struct, frozen=True, omit_defaults=True):
     price_variants: list[_Offer] | None = None
 
     def price(self, at: float, source: str, tier: Mapping[str, str] | None = None) -> Price | None:
-        """None for a tier that it lacks, or a model that is not priced by the token."""
+        """Returns its price, or None for a tier that it lacks or a model not sold by the token."""
         moment = datetime.fromtimestamp(at, UTC)
         offers = [o for o in self.price_variants or () if o.when == tier and o.is_open(moment)]
         rates = self._standard(moment)
@@ -165,7 +165,7 @@ def _as_price(rates: Mapping[str, list[_Step]], source: str, past: int = 0) -> P
 
 
 def spelling(model: str) -> str:
-    """Sellers write one version as `4.5` or as `4-5`."""
+    """Returns one spelling of a model's id, since sellers write both `4.5` and `4-5`."""
     return model.lower().replace(".", "-")
 
 
@@ -243,7 +243,7 @@ class Download(_Versioned, frozen=True):
 
 class PriceList:
     def __init__(self, download: Download | None = None) -> None:
-        """By default, the one that genai-prices bundles."""
+        """Takes a list, by default the one that genai-prices bundles."""
         self.download = download
         self._indexes: dict[str, ModelIndex] = {}
 
@@ -282,7 +282,7 @@ def _bundled_version() -> str:
 
 
 def read_published(data: bytes, origin: str, today: date, changed: date | None = None) -> Download:
-    """The part of a public list that keepwarm uses and understands, if all of that is sound."""
+    """Returns the part of a public list that keepwarm uses, if all of that part is sound."""
     if len(data) > LARGEST_LIST:
         raise BadPriceList(f"it is larger than the {LARGEST_LIST >> 20} MB that a list may be")
     try:
@@ -327,7 +327,7 @@ def _checked(download: Download) -> Download:
 
 
 def read_stored(path: Path) -> Download | None:
-    """None where nothing was ever downloaded."""
+    """Returns the downloaded list, or None if there is none."""
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_LIST + 1)
@@ -347,7 +347,7 @@ def stored_file() -> Path:
 
 
 def price_lists() -> tuple[PriceList, ...]:
-    """In the order in which they count. A running proxy sees an update with its next request."""
+    """Returns the lists in the order in which they count. A proxy sees an update at once."""
     path = stored_file()
     try:
         status = path.stat()

@@ -50,7 +50,7 @@ def replay(
     *,
     exits: bool = False,
 ) -> Result:
-    """What `settings.mode` would have done, with each user learning afresh.
+    """Returns what `settings.mode` would have done, with each user learning afresh.
 
     With `exits`, each agent reports its exit as its last response ends.
     """

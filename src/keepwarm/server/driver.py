@@ -155,7 +155,7 @@ class Driver:
         return tuple(one.name for one in self.engine.sessions.values() if one.held_until > now)
 
     async def probe_now(self, session: str) -> Call | Reason | None:
-        """The probe as it ended, or why none left."""
+        """Returns the probe as it ended, or why none left."""
         for command in self.tell(protocol.ProbeNow(session)):
             if isinstance(command, Decline):
                 return command.reason
@@ -181,7 +181,7 @@ class Driver:
         self._note_ledger_fault()
 
     def stop_probing(self) -> None:
-        """For good, however long the proxy still forwards."""
+        """Stops probes for good, however long the proxy still forwards."""
         self.tell(protocol.Stopping())
 
     def end_sessions(self) -> None:
@@ -190,7 +190,7 @@ class Driver:
                 self.tell(protocol.Signalled(session, protocol.Signal.EXITED))
 
     async def close(self) -> None:
-        """A probe that is cut off here stays in the ledger at its reserved price."""
+        """Flushes the ledger. A probe that is cut off here stays in it at its reserved price."""
         if self.held():
             log.warning("a hold has ended early, since the proxy stopped")
         self.sleep.release()

@@ -79,7 +79,7 @@ class LedgerWriter:
         self._edits.append(lambda ledger: ledger.reset_cap(session))
 
     async def reserve(self, probe: Row, settings: Settings) -> int | Reason | None:
-        """None if the ledger cannot be used."""
+        """Returns the probe's row id, the cap that refuses it, or None if the ledger fails."""
         return await self._with_ledger(partial(self._reserve, probe, settings))
 
     async def sync(self, sessions: Collection[str] = ()) -> News | None:
@@ -151,7 +151,7 @@ class LedgerWriter:
         return News(Recalled(lessons, entries), totals)
 
     def _settled_totals(self, ledger: Ledger, session: str) -> SessionTotals:
-        """Without this proxy's probes in flight, which it counts as each one ends."""
+        """Returns the totals less this proxy's probes in flight, which count as each ends."""
         sums, against_cap, first_at = ledger.session_totals(session)
         open_ = added(sums_of(row) for row in self._reserved.values() if row.session == session)
         return SessionTotals(sums.less(open_), max(0, against_cap - open_.spent), first_at)

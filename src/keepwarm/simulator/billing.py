@@ -47,7 +47,7 @@ class Tariff:
 
     @classmethod
     def of(cls, rates: str) -> "Tariff":
-        """The five rates in order, such as `3 0.30 3.75 6 15`."""
+        """Returns the five rates in order, such as `3 0.30 3.75 6 15`."""
         return cls(*map(Decimal, rates.split()))
 
     def charge(self, used: MeteredPass, options: list[str], searches: int) -> Decimal:

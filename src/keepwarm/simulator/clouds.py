@@ -31,7 +31,7 @@ class PlainCall(NamedTuple):
 
 
 def plain_path(path: str) -> str:
-    """The path at which the model's maker would take this call."""
+    """Returns the path at which the model's maker would take this call."""
     if match := _BEDROCK.search(path) or _VERTEX.search(path):
         return "/v1/messages/count_tokens" if match[1] == "count-tokens" else "/v1/messages"
     return path

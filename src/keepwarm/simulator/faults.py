@@ -56,7 +56,7 @@ class Fault:
         return reply
 
     def damaged(self, reply: SimulatedReply, path: str) -> list[bytes]:
-        """What is sent of a reply."""
+        """Returns what is sent of a reply."""
         if self.kind not in ("stream-error", "truncate", "cut"):
             return reply.chunks
         half = reply.chunks[: len(reply.chunks) // 2]

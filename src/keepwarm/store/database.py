@@ -68,14 +68,14 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """One consistent view, which holds up no writer."""
+        """Gives one consistent view, which holds up no writer."""
         with self.explained(), self._connection:
             self._connection.execute("BEGIN")
             yield self._connection
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """The lock is taken first, so that what is read inside still holds when it is written.
+        """Takes the lock first, so that what is read inside still holds when it is written.
 
         Inside another `writing`, it is part of that one.
         """

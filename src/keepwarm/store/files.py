@@ -20,7 +20,7 @@ def ledger_file() -> Path:
 
 
 def state_folder() -> Path:
-    """For files that may be lost without harm, such as the list of running proxies."""
+    """Returns the folder of what may be lost without harm, such as the list of proxies."""
     return own_folder("state")
 
 

@@ -115,7 +115,7 @@ _ACCEPTED = (
 
 
 def split_key(key: str) -> tuple[str, ...]:
-    """A key's path. A model's name may hold dots, so only the outer two divide."""
+    """Returns a key's path. A model's name may hold dots, so only the outer two divide."""
     group, _, rest = key.strip().partition(".")
     name, _, last = rest.rpartition(".")
     group, name, last = group.lower(), name.strip('"'), last.lower()
@@ -165,7 +165,7 @@ def build_settings(values: Mapping[str, str]) -> Settings:
 
 
 def describe(values: Mapping[str, str]) -> dict[str, str]:
-    """Every setting in force, in words."""
+    """Returns every setting in force, in words."""
     settings = build_settings(values)
     if settings.mode != "auto":
         cap, maxidle_s, miss = settings.session_cap, settings.idle_limit_s, settings.miss or 1
@@ -178,7 +178,7 @@ def describe(values: Mapping[str, str]) -> dict[str, str]:
 
 
 def conflicts(settings: Settings) -> list[str]:
-    """Warnings about settings that are each valid, but will not do what the user hopes."""
+    """Returns warnings about settings that are valid, but will not do what the user hopes."""
     if (interval_s := settings.interval_s) is None:
         return []
     interval, warnings = f"interval ({format_duration(interval_s)})", []

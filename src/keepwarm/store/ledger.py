@@ -128,7 +128,7 @@ class Ledger:
                 db.execute(_TRIM_LESSONS, {"topic": topic, "kept": LESSONS_KEPT})
 
     def recall(self, after: int = 0, not_from: str | None = None) -> tuple[list[Lesson], int]:
-        """The lessons past a bookmark, oldest first, and the next bookmark."""
+        """Returns the lessons past a bookmark, oldest first, and the next bookmark."""
         query = "SELECT id, process, lesson FROM lessons WHERE id > ? ORDER BY id"
         with self.database.reading() as db:
             if after > db.execute("SELECT coalesce(max(id), 0) FROM lessons").fetchone()[0]:
@@ -142,7 +142,7 @@ class Ledger:
         return lessons, rows[-1][0] if rows else after
 
     def share(self, entries: Iterable[Entry], dropped: Iterable[int], process: str) -> None:
-        """Entries of the cache model, with Unix times. Expired ones go, and then the oldest."""
+        """Stores entries of the cache model, with Unix times. Expired ones go, then the oldest."""
         with self.database.writing() as db:
             db.executemany("DELETE FROM shadow WHERE key = ?", [(id_,) for id_ in dropped])
             db.executemany(_SHARE, [_shadow_row(db, entry, process) for entry in entries])
@@ -150,7 +150,7 @@ class Ledger:
             db.execute(_TRIM_SHADOW, (MOST_SHADOW_ROWS,))
 
     def shared(self, after: int, not_from: str) -> tuple[list[Entry], int]:
-        """The entries past a bookmark, and the next bookmark."""
+        """Returns the entries past a bookmark, and the next bookmark."""
         query = """SELECT id, iif(process = ? OR expires < ?, NULL, entry) FROM shadow
             WHERE id > ? ORDER BY id"""
         with self.database.reading() as db:
@@ -162,7 +162,7 @@ class Ledger:
         return entries, rows[-1][0] if rows else after
 
     def check_writable(self) -> None:
-        """Really writes a page, since a full disk still grants the lock."""
+        """Writes a page, since a full disk still grants the lock."""
         with self.database.writing() as db:
             db.execute("INSERT INTO budgets VALUES ('check', 0)")
             db.execute("DELETE FROM budgets WHERE scope = 'check'")
@@ -179,7 +179,7 @@ def _shadow_row(db: sqlite3.Connection, news: Entry, process: str) -> tuple[int,
 
 
 def at_worst(probe: Row) -> Row:
-    """A probe that has yet to leave has a hit's `cost`, and in `extra` what a miss would add."""
+    """Returns an unsent probe's row at a miss's cost: a hit's `cost` plus its `extra`."""
     return probe._replace(cost=(probe.cost or 0) + probe.extra)
 
 
@@ -270,7 +270,7 @@ def delete_calls(database: Database, before: float, *, shared: bool) -> int:
 
 
 def stored_lessons() -> list[Lesson]:
-    """A ledger that does not exist is not created."""
+    """Returns every lesson. A ledger that does not exist is not created."""
     if not files.ledger_file().exists():
         return []
     with Ledger() as ledger:

@@ -95,12 +95,12 @@ class LedgerView:
         self._cut_sessions = list(self._sessions_to_sum()) if since or flying else []
 
     def groups(self, key: Key) -> list[Group]:
-        """In the order of their names."""
+        """Returns the sums by one key, in the order of their names."""
         every, notional = (self._summed("totals", (key,), only) for only in (False, True))
         return [Group(one[0], every[one], notional.get(one, Sums())) for one in sorted(every)]
 
     def payers(self) -> list[Group]:
-        """One for each name under each credential. One with no name goes by its hash."""
+        """Returns a group for each name under each credential. A hash stands for no name."""
         every, notional = (self._by_payer(only) for only in (False, True))
         return [
             Group(name or id_, sums, notional.get((name, id_), Sums()), id_)
@@ -109,7 +109,7 @@ class LedgerView:
         ]
 
     def misses(self) -> dict[tuple[str, ...], Sums]:
-        """By agent, cause and culprit. Earlier releases stored no culprit."""
+        """Returns the sums by agent, cause and culprit. Earlier releases stored no culprit."""
         left = self._summed("totals", ("agent", "cause"))
         labelled = self._summed("label_totals", ("agent", "cause", "culprit"))
         known = {key: sums for key, sums in labelled.items() if key[2]}
@@ -118,7 +118,7 @@ class LedgerView:
         return known | {(*key, ""): sums for key, sums in left.items() if key[1] and sums.requests}
 
     def net_by_hour(self, day: str) -> dict[int, Money]:
-        """Of that day's calls in the period, by the local hour."""
+        """Returns the net of that day's calls in the period, by the local hour."""
         query = f"""SELECT CAST(strftime('%H', at, 'unixepoch', 'localtime') AS INTEGER),
             sum(iif(role = :probe, -ifnull(cost, 0), saved))
             FROM calls WHERE at >= :since AND day = :day AND id NOT IN ({self._ids}) GROUP BY 1"""
@@ -135,13 +135,13 @@ class LedgerView:
         return self._sessions(clause, self._cut_sessions, lambda one: -one.last_at, most)
 
     def sessions_by_net(self, sign: Sign, most: int) -> list[SessionTotal]:
-        """Those that gained the most, or with a sign of -1 those that lost the most."""
+        """Returns those that gained the most, or with a sign of -1 those that lost the most."""
         clause = f"{_has_sign(sign)} ORDER BY saved - spent {'DESC' if sign > 0 else 'ASC'}"
         cut = [one for one in self._cut_sessions if sign * one.sums.net > 0]
         return self._sessions(clause, cut, lambda one: -sign * one.sums.net, most)
 
     def net_of_sessions(self, sign: Sign) -> tuple[int, Money]:
-        """How many sessions gained, or lost, and how much in all."""
+        """Returns how many sessions gained, or lost, and how much in all."""
         query = f"""SELECT count(*), coalesce(sum(saved - spent), 0) FROM sessions
             WHERE {self._is_whole} AND {_has_sign(sign)}"""
         count, net = self._db.execute(query, {"day": self._first_whole_day}).fetchone()
@@ -155,14 +155,14 @@ class LedgerView:
         return limit_costs(self._db.execute(query, (self.since or 0, Cause.EXPIRED)))
 
     def latest_misses(self, most: int) -> list[Row]:
-        """Those that say where or when the cache was lost."""
+        """Returns those that say where or when the cache was lost."""
         return self._newest_calls("cause <> '' AND detail <> ''", most)
 
     def latest_calls(self, most: int) -> list[Row]:
         return self._newest_calls("1", most)
 
     def whole_session(self, name: str) -> SessionTotal | None:
-        """Whatever the period."""
+        """Returns a session's totals, whatever the period."""
         found = self._db.execute(f"{_SESSIONS} WHERE session = ?", (name,)).fetchone()
         if found is None:
             return None
@@ -170,23 +170,23 @@ class LedgerView:
         return whole._replace(sums=whole.sums.less(added(map(sums_of, flying))))
 
     def share_of(self, whole: SessionTotal) -> Sums:
-        """What a session adds to the period."""
+        """Returns what a session adds to the period."""
         if whole.first_day >= self._first_whole_day:
             return whole.sums
         return next((one.sums for one in self._cut_sessions if one.name == whole.name), Sums())
 
     def calls_of(self, session: str, most: int) -> list[Row]:
-        """Its latest calls whatever the period, oldest first."""
+        """Returns a session's latest calls whatever the period, oldest first."""
         query = f"{_CALLS} WHERE session = ? ORDER BY at DESC, id DESC LIMIT ?"
         return self._ended(query, session, most)[::-1]
 
     def rescues_of_others(self, session: str) -> list[Row]:
-        """The requests of other sessions that its probes rescued."""
+        """Returns the requests of other sessions that its probes rescued."""
         query = f"{_CALLS} WHERE probed_by <> '' AND probed_by = ? AND session <> probed_by"
         return self._ended(query, session)
 
     def recent_caches(self, among: int) -> list[CacheInUse]:
-        """Those of so many of the last calls, the newest first."""
+        """Returns those of so many of the last calls, the newest first."""
         query = f"""SELECT {",".join(CacheInUse._fields)}, max(id) FROM calls
             WHERE {_AMONG_THE_LAST} AND role = :main
             GROUP BY upstream, model, tier ORDER BY max(id) DESC"""
@@ -194,7 +194,7 @@ class LedgerView:
         return [CacheInUse._make(columns[:-1]) for columns in found]
 
     def recent_first_tokens(self, among: int) -> list[FirstToken]:
-        """Of the hits and misses among so many of the last calls, whatever the period."""
+        """Returns the times to the first token of the last hits and misses, in any period."""
         query = f"""SELECT model, outcome = :hit, prompt_tokens - cached_tokens, first_token_s
             FROM calls WHERE {_AMONG_THE_LAST} AND role <> :probe AND outcome IN (:hit, :miss)
                 AND first_token_s IS NOT NULL AND cached_tokens IS NOT NULL"""
@@ -202,13 +202,13 @@ class LedgerView:
         return list(map(FirstToken._make, self._db.execute(query, values)))
 
     def latest_lessons(self, kind: str, cache: tuple[str, ...], most: int) -> list[str]:
-        """As they are stored, oldest first."""
+        """Returns the latest lessons of one kind as they are stored, oldest first."""
         query = "SELECT lesson FROM lessons WHERE topic = ? ORDER BY id DESC LIMIT ?"
         found = self._db.execute(query, (" ".join((kind, *cache)), most)).fetchall()
         return [text for (text,) in reversed(found)]
 
     def revision(self) -> str:
-        """It differs once a call has been recorded, settled or pruned, or a lesson learned."""
+        """Returns a text that differs once any call or lesson has changed."""
         query = """SELECT (SELECT min(id) FROM calls), (SELECT max(id) FROM calls),
             (SELECT sum(spent_estimated) FROM totals), (SELECT max(id) FROM lessons)"""
         return "-".join(map(str, self._db.execute(query).fetchone()))
@@ -289,7 +289,7 @@ class LedgerView:
 def read_ledger(
     ledger: Path, since: float | None = None, is_running: Callable[[str], bool] = lambda _: False
 ) -> Iterator[LedgerView]:
-    """A ledger that does not exist reads as an empty one, and is not created."""
+    """Gives a view of the ledger. One that does not exist reads as empty, and is not created."""
     if has_rows(ledger):
         with whole_ledger(ledger) as database, database.reading() as db:
             yield LedgerView(db, since, in_flight(db, datetime.now().timestamp(), is_running))
@@ -300,7 +300,7 @@ def read_ledger(
 
 
 def probe_times(ledger: Path) -> dict[str, list[float]]:
-    """For each model, in order. A ledger that does not exist is not created."""
+    """Returns when each model was probed, in order. A missing ledger is not created."""
     times: defaultdict[str, list[float]] = defaultdict(list)
     if has_rows(ledger):
         with whole_ledger(ledger) as database, database.reading() as db:

@@ -27,7 +27,7 @@ SYSTEM_CONFIG = Path("/etc/codex/config.toml")
 
 
 def model_provider(typed: Invocation) -> tuple[str, str]:
-    """The provider in use, and its base URL if the user gave one."""
+    """Returns the provider in use, and its base URL if the user gave one."""
     config = _config(typed)
     name = text(config, "model_provider") or BUILT_IN
     if name == BUILT_IN:
@@ -63,7 +63,7 @@ def setting(typed: Invocation, *path: str) -> Any:
 
 
 def url_override(provider: str, url: str) -> str:
-    """The `--config` value that changes a provider's base URL, and nothing else."""
+    """Returns the `--config` value that changes a provider's base URL, and nothing else."""
     if provider == BUILT_IN:
         return f"openai_base_url={json.dumps(url)}"
     if "." in provider:  # A part of a dotted key cannot be quoted.

@@ -29,7 +29,7 @@ class Generation(Protocol):
         """Whether the program has what this generation is routed by. No version is compared."""
 
     def upstreams(self, typed: Invocation) -> dict[str, str]:
-        """The base URL of each provider that can be routed, by opencode's id for it."""
+        """Returns the base URL of each provider that can be routed, by opencode's id for it."""
 
     def behind(self, typed: Invocation, link: Link) -> Invocation: ...
 

@@ -67,7 +67,7 @@ def printed_by(typed: Invocation, *arguments: str) -> str:
 
 
 def answer_of(typed: Invocation, *arguments: str) -> Any:
-    """The same as JSON, or None if it printed none."""
+    """Returns the same as JSON, or None if it printed none."""
     try:
         return json.loads(printed_by(typed, *arguments))
     except ValueError:

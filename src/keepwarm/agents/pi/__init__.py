@@ -38,7 +38,7 @@ class Pi(Agent):
         return []  # The extension adds each as Pi comes to use it.
 
     def network(self, typed: Invocation) -> Network:
-        """The extension reports it again, with what Pi's settings add."""
+        """Returns the extension reports it again, with what Pi's settings add."""
         return Network.read(typed.environment, https=HTTPS + HTTP, http=HTTP)
 
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:

@@ -18,7 +18,7 @@ MODES: dict[str, type[Mode]] = {"fixed": Fixed, "smart": Smart, "auto": Auto}
 
 
 def decide(mode: Mode, context: PlanningContext) -> Plan | Reason:
-    """The hold's plan or the mode's, inside the guardrails."""
+    """Returns the hold's plan or the mode's, inside the guardrails."""
     forbidden = guardrails.forbidden(context, held=context.is_held)
     plan = forbidden or context.period.paused or _plan(mode, context)
     if isinstance(plan, Plan):
@@ -27,12 +27,12 @@ def decide(mode: Mode, context: PlanningContext) -> Plan | Reason:
 
 
 def quiet_until(mode: Mode, period: IdlePeriod, profile: CacheProfile) -> float:
-    """No probe is due before this, unless the user has given a hold."""
+    """Returns the time before which no probe is due, unless the user has given a hold."""
     return max(period.request.started, period.renewed) + mode.quiet_s(profile)
 
 
 def decide_again_at(mode: Mode, decision: Plan | Reason, context: PlanningContext) -> float:
-    """When a decision is due to be made afresh. Infinity once it is final."""
+    """Returns when a decision is due to be made afresh. Infinity once it is final."""
     if isinstance(decision, Plan):
         return decision.at
     # By the time that it expires, someone else may have moved its clock.
@@ -41,7 +41,7 @@ def decide_again_at(mode: Mode, decision: Plan | Reason, context: PlanningContex
 
 
 def pause(mode: Mode, context: PlanningContext, *, held: bool) -> Reason | None:
-    """The breaker's pause, the mode's or the price's. A hold passes one for losing money."""
+    """Returns the breaker's pause, the mode's or the price's. A hold passes one for losing."""
     tripped = rebuilt.objection(context, held=held) or breaker.objection(context)
     if held and tripped and tripped.why is Why.LOSING:
         tripped = None

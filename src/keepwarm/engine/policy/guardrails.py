@@ -25,7 +25,7 @@ _STOPS_AT_ONCE = {
 
 
 def forbidden(context: PlanningContext, *, held: bool) -> Reason | None:
-    """Why no probe may leave, not even one that the user asks for."""
+    """Returns why no probe may leave, not even one that the user asks for."""
     conversation, period, request, profile, *_ = context
     if period.is_released:
         return period.reason
@@ -80,18 +80,18 @@ def _capped(settings: Settings) -> Reason:
 
 
 def hit_price(context: PlanningContext) -> Money:
-    """What must fit under the caps. Dense text can have twice the tokens guessed for it."""
+    """Returns what must fit under the caps. Dense text can have twice the tokens guessed for it."""
     return context.probe_price * (1 if context.request.billed else 2)
 
 
 def miss_surcharge(context: PlanningContext) -> Money:
-    """The most that a probe can cost above its price as a hit."""
+    """Returns the most that a probe can cost above its price as a hit."""
     tokens = context.request.tokens
     return tokens * context.profile.premium(tokens) * (1 if context.request.billed else 2)
 
 
 def overpriced(context: PlanningContext, *, held: bool) -> Reason | None:
-    """A hold was quoted at list prices, so only a dearer bill overrules it."""
+    """Returns a reason if a probe costs more than it can save. A hold needs a bill to show it."""
     if held and context.profile.known.probe_billed is None:
         return None
     if (price := context.probe_price) <= (most := context.miss_cost):
@@ -103,7 +103,7 @@ def overpriced(context: PlanningContext, *, held: bool) -> Reason | None:
 def over_cap(
     settings: Settings, price: Money, session_spent: Money, spent_today: Money
 ) -> Reason | None:
-    """Only the ledger knows what all processes have spent today, so it asks again."""
+    """Returns the cap that a probe would pass. Only the ledger can give `spent_today`."""
     if settings.session_cap and session_spent + price > settings.session_cap:
         return _capped(settings)
     if settings.dailycap and spent_today + price > settings.dailycap:
@@ -113,7 +113,7 @@ def over_cap(
 
 
 def bounded(plan: Plan, context: PlanningContext, retry_after: float) -> Plan | Reason:
-    """The mode's plan, put off after a failure, or dropped if it would come too late."""
+    """Returns the mode's plan, put off after a failure, or dropped if it would come too late."""
     period, settings, now = context.period, context.settings, context.now
     if now < plan.deadline <= retry_after:
         return Reason(Why.RETRY_AFTER, "the provider's Retry-After outlasts the entry")
@@ -141,7 +141,7 @@ def bounded(plan: Plan, context: PlanningContext, retry_after: float) -> Plan | 
 
 
 def room(context: PlanningContext, *, held: bool = False) -> tuple[float, float]:
-    """The latest time at which the limits let a probe leave, and how many they pay for."""
+    """Returns the latest time at which a probe may leave, and how many the cap pays for."""
     settings, finished, price = context.settings, context.period.finished, context.probe_price
     latest = math.inf if context.login_expires is None else context.login_expires
     if settings.idle_limit_s and finished is not None and not held:
@@ -153,7 +153,7 @@ def room(context: PlanningContext, *, held: bool = False) -> tuple[float, float]
 
 
 def warm_until(plan: Plan, context: PlanningContext) -> float:
-    """When the entry will expire, if every probe that the plan and the limits allow is a hit."""
+    """Returns when the entry will expire, if every probe that is planned and allowed is a hit."""
     latest, affordable = room(context, held=plan.held)
     in_time = math.inf if latest == math.inf else 1 + (latest - plan.at) // plan.cadence_s
     return plan.deadline + max(0, min(plan.probes, affordable, in_time)) * plan.cadence_s

@@ -64,7 +64,7 @@ class PlanningContext(NamedTuple):
         return self.miss_tokens() * self.profile.premium(self.request.tokens)
 
     def miss_tokens(self, at: float = -math.inf) -> int:
-        """What a return would write again, at this time or once the entry has just expired."""
+        """Returns what a return would write again, at this time or just after the expiry."""
         profile, request = self.profile, self.request
         at = max(at, self.now, self.expires + profile.margin_s(profile.lifetime_s))
         return max(0, request.cacheable - self.clock.lookup.alive(profile, request.tokens, at))
@@ -79,15 +79,15 @@ class Mode(ABC):
     def plan(self, context: PlanningContext) -> Plan | Reason: ...
 
     def judge(self, context: PlanningContext, plan: Plan, *, hit: bool) -> list[Lesson]:
-        """What a probe teaches. A miss that teaches nothing counts toward the `miss` guardrail."""
+        """Returns what a probe teaches. A miss that teaches nothing counts toward `miss`."""
         return []
 
     def pause(self, context: PlanningContext) -> Reason | None:
-        """A guardrail of the mode's own, which not even a hold passes."""
+        """Returns a pause of the mode's own, which not even a hold passes."""
         return None
 
     def quiet_s(self, profile: CacheProfile) -> float:
-        """No probe is due this soon after a use, so most idle periods need no plan."""
+        """Returns how long after a use no probe is due, so that most idle periods need no plan."""
         return profile.shortest_cadence_s
 
 
@@ -96,7 +96,7 @@ class CadenceMode(Mode):
 
     @abstractmethod
     def cadence(self, context: PlanningContext) -> tuple[float, str]:
-        """The seconds from one use to the next probe, and a few words on why."""
+        """Returns the seconds from one use to the next probe, and a few words on why."""
 
     def plan(self, context: PlanningContext) -> Plan | Reason:
         if context.conversation.turn_running:

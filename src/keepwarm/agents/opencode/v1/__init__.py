@@ -43,7 +43,7 @@ def recognises(typed: Invocation) -> bool:
 
 
 def upstreams(typed: Invocation) -> dict[str, str]:
-    """The base URL of each provider that can be routed, by opencode's id for it.
+    """Returns the base URL of each provider that can be routed, by opencode's id for it.
 
     A provider that the user has not set up is left out: naming it would add it to the model list.
     """
