@@ -288,3 +288,14 @@ async def test_texts_stay_within_a_share_of_memory():
         for seed in range(30):
             await send(proxy, Chat("chat", random.Random(seed)))
         assert 0 < proxy.proxy.driver.explainer.size <= 2**20 / 4
+
+
+async def test_a_miss_that_cannot_be_explained_still_fails_the_gate(monkeypatch):
+    monkeypatch.setattr("keepwarm.server.explainer.explain", None)
+    headers, bodies, *_ = with_change("messages", next(iter(CHANGES)), 0)
+    async with Simulator("anthropic") as simulator, proxy_before(simulator) as proxy:
+        for body in bodies:
+            await proxy.post(body, DIALECTS["messages"][1], headers=headers)
+        [miss] = await proxy.misses()
+    assert miss["own_fault"]
+    assert miss["extra_usd"] > 0

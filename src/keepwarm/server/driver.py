@@ -27,9 +27,10 @@ from keepwarm.errors import KeepwarmError
 from keepwarm.server.capture import Capture, Delegated
 from keepwarm.server.clock import Clock
 from keepwarm.server.explainer import Explainer
-from keepwarm.server.ledger_writer import LedgerWriter, Recorder
+from keepwarm.server.ledger_writer import LedgerWriter
 from keepwarm.server.logs import FaultCounter, contained, log
 from keepwarm.server.probe import ByteBudget, Logins, probe_body, probe_headers, send_probe
+from keepwarm.server.recorder import Recorder
 from keepwarm.server.right_of_way import RightOfWay
 from keepwarm.server.signing import Signer
 from keepwarm.server.totals import Totals

@@ -35,6 +35,18 @@ class Case:
         loss = self.record.loss
         return _HEAD_START_S if loss and loss.prompt_tokens > _LONG_PROMPT_TOKENS else 0
 
+    def unsolved(self, row: Row) -> Miss:
+        """Returns the miss as the engine saw it, which is without the text."""
+        loss = self.record.loss
+        assert loss
+        return recalled(row) | {
+            "cause": loss.cause.value,
+            "tokens": loss.tokens,
+            "extra_usd": None if loss.extra is None else to_usd(loss.extra),
+            "estimated": self.record.call.cause is not loss.cause,
+            "own_fault": loss.precedent.is_fault,
+        }
+
     def solve(self, row: Row) -> tuple[Miss, int | None]:
         """Returns the miss, and how far into a changed part the two requests agree."""
         call, loss, body = self.record.call, self.record.loss, self.record.body
@@ -47,18 +59,10 @@ class Case:
             agent=call.origin.agent, version=call.origin.version, unkeyed=call.target.rules.unkeyed,
             mcp_servers=self.mcp_servers, shows_text=not call.origin.payer,
         )  # fmt: skip
-        miss = recalled(row)
+        miss = self.unsolved(row)
         if findings[0]["culprit"] == miss["culprit"] == "expiry":
             findings[0] = miss["findings"][0]
-        miss |= {
-            "cause": loss.cause.value,
-            "culprit": findings[0]["culprit"],
-            "tokens": loss.tokens,
-            "extra_usd": None if loss.extra is None else to_usd(loss.extra),
-            "estimated": call.cause is not loss.cause,
-            "own_fault": loss.precedent.is_fault,
-            "findings": findings,
-        }
+        miss |= {"culprit": findings[0]["culprit"], "findings": findings}
         is_in_text = call.cause in (Cause.SYSTEM_CHANGED, Cause.HISTORY_CHANGED)
         if not (old and new and change and is_in_text):
             return miss, None
