@@ -3,7 +3,8 @@
 from tests.support import real_agents
 from tests.support.real_agents import KEY
 
-WAITING = "waiting for a request"
+READY = "waiting for a request", "keepwarm: expires in"
+"""What the status line says in a new session, and in a resumed one."""
 
 
 class Driver:
@@ -28,7 +29,7 @@ class Driver:
     """The pauses in which `auto` is right to send none."""
 
     def wait_until_ready(self, day):
-        day.screen.expect(WAITING)
+        day.screen.expect(*READY)
 
     def allow_tool(self, day):
         """Say yes, if the agent is asking."""
@@ -157,9 +158,9 @@ class KimiCode(Driver):
         real_agents.set_up_kimi_key(sandbox, url, models=("kimi-k3", "kimi-k3.1-pro"))
 
     def wait_until_ready(self, day):
-        if day.screen.expect(WAITING, "Trust this folder") != WAITING:
+        if day.screen.expect(*READY, "Trust this folder") not in READY:
             day.screen.press("Enter")
-            day.screen.expect(WAITING)
+            day.screen.expect(*READY)
 
     def allow_tool(self, day):
         if "Approve once" in day.screen.visible():
