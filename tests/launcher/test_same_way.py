@@ -30,6 +30,7 @@ HOSTS = ("api.openai.com", "api.anthropic.com", "api.moonshot.ai", "*.corp.test"
 PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "ALL_PROXY")
 if IS_WINDOWS:  # It does not tell names apart by their case.
     PROXIES = tuple(filter(str.isupper, PROXIES))
+SDK_VARIABLE = re.compile(r"^(OPENAI|ANTHROPIC|MOONSHOT|SSL)_|_PROXY$", re.IGNORECASE)
 PROGRAM = """
 import contextlib, os, dotenv
 dotenv.load_dotenv(".env", override={override})
@@ -117,7 +118,9 @@ def run_in_this_process(folder, internet, variables):
             "127.0.0.1", port if host == "127.0.0.1" else internet.port, *more, **options
         )
 
-    variables = BASICS | {"SSL_CERT_FILE": internet.authority_file, HOME: str(folder)} | variables
+    # The rest stays, since OpenSSL under Wine finds no entropy in an empty environment.
+    rest = {k: v for k, v in os.environ.items() if not SDK_VARIABLE.search(k)}
+    variables = rest | {"SSL_CERT_FILE": internet.authority_file, HOME: str(folder)} | variables
     with (
         chdir(folder),
         mock.patch.dict(os.environ, variables, clear=True),

@@ -255,6 +255,7 @@ class Opencode2(Opencode):
         config = {"providers": own, "enabled_providers": list(own)}
         sandbox.write(".config/opencode/opencode.json", config)
         sandbox.env["ANTHROPIC_API_KEY"] = KEY
+        real_agents.vouch_for(sandbox, "anthropic")
 
     def plan(self, day):
         day.screen.press("BTab")
