@@ -143,6 +143,7 @@ async def test_rows_outlast_a_ledger_that_is_locked_at_exit():
     async with Simulator() as sim:
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as other:
             async with running(sim.url) as proxy:
+                await proxy.proxy.driver.sync()  # The ledger is made beside the first requests.
                 other.execute("ATTACH ? AS ledger", (str(ledger_file()),))
                 other.execute("BEGIN IMMEDIATE")
                 await proxy.post(chat())
