@@ -29,7 +29,6 @@ from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import Price, list_price
 from keepwarm.replay import (
     Cache,
-    IdleHistory,
     Recording,
     Result,
     TraceRow,
@@ -200,10 +199,7 @@ def transfer(trace: list[Recording]) -> None:
 def tuning(trace: list[Recording]) -> None:
     """Constants and the prior are chosen on one half of the trace, and scored on the other."""
     halves, models = (trace[0::2], trace[1::2]), ("claude-opus-5-5", "kimi-k3")
-    works = [
-        [IdleHistory(history(half, 5, model, stated_s=300), NO_LIMITS) for model in models]
-        for half in halves
-    ]
+    works = [[history(half, 5, model, stated_s=300) for model in models] for half in halves]
     priors = list(map(fit_prior, halves))
 
     def nets(constants: tuple, fitted_on: int, half: int) -> list[float]:

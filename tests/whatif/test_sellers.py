@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -61,6 +63,52 @@ def test_a_known_provider_that_pi_sends_elsewhere_is_an_unknown_host(user, figur
     models = {"providers": {"moonshotai": {"baseUrl": "https://llm.example/v1"}}}
     (user / ".pi/agent/models.json").write_text(json.dumps(models))
     assert figures()["caches"][0]["not_probed"] == "unknown_host"
+
+
+RELAY = '{"provider": {"moonshotai": {"options": {"baseURL": "https://llm.example/v1"}}}}'
+DIRECT = RELAY.replace("llm.example", "api.moonshot.ai")
+GLOBAL = ".config/opencode/opencode.json"
+
+
+@pytest.mark.parametrize(
+    ("files", "variables", "obstacle"),
+    [
+        ({}, {}, None),
+        ({GLOBAL: RELAY}, {}, "unknown_host"),
+        ({f"{GLOBAL}c": f"// Mine.\n{RELAY[:-1]}, /* , */ }}"}, {}, "unknown_host"),
+        (
+            {GLOBAL: RELAY.replace("provider", "providers").replace("options", "settings")},
+            {},
+            "unknown_host",
+        ),
+        ({GLOBAL: RELAY.replace("https://llm.example/v1", "{env:RELAY}")}, {}, "unknown_host"),
+        ({"work/opencode.json": RELAY}, {}, "unknown_host"),
+        ({"work/shop/.opencode/opencode.json": RELAY}, {}, "unknown_host"),
+        ({"elsewhere/opencode.json": RELAY}, {}, None),
+        ({GLOBAL: RELAY, "work/shop/opencode.json": DIRECT}, {}, None),
+        ({GLOBAL: DIRECT}, {"OPENCODE_CONFIG_CONTENT": RELAY}, "unknown_host"),
+        ({"mine.json": RELAY}, {"OPENCODE_CONFIG": "mine.json"}, "unknown_host"),
+    ],
+)
+def test_opencodes_host_is_the_one_in_its_settings(
+    user, figures, monkeypatch, files, variables, obstacle
+):
+    (folder := user / ".local/share/opencode").mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "opencode.db")) as database, database:
+        database.executescript("PRAGMA synchronous = OFF;")
+        database.executescript((LOGS / "opencode.sql").read_text("utf-8"))
+        database.execute("UPDATE session SET directory = ?", [str(user / "work/shop")])
+    for name, text in files.items():
+        (user / name).parent.mkdir(parents=True, exist_ok=True)
+        (user / name).write_text(text, "utf-8")
+    monkeypatch.chdir(user)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    found = figures()
+    assert ([cache["not_probed"] for cache in found["caches"]], found["unreadable"]) == (
+        [obstacle],
+        {},
+    )
 
 
 def test_a_model_whose_reasoning_has_no_cap_is_promised_nothing(user, figures):

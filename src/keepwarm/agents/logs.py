@@ -10,10 +10,10 @@ An agent's folder has a `logs` module that is a `LogReader`. To read everything:
 
 import importlib
 import json
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from datetime import datetime
 from enum import Enum
 from functools import cache, partial
@@ -43,7 +43,6 @@ PrefixChange = Literal[
     "start", "compaction", "rewind", "model", "effort", "agent", "tools", "system", "history"
 ]
 Shape = TypeVar("Shape")
-Found = TypeVar("Found")
 
 
 class LoggedCall(msgspec.Struct, kw_only=True, gc=False):
@@ -61,8 +60,8 @@ class LoggedCall(msgspec.Struct, kw_only=True, gc=False):
     written_tokens: int
     output_tokens: int
     """With reasoning."""
-    ended_with: Ending
-    payer: Payer
+    ended_with: Ending = "unknown"
+    payer: Payer = "key"
     url: str = ""
     """No log names its host, so this is the base URL that the agent's settings give it now."""
     conditions: Conditions = Conditions()
@@ -111,6 +110,13 @@ class LogReader(Protocol):
         """Each conversation in one log."""
 
 
+def ending(word: str | None) -> Ending:
+    """Returns how an answer ended, from any agent's word for that."""
+    if word in ("tool_use", "toolUse", "tool-calls"):
+        return "tool_use"
+    return "end_turn" if word in ("end_turn", "stop") else "unknown"
+
+
 def agents_with_logs() -> list[str]:
     return sorted(module.parent.name for module in Path(__file__).parent.glob("*/logs.py"))
 
@@ -133,20 +139,19 @@ class Omission(Enum):
     EMPTY = "log with no request", "logs with no request"
 
 
-@dataclass
 class LogReading:
-    """One pass over some logs, and what it had to leave out."""
+    """One pass over some logs, and what it had to leave out.
 
-    omitted: defaultdict[Omission, Counter[Path]] = field(
-        default_factory=lambda: defaultdict(Counter)
-    )
-    """How many of each kind, in each log."""
-    duplicates: int = 0
-    unreadable: dict[Path, str] = field(default_factory=dict)
-    """Files that could not be read to the end, and why."""
-    _path: Path = Path()
-    _seen: set[Hashable] = field(default_factory=set, repr=False)
-    _found: dict[Callable[..., Any], Any] = field(default_factory=dict, repr=False)
+    A reader caches under it what holds for all of an agent's logs, such as how its user pays.
+    """
+
+    def __init__(self) -> None:
+        self.omitted: defaultdict[Omission, Counter[Path]] = defaultdict(Counter)
+        """How many of each kind, in each log."""
+        self.unreadable: dict[Path, str] = {}
+        """Files that could not be read to the end, and why."""
+        self.duplicates, self._path = 0, Path()
+        self._seen: set[Hashable] = set()
 
     @property
     def skipped(self) -> int:
@@ -169,12 +174,6 @@ class LogReading:
     def omit(self, what: Omission) -> None:
         self.omitted[what][self._path] += 1
 
-    def once(self, look_up: "Callable[[LogReading], Found]") -> Found:
-        """Something that holds for all of an agent's logs, such as how its user pays."""
-        if look_up not in self._found:
-            self._found[look_up] = look_up(self)
-        return cast(Found, self._found[look_up])
-
     def settings(self, path: Path) -> dict[str, Any]:
         """One of an agent's own files. If it is damaged, it is named and tells nothing."""
         try:
@@ -184,15 +183,11 @@ class LogReading:
             return {}
 
     def records(
-        self,
-        path: Path,
-        shape: type[Shape],
-        types: Container[str] | None = None,
-        opener: Callable[[Path], AbstractContextManager[BinaryIO]] | None = None,
+        self, path: Path, shape: type[Shape], types: Container[str] | None = None
     ) -> Iterator[Shape]:
         """The lines of a JSONL file that fit the shape. Those of other `types` need not fit."""
         decode = _decoder(shape).decode
-        with opener(path) if opener else path.open("rb", _BUFFER_BYTES) as file:
+        with _opened(path) as file:
             for line in iter(partial(file.readline, MAX_LINE_BYTES), b""):
                 if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
                     self.omit(Omission.DAMAGED)
@@ -239,6 +234,20 @@ class LogReading:
             call.duration, carried = max(call.duration, 0), None
             chain.append(call)
         return chain
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    try:
+        with zstd.open(path) if path.suffix == ".zst" else path.open("rb", _BUFFER_BYTES) as file:
+            yield cast(BinaryIO, file)
+    except (zstd.ZstdError, EOFError) as error:
+        raise OSError(str(error)) from error
 
 
 def _change(

@@ -11,10 +11,10 @@ from keepwarm.cli.output import Duration, console, json_option, print_json, set_
 from keepwarm.durations import format_duration
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import UsageError
-from keepwarm.money import Money, format_usd, to_usd
+from keepwarm.money import format_usd, from_usd, to_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import Price, price_for
-from keepwarm.replay import Cache, IdleHistory, Result, oracle, read_trace, replay
+from keepwarm.replay import Cache, Result, no_probes, oracle, read_trace, replay
 from keepwarm.replay.driver import LONGEST_ENDLESS_S
 from keepwarm.replay.provider import PROBE_TRAVEL_S
 from keepwarm.store.keys import KEYS, build_settings, parse_assignments
@@ -23,6 +23,17 @@ from keepwarm.text import counted, printable
 
 _MODES = ("fixed", "smart", "auto")
 _LIMITS = ("cap", "dailycap", "maxidle")
+_ROWS = (
+    ("input bill", "bill_usd", "$"),
+    ("probes", "probes", ","),
+    ("spent", "spent_usd", "$"),
+    ("saved", "saved_usd", "$"),
+    ("net", "net_usd", "+$"),
+    ("net, of the bill", "net_share", "z.1%"),
+    ("net, of the oracle's", "oracle_share", "z.0%"),
+    ("left worse off", "worse_off_share", ".0%"),
+    ("net in its ledger", "ledger_net_usd", "+$"),
+)
 
 
 @click.command("replay")
@@ -70,18 +81,18 @@ def command(
     if probes_file:
         probes_file.touch()  # Fail before the work, not after it.
 
-    idle = IdleHistory(history, settings)
-    results = {"none": idle.unprobed}
+    results = {"none": no_probes(history)}
     for mode in _MODES:
-        results[mode] = replay(idle, replace(settings, mode=mode), exits=exits)
+        results[mode] = replay(history, replace(settings, mode=mode), exits=exits)
     results["oracle"] = oracle(history, settings.maxoutput)
 
     if probes_file:
         _write_probes(probes_file, results[settings.mode])
+    data = _as_json(results, cache, settings, exits)
     if as_json:
-        print_json(_as_json(results, cache, settings, exits))
+        print_json(data)
     else:
-        _print_table(results, cache, settings, exits)
+        _print_table(data, settings)
     for mode, result in results.items():
         if result.cut_off:
             warn(
@@ -117,14 +128,10 @@ def _write_probes(path: Path, result: Result) -> None:
             writer.writerows((session, round(t_s, 3)) for t_s in entry.probe_times_s)
 
 
-def _share(part: Money, whole: Money) -> float | None:
-    return round(part / whole, 6) if whole else None
-
-
 def _as_json(
     results: dict[str, Result], cache: Cache, settings: Settings, exits: bool
 ) -> dict[str, Any]:
-    unprobed = results["none"]
+    unprobed, best = results["none"], results["oracle"].net
     return {
         "simulated": True,
         "model": cache.model,
@@ -142,7 +149,7 @@ def _as_json(
                 "saved_usd": to_usd(result.saved),
                 "net_usd": to_usd(result.net),
                 "net_share": round(result.net_share, 6),
-                "oracle_share": _share(result.net, results["oracle"].net),
+                "oracle_share": round(result.net / best, 6) if best else None,
                 "worse_off_share": round(result.worse_off_share, 6),
                 "ledger_net_usd": to_usd(result.ledger_net) if name in _MODES else None,
                 "unverified_usd": to_usd(result.ledger_unverified) if name in _MODES else None,
@@ -153,39 +160,29 @@ def _as_json(
     }
 
 
-def _print_table(results: dict[str, Result], cache: Cache, settings: Settings, exits: bool) -> None:
+def _print_table(data: dict[str, Any], settings: Settings) -> None:
     from rich.table import Table
 
-    out, unprobed = console(), results["none"]
-    requests = sum(len(entry.recording.rows) for entry in unprobed.entries)
     chosen = {name: getattr(settings, KEYS[name].field) for name in _LIMITS}
-    limits = ", ".join(f"{n}: {KEYS[n].show(v)}" for n, v in chosen.items() if v is not None)
+    limits = "".join(f", {n} {KEYS[n].show(v)}" for n, v in chosen.items() if v is not None)
     click.echo(
-        f"Simulated: {counted(requests, 'request')} in"
-        f" {counted(len(unprobed.entries), 'conversation')} at {printable(cache.model)} prices.\n"
-        f"True lifetime {format_duration(cache.lifetime_s)}, exits"
-        f" {'reported' if exits else 'not reported'}; {limits}.\n"
-        f"With no probes, expiry costs {format_usd(unprobed.expiry)}.\n"
+        f"Simulated: {counted(data['requests'], 'request')} in"
+        f" {counted(data['conversations'], 'conversation')} at {printable(data['model'])} prices.\n"
+        f"True lifetime {format_duration(data['true_lifetime_s'])}, exits"
+        f" {'reported' if data['exits'] else 'not reported'}{limits}.\n"
+        f"With no probes, expiry costs {_cell(data['expiry_usd'], '$')}.\n"
     )
     table = Table("", box=None, pad_edge=False)
-    columns = [_figures(result, results["oracle"].net, name) for name, result in results.items()]
-    for name in results:
+    for name in data["modes"]:
         table.add_column("no probes" if name == "none" else name, justify="right", overflow="fold")
-    for label in columns[0]:
-        table.add_row(label, *(column[label] for column in columns))
-    out.print(table)
+    for label, key, form in _ROWS:
+        table.add_row(label, *(_cell(mode[key], form) for mode in data["modes"].values()))
+    console().print(table)
 
 
-def _figures(result: Result, oracle_net: Money, name: str) -> dict[str, str]:
-    of_oracle = _share(result.net, oracle_net)
-    return {
-        "input bill": format_usd(result.bill),
-        "probes": f"{result.probes:,}",
-        "spent": format_usd(result.spent),
-        "saved": format_usd(result.saved),
-        "net": format_usd(result.net, signed=True),
-        "net, of the bill": f"{result.net_share:z.1%}",
-        "net, of the oracle's": "-" if of_oracle is None else f"{of_oracle:z.0%}",
-        "left worse off": f"{result.worse_off_share:.0%}",
-        "net in its ledger": format_usd(result.ledger_net, signed=True) if name in _MODES else "-",
-    }
+def _cell(value: float | None, form: str) -> str:
+    if value is None:
+        return "-"
+    return (
+        format_usd(from_usd(repr(value)), signed="+" in form) if "$" in form else f"{value:{form}}"
+    )

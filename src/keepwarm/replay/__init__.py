@@ -6,13 +6,11 @@ replay(history, Settings(mode="auto")).net, oracle(history).net
 
 from keepwarm.replay.baselines import no_probes, oracle
 from keepwarm.replay.driver import replay
-from keepwarm.replay.history import IdleHistory
 from keepwarm.replay.provider import Cache, Result
 from keepwarm.replay.trace import Recording, TraceRow, read_trace
 
 __all__ = [
     "Cache",
-    "IdleHistory",
     "Recording",
     "Result",
     "TraceRow",

@@ -9,11 +9,7 @@ from keepwarm.replay.trace import Recording
 
 
 def no_probes(history: Iterable[tuple[Recording, Cache]]) -> Result:
-    entries = [TrueEntry(recording, cache) for recording, cache in history]
-    for entry in entries:
-        for row in entry.recording.rows:
-            entry.bill_unprobed(row)
-    return Result(entries)
+    return Result([TrueEntry(recording, cache) for recording, cache in history])
 
 
 def oracle(history: Iterable[tuple[Recording, Cache]], probe_output_tokens: int = 16) -> Result:

@@ -27,7 +27,7 @@ from keepwarm.learning.knowledge import Knowledge
 from keepwarm.learning.lessons import CacheId, EntryUse, Lesson
 from keepwarm.money import Money
 from keepwarm.providers.catalog import Rules
-from keepwarm.replay.history import DAY_S, IdleHistory, Moment, Turn
+from keepwarm.replay.history import DAY_S, Moment, Turn, moments_by_user
 from keepwarm.replay.provider import Cache, Result, TrueEntry
 from keepwarm.replay.trace import Recording
 from keepwarm.wire.outline import Outline
@@ -45,19 +45,15 @@ _BILLED = Usage(0, 0, 0)
 
 
 def replay(
-    history: IdleHistory | Iterable[tuple[Recording, Cache]],
-    settings: Settings,
-    *,
-    exits: bool = False,
+    history: Iterable[tuple[Recording, Cache]], settings: Settings, *, exits: bool = False
 ) -> Result:
     """Returns what `settings.mode` would have done, with each user learning afresh.
 
     With `exits`, each agent reports its exit as its last response ends.
     """
-    idle = history if isinstance(history, IdleHistory) else IdleHistory(history, settings)
-    result = Result([entry.for_probes(settings.maxoutput) for entry in idle.unprobed.entries])
-    for moments in idle.users:
-        _User(replace(settings, enabled=True), exits, result, idle.offsets_s).play(moments)
+    result = Result([TrueEntry(*each, settings.maxoutput) for each in history])
+    for moments in moments_by_user(result.entries, settings):
+        _User(replace(settings, enabled=True), exits, result).play(moments)
     return result
 
 
@@ -76,7 +72,6 @@ class _Agent:
     """One conversation in play."""
 
     conversation: Conversation
-    entry: TrueEntry
     profile: CacheProfile
     offset_s: float
     turn: Turn
@@ -93,11 +88,8 @@ class _Alone(PlanningContext):
 
 
 class _User:
-    def __init__(
-        self, settings: Settings, exits: bool, result: Result, offsets_s: list[float]
-    ) -> None:
-        self._settings, self._exits = settings, exits
-        self._result, self._offsets_s = result, offsets_s
+    def __init__(self, settings: Settings, exits: bool, result: Result) -> None:
+        self._settings, self._exits, self._result = settings, exits, result
         self._mode, self._capture = MODES[settings.mode](), _Capture(settings.maxoutput)
         self._knowledge = Knowledge()
         self._watches = settings.mode == "auto"  # No other mode asks when users return.
@@ -108,18 +100,15 @@ class _User:
         """Those in an idle period that matters."""
         self._probed: dict[str, _Agent] = {}
         """Those whose probes may yet be repaid."""
-        self._in_flight: dict[int, tuple[IdlePeriod, IdlePeriod | None, float, int]] = {}
+        self._in_flight: dict[Turn, tuple[IdlePeriod, IdlePeriod | None, float, int]] = {}
         self._reviews = Timers()
         self._watch = IdleWatch(self._idle, lambda one: self._agents[one.id].profile)
         self._spent_by_day: Counter[float] = Counter()
 
     def play(self, moments: list[Moment]) -> None:
-        for at, index, turn, finishes in moments:
+        for at, turn, finishes in moments:
             self._wait_until(at)
-            if finishes:
-                self._finish(self._agents[str(index)], turn, at)
-            else:
-                self._start(index, turn, at)
+            (self._finish if finishes else self._start)(turn, at)
         self._wait_until(math.inf)
 
     def _wait_until(self, until: float) -> None:
@@ -132,22 +121,22 @@ class _User:
             else:
                 self._review(self._agents[self._reviews.pop()[1]], review_at)
 
-    def _start(self, index: int, turn: Turn, now: float) -> None:
-        id_, entry, tokens = str(index), self._result.entries[index], turn.row.prompt_tokens
+    def _start(self, turn: Turn, now: float) -> None:
+        id_, entry, tokens = turn.conversation, turn.entry, turn.row.prompt_tokens
         prompt, profile = self._cache(entry.cache)
         request = SeenRequest(_ORIGIN, prompt, now, self._capture, tokens, tokens)
         period, agent, before = IdlePeriod(request, now), self._agents.get(id_), None
         if agent is None:
             role = Role.SUBAGENT if entry.recording.subagent else Role.MAIN
             conversation = Conversation(id_, Session(id_), role, period)
-            agent = _Agent(conversation, entry, profile, self._offsets_s[index], turn, now)
-            self._agents[id_] = agent
+            offset_s = now - turn.row.t_start_s
+            agent = self._agents[id_] = _Agent(conversation, profile, offset_s, turn, now)
         elif not agent.turn.is_brief:
             before = agent.conversation.period
         if turn.number <= 2:
             self._follow_ups[profile.target.cache].note(turn.number)
-        cached = entry.answer(turn.row, turn.reads)
-        self._in_flight[id(turn)] = period, before, now - agent.last_use, cached
+        cached = entry.request(turn.row, entry.reads[turn.number - 1])
+        self._in_flight[turn] = period, before, now - agent.last_use, cached
         agent.conversation.period, agent.turn, agent.last_use = period, turn, now
         if turn.is_brief:
             self._release(agent)
@@ -155,14 +144,15 @@ class _User:
             self._idle[id_] = agent.conversation
             self._reviews.arm(id_, now if turn.is_slow else math.inf)
 
-    def _finish(self, agent: _Agent, turn: Turn, now: float) -> None:
-        period, before, age_s, cached = self._in_flight.pop(id(turn))
+    def _finish(self, turn: Turn, now: float) -> None:
+        agent = self._agents[turn.conversation]
+        period, before, age_s, cached = self._in_flight.pop(turn)
         conversation = agent.conversation
         period.finished, period.kind = now, _KINDS[turn.row.ended_with]
         period.request.billed = _BILLED
         if before:
             self._returned(agent, turn, before, period.started, age_s, cached)
-        if self._exits and turn.until_s == math.inf:
+        if self._exits and turn.is_last:
             conversation.session.ended = True
             self._learn(self._watch.end(conversation, period, now))
             self._release(agent)
@@ -190,7 +180,8 @@ class _User:
         if agent.last_use == at:
             self._probed.pop(agent.conversation.id, None)
         if readable >= profile.smallest and is_hit(row.reusable_tokens, previous):
-            self._note_use(profile, age_s, cached > turn.reads.unprobed or is_hit(cached, readable))
+            is_rescued = cached > turn.entry.reads[turn.number - 1][0]
+            self._note_use(profile, age_s, is_rescued or is_hit(cached, readable))
         if self._watches:
             kept = min(1.0, row.reusable_tokens / max(previous, 1))
             self._learn(self._watch.end(agent.conversation, before, at, kept))
@@ -209,9 +200,9 @@ class _User:
 
     def _probe(self, agent: _Agent, plan: Plan, context: PlanningContext) -> bool:
         """Returns whether it was sent."""
-        settings, period, now, entry = self._settings, context.period, context.now, agent.entry
+        settings, period, now, entry = self._settings, context.period, context.now, agent.turn.entry
         stops = settings.mode == "auto" or settings.idle_limit_s or settings.session_cap
-        endless = not stops and agent.turn.until_s == math.inf
+        endless = not stops and agent.turn.is_last
         if now - period.started > (LONGEST_ENDLESS_S if endless else LONGEST_IDLE_S):
             self._result.cut_off += 1
             return False

@@ -4,7 +4,6 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from keepwarm.money import Money
 from keepwarm.providers.pricing import Price
@@ -28,52 +27,39 @@ class Cache:
     """The share of uses that miss although the entry is alive."""
 
 
-class Reads(NamedTuple):
-    """The tokens that a request reads from the cache."""
-
-    unprobed: int
-    warm: int
-    """If its entry is alive."""
-
-
 class TrueEntry:
     """One conversation's cache entry, and its input bill with and without the probes."""
 
     def __init__(self, recording: Recording, cache: Cache, probe_output_tokens: int = 16) -> None:
         self.recording, self.cache = recording, cache
-        self.unprobed_bill = self.expiry = self.saved = self.spent = 0
-        self.probed_tokens = self.rescued_tokens = 0
+        self.saved = self.spent = self.probed_tokens = self.rescued_tokens = 0
         self.probe_times_s: list[float] = []
-        self._output_tokens = probe_output_tokens
-        self._tokens = 0
-        self._requested_s = self._used_s = -math.inf
+        self._output_tokens, self._tokens, self._used_s = probe_output_tokens, 0, -math.inf
         self._draws: dict[str, random.Random] = {}
 
-    def for_probes(self, output_tokens: int) -> "TrueEntry":
-        """Returns a copy that keeps the unprobed bill, for a run that only has to `answer`."""
-        entry = TrueEntry(self.recording, self.cache, output_tokens)
-        entry.unprobed_bill, entry.expiry = self.unprobed_bill, self.expiry
-        return entry
+        self.unprobed_bill = self.expiry = 0
+        self.reads: list[tuple[int, int]] = []
+        """The tokens that each request reads with no probes, and if its entry is alive."""
+        requested_s = -math.inf
+        for start_s, _, tokens, reusable, _, _, logged in recording.rows:
+            cold, warm = logged or (0, reusable * self._lucky("request"))
+            read = warm if self.alive(start_s - requested_s) else cold
+            price = cache.price.at(tokens)
+            self.unprobed_bill += read * price.read + (tokens - read) * price.write
+            if self.reads and read < reusable:
+                self.expiry += (reusable - read) * (price.write - price.read)
+            self.reads.append((read, warm))
+            requested_s = start_s
+        self._to_come = iter(self.reads)
 
-    def request(self, row: TraceRow) -> int:
-        """Bill a real request. Returns the tokens that it read from the cache."""
-        return self.answer(row, self.bill_unprobed(row))
+    def request(self, row: TraceRow, reads: tuple[int, int] | None = None) -> int:
+        """Credits what probes saved a request, and returns the tokens that it read.
 
-    def bill_unprobed(self, row: TraceRow) -> Reads:
-        """Bill a real request as if no probe were ever sent. Give it every row, in order."""
-        price, is_first = self.cache.price.at(row.prompt_tokens), self._requested_s == -math.inf
-        cold, warm = row.logged_reads or (0, row.reusable_tokens * self._lucky("request"))
-        read = warm if self.alive(row.t_start_s - self._requested_s) else cold
-        self.unprobed_bill += read * price.read + (row.prompt_tokens - read) * price.write
-        if not is_first:
-            self.expiry += max(0, row.reusable_tokens - read) * (price.write - price.read)
-        self._requested_s = row.t_start_s
-        return Reads(read, warm)
-
-    def answer(self, row: TraceRow, reads: Reads) -> int:
-        """Take off what probes saved a request. Returns the tokens that it read."""
-        read = reads.warm if self.alive(row.t_start_s - self._used_s) else reads.unprobed
-        if rescued := read - reads.unprobed:
+        A caller that skips rows must give each one's `reads`.
+        """
+        unprobed, warm = reads or next(self._to_come)
+        read = warm if self.alive(row.t_start_s - self._used_s) else unprobed
+        if rescued := read - unprobed:
             price = self.cache.price.at(row.prompt_tokens)
             self.saved += rescued * (price.write - price.read)
             self.rescued_tokens += rescued

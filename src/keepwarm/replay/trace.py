@@ -4,13 +4,14 @@ import csv
 import gzip
 import io
 import re
+import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import tee
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from keepwarm.errors import KeepwarmError
 from keepwarm.text import printable
@@ -19,18 +20,15 @@ MOST_ROWS = 5_000_000
 _LONGEST_LINE = 10_000
 _LARGEST = 10**10  # Seconds or tokens. Unix time fits; milliseconds since 1970 do not.
 
-_LABELS = ("source", "user", "session")
-_TIMES = ("t_start_s", "duration_s")
-_COUNTS = ("prompt_tokens", "reusable_tokens", "output_tokens")
-COLUMNS = (*_LABELS, *_TIMES, *_COUNTS, "ended_with", "kind")
-_ENDINGS = ("tool_use", "end_turn", "unknown")
-_KINDS = ("main", "subagent")
-
-_SECONDS = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e-\d+)?", re.ASCII | re.IGNORECASE)
-_SCIENTIFIC = re.compile(r"\+?\d(?:[.,](\d{1,17}))?e\+?(\d{1,3})", re.ASCII | re.IGNORECASE)
-_DELIMITER_NOTE = re.compile(r"sep=.\s*")
-_COUNT = re.compile(r"\+?(\d+)(?:[.,]0{1,2})?", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+", re.ASCII)  # 1,234 could be either.
+COLUMNS = (
+    *("source", "user", "session", "t_start_s", "duration_s"),
+    *("prompt_tokens", "reusable_tokens", "output_tokens", "ended_with", "kind"),
+)
+_CHOICES = {"ended_with": ("tool_use", "end_turn", "unknown"), "kind": ("main", "subagent")}
+_NUMBER = r"\+?(\d+[.,]?\d*|\.\d+)(e[-+]?\d{1,3})?"
+# Three digits after a mark could be thousands. Only in seconds is a point sure to be decimal.
+_SECONDS = re.compile(r"(?![1-9]\d{0,2},\d{3}$)" + _NUMBER, re.ASCII | re.IGNORECASE)
+_COUNT = re.compile(r"(?!.*[.,]\d{3,}$)" + _NUMBER, re.ASCII | re.IGNORECASE)
 
 
 class TraceRow(NamedTuple):
@@ -71,7 +69,7 @@ def read_trace(path: Path) -> list[Recording]:
         binary = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         try:
             with io.TextIOWrapper(binary, encoding="utf-8-sig", newline="") as text:
-                return _parse(iter(lambda: text.readline(_LONGEST_LINE + 1), ""), path)
+                return _parse(_lines(text, path), path)
         except UnicodeDecodeError:
             raise KeepwarmError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -79,12 +77,8 @@ def read_trace(path: Path) -> list[Recording]:
 
 
 def _parse(lines: Iterator[str], path: Path) -> list[Recording]:
-    # Excel names the delimiter in a line of its own. It is blanked, so that line numbers hold.
-    lines = ("" if _DELIMITER_NOTE.fullmatch(line) else line for line in _bounded(lines, path))
-    lines, ahead = tee(lines)
-    first = next((line for line in ahead if line.strip()), "")
-    del ahead  # Or it would keep every line.
-    reader = csv.reader(lines, delimiter=max(",;\t", key=first.count))
+    first = next(lines, "")
+    reader = csv.reader(chain([first], lines), delimiter=max(",;\t", key=first.count))
     filled = (cells for cells in reader if "".join(cells).strip())
     try:
         recordings = _gather(_select(filled))
@@ -95,8 +89,8 @@ def _parse(lines: Iterator[str], path: Path) -> list[Recording]:
     return recordings
 
 
-def _bounded(lines: Iterable[str], path: Path) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
+def _lines(text: TextIO, path: Path) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE + 1), ""), 1):
         if len(line) > _LONGEST_LINE:
             raise KeepwarmError(f"{path}, line {number}: longer than {_LONGEST_LINE:,} characters")
         if number > MOST_ROWS:
@@ -105,98 +99,59 @@ def _bounded(lines: Iterable[str], path: Path) -> Iterator[str]:
 
 
 def _select(table: Iterator[list[str]]) -> Iterator[list[str]]:
-    """Each row's cells in the order of COLUMNS, whatever else the file holds."""
+    """Yields each row's cells in the order of COLUMNS, whatever else the file holds."""
     header = [name.strip().lower() for name in next(table, COLUMNS)]
-    missing = [name for name in COLUMNS if name not in header]
-    if len(missing) == len(COLUMNS):
-        raise _BadLine(f"the file must start with the header {','.join(COLUMNS)}")
-    if missing:
-        raise _BadLine(f"the header has no column {', '.join(missing)}")
-    if repeated := [name for name in COLUMNS if header.count(name) > 1]:
-        raise _BadLine(f"the header has the column {repeated[0]} twice")
+    if wrong := [name for name in COLUMNS if header.count(name) != 1]:
+        raise _BadLine(f"the file must start with a header that has one of each: {','.join(wrong)}")
     places = [header.index(name) for name in COLUMNS]
-    needed = max(places) + 1
     for cells in table:
-        if len(cells) < needed or any(cell.strip() for cell in cells[len(header) :]):
+        if len(cells) <= max(places) or any(cell.strip() for cell in cells[len(header) :]):
             raise _BadLine(f"{len(cells)} cells, where the header has {len(header)}")
         yield [cells[place].strip() for place in places]
 
 
-def _gather(table: Iterable[list[str]]) -> list[Recording]:
+def _gather(table: Iterator[list[str]]) -> list[Recording]:
     recordings: dict[tuple[str, str, str], Recording] = {}
     current = None
-    for source, user, session, *cells, kind in table:
-        row = _row(*cells)
-        subagent = _choice("kind", kind, _KINDS) == "subagent"
+    for source, user, session, *numbers, ending, kind in table:
+        start, duration, prompt, reusable, output = map(_number, COLUMNS[3:], numbers)
+        counts = int(prompt), int(reusable), int(output)
+        row = TraceRow(float(start), float(duration), *counts, _choice("ended_with", ending))
+        if reusable > prompt:
+            raise _BadLine(f"reusable_tokens {reusable} is more than prompt_tokens {prompt}")
         if not session:
             raise _BadLine("session is empty")
-        recording = recordings.get((source, user, session))
-        if recording is None:
-            recording = Recording(session, [], user, source, subagent)
-            recordings[source, user, session] = recording
-        elif recording is not current:
-            raise _BadLine(
-                f"rows out of order: those of session {printable(session, 40)} must be adjacent"
-            )
-        elif row.t_start_s < recording.rows[-1].t_start_s:
-            raise _BadLine(
-                f"rows out of order: t_start_s {row.t_start_s} is before the previous row's"
-                f" {recording.rows[-1].t_start_s}"
-            )
-        recording.rows.append(row)
-        current = recording
+        fresh = Recording(session, [], user, source, _choice("kind", kind) == "subagent")
+        rows = recordings.setdefault((source, user, session), fresh).rows
+        if rows and (rows is not current or row.t_start_s < rows[-1].t_start_s):
+            name = printable(session, 40)
+            raise _BadLine(f"the rows of session {name} must be adjacent, and in time order")
+        rows.append(row)
+        current = rows
     return list(recordings.values())
 
 
-def _row(
-    start: str, duration: str, prompt: str, reusable: str, output: str, ended: str
-) -> TraceRow:
-    row = TraceRow(
-        _seconds("t_start_s", start),
-        _seconds("duration_s", duration),
-        _count("prompt_tokens", prompt),
-        _count("reusable_tokens", reusable),
-        _count("output_tokens", output),
-        _choice("ended_with", ended, _ENDINGS),
-    )
-    if row.reusable_tokens > row.prompt_tokens:
-        raise _BadLine(f"reusable_tokens {reusable} is more than prompt_tokens {prompt}")
-    return row
+def _number(column: str, text: str) -> Decimal:
+    is_time = column.endswith("_s")
+    is_number = (_SECONDS if is_time else _COUNT).fullmatch(text)
+    number = Decimal(text.replace(",", ".")) if is_number else None
+    if number is None or number > _LARGEST or (not is_time and number % 1):
+        expected = "seconds, such as 1234.5" if is_time else "a whole number, such as 71175"
+        raise _BadLine(
+            f"{column} is '{printable(text, 40)}'; expected {expected}, from 0 to {_LARGEST:,},"
+            " with no thousands separator"
+        )
+    # A spreadsheet saves a number as it shows it, which may be 1.80E+09.
+    if not text[1:2].isalpha() and int(number.as_tuple().exponent) > 1:
+        raise _BadLine(
+            f"{column} is '{printable(text, 40)}', which has lost its last digits; "
+            "format the column as a number, and save it again"
+        )
+    return number
 
 
-def _seconds(column: str, text: str) -> float:
-    plain = text.replace(",", ".") if "," in text and _DECIMAL_COMMA.fullmatch(text) else text
-    if "e" in text.lower() and (written := _SCIENTIFIC.fullmatch(text)):
-        if written[1] and int(written[2]) - len(written[1]) > 1:
-            raise _BadLine(
-                f"{column} is '{text}', which has lost its last digits; "
-                "format the column as a number, and save it again"
-            )
-        plain = f"{Decimal(text.replace(',', '.')):f}"
-    if not _SECONDS.fullmatch(plain) or float(plain) > _LARGEST:
-        raise _bad_number(column, text, "seconds, such as 1234.5")
-    return float(plain)
-
-
-def _count(column: str, text: str) -> int:
-    match = _COUNT.fullmatch(text)
-    if not match and _SCIENTIFIC.fullmatch(text):
-        match = _COUNT.fullmatch(f"{Decimal(text.replace(',', '.')).normalize():f}")
-    if not match or float(match[1]) > _LARGEST:
-        raise _bad_number(column, text, "a whole number, such as 71175")
-    return int(match[1].lstrip("0") or 0)
-
-
-def _bad_number(column: str, text: str, expected: str) -> _BadLine:
-    return _BadLine(
-        f"{column} is '{printable(text, 40)}'; expected {expected}, from 0 to {_LARGEST:,},"
-        " with no thousands separator"
-    )
-
-
-def _choice(column: str, text: str, choices: tuple[str, ...]) -> str:
-    try:
-        return choices[choices.index(text.lower())]
-    except ValueError:
-        expected = ", ".join(choices)
-        raise _BadLine(f"{column} is '{printable(text, 40)}'; expected one of {expected}") from None
+def _choice(column: str, text: str) -> str:
+    if text.lower() not in _CHOICES[column]:
+        expected = ", ".join(_CHOICES[column])
+        raise _BadLine(f"{column} is '{printable(text, 40)}'; expected one of {expected}")
+    return sys.intern(text.lower())

@@ -15,7 +15,7 @@ from keepwarm.whatif.cache import LONG_TIER, OBSTACLES, LoggedCache
 from keepwarm.whatif.holds import best_holds
 from keepwarm.whatif.spending import in_tokens
 from keepwarm.whatif.study import WORTH_A_CHANGE, SetUp, Study
-from keepwarm.whatif.trial import TierUser
+from keepwarm.whatif.trial import TierUser, tier_savings
 
 MOST_ACTIONS = 3
 _WORTH_THE_BOTHER = DOLLAR // 2
@@ -112,11 +112,11 @@ def _probes(study: Study) -> Iterator[Action]:
 
 
 def _tiers(study: Study) -> Iterator[Action]:
-    commands, saving = _switches(study.tier_savings(study.probed, LONG_TIER), LONG_TIER, study)
+    commands, saving = _switches(tier_savings(study.probed, LONG_TIER), LONG_TIER, study)
     yield Action("tier", "Use the 1-hour tier.", commands, saving, "1h_tier", study.probed)
     if not study.settings.enabled or study.settings.mode == "auto":  # Others may lose there.
         long = [cache for cache in study.probed if cache.key.tier == LONG_TIER]
-        commands, saving = _switches(study.tier_savings(long, "5m"), "5m", study)
+        commands, saving = _switches(tier_savings(long, "5m"), "5m", study)
         yield Action("tier", "Use the 5-minute tier.", commands, saving, "off", long)
 
 
@@ -147,7 +147,7 @@ def _on_a_login(study: Study) -> Iterator[Action]:
     )
     yield Action("hold", text, [f"/keepalive hold {length}"], holds.net, "hold", caches)
 
-    gain = study.tier_savings(caches, LONG_TIER).get(_SUBAGENTS, 0)
+    gain = tier_savings(caches, LONG_TIER).get(_SUBAGENTS, 0)
     commands, saving = _switches({_SUBAGENTS: gain}, LONG_TIER, study)
     spared = sum(
         loss.tokens

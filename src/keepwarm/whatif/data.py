@@ -10,7 +10,7 @@ from keepwarm.whatif.cache import LONG_TIER, Cause, LoggedCache
 from keepwarm.whatif.lifetime import ImpliedLifetime
 from keepwarm.whatif.spending import Spending
 from keepwarm.whatif.study import MODES, SetUp, Study
-from keepwarm.whatif.trial import TrialResult
+from keepwarm.whatif.trial import TrialResult, tier_savings
 
 
 def as_data(
@@ -48,12 +48,8 @@ def as_data(
             "advised_maxidle_s": None if "maxidle" in lifted else settings.maxidle_s,
         },
         "1h_tier": [
-            {
-                **user._asdict(),
-                "net_usd": to_usd(net),
-                "command": tier_command(user),
-            }
-            for user, net in study.tier_savings(study.probed, LONG_TIER).items()
+            {**user._asdict(), "net_usd": to_usd(net), "command": tier_command(user)}
+            for user, net in tier_savings(study.probed, LONG_TIER).items()
         ],
         "net_range_usd": [to_usd(least), to_usd(most)] if study.is_lifetime_in_doubt else None,
         "actions": [
@@ -109,8 +105,8 @@ def _cache(cache: LoggedCache) -> dict[str, Any]:
         "provider": cache.key.seller,
         "model": cache.key.model,
         "tier": cache.key.tier or None,
-        "agents": cache.history.agents,
-        "requests": cache.history.size,
+        "agents": cache.agents,
+        "requests": len(cache.requests),
         "notional": cache.notional,
         "not_probed": cache.obstacle,
         "input_bill_usd": _usd(cache.bill if cache.price else None),

@@ -1,6 +1,5 @@
 """What `--detail` adds: each cache, mode and tier."""
 
-import shlex
 from collections.abc import Iterator
 
 from keepwarm.durations import format_duration
@@ -11,6 +10,7 @@ from keepwarm.whatif.cache import LONG_TIER, OBSTACLES, LoggedCache
 from keepwarm.whatif.lifetime import ImpliedLifetime
 from keepwarm.whatif.spending import in_tokens
 from keepwarm.whatif.study import MODES, SetUp, Study
+from keepwarm.whatif.trial import tier_savings
 from keepwarm.whatif.words import roughly, wrapped
 
 _CACHES_SHOWN = 8
@@ -35,7 +35,7 @@ def _cache(cache: LoggedCache) -> Iterator[str]:
     tier = key.tier and f"{key.tier} tier"
     words = printable(key.seller, _LONGEST_NAME), tier, *key.conditions[2:]
     served = ", ".join(filter(None, words))
-    requests, agents = counted(cache.history.size, "request"), ", ".join(cache.history.agents)
+    requests, agents = counted(len(cache.requests), "request"), ", ".join(cache.agents)
     yield wrapped(f"{model} ({served}): {requests} from {agents}", indent=2)
     if cache.obstacle != "no_cache_hits":
         cost = f"{in_tokens(cache.expired.tokens)} in {counted(cache.expired.times, 'idle period')}"
@@ -47,12 +47,7 @@ def _cache(cache: LoggedCache) -> Iterator[str]:
     if cache.obstacle == "unknown_host":
         yield f"    If it does, say so:\n      {key.command}"
     if cache.obstacle == "no_price":
-        name = model if model == key.model else "MODEL"
-        rates = (
-            shlex.quote(f"price.{name}.{rate}=N") for rate in ("input", "read", "write", "output")
-        )
-        yield "    Give one in USD per million tokens:"
-        yield "      keepwarm set " + " \\\n        ".join(rates)
+        yield "    `keepwarm prices MODEL` says how to give it one."
 
 
 def _lifetime(lifetime: ImpliedLifetime) -> str:
@@ -75,7 +70,7 @@ def _table(study: Study) -> Iterator[str]:
             *map(format_usd, (result.spent, result.saved)),
             *(format_usd(each.net, signed=True) for each in (result, closed)),
         )
-    for user, net in study.tier_savings(study.probed, LONG_TIER).items():
+    for user, net in tier_savings(study.probed, LONG_TIER).items():
         who = user.agent + ("'s subagents" if user.subagents else "")
         unusable = "" if tier_command(user) else ", if it could ask for it"
         yield f"  The 1-hour tier for {who}{unusable}: {format_usd(net, signed=True)}"

@@ -1,13 +1,14 @@
 """Logged calls, sorted by the cache that served them."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise
 from operator import attrgetter, itemgetter
-from statistics import median_low
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from keepwarm.agents.logs import LoggedCall, LoggedConversation, Payer
 from keepwarm.agents.routes import route_to
@@ -42,7 +43,7 @@ class CacheKey(NamedTuple):
         return self.provider.rules_for(self.model)
 
 
-class LoggedRequest(NamedTuple):
+class LoggedRequest(Struct, gc=False):
     """A call, beside the one before it."""
 
     call: LoggedCall
@@ -54,15 +55,11 @@ class LoggedRequest(NamedTuple):
     kept_warm: bool = False
     changed: int = 0
     """The tokens that it paid for again after a change of its prefix that the log names."""
-
-    @property
-    def lost(self) -> int:
-        """The reusable tokens that were paid for again. A shared opening often outlives a miss."""
-        return 0 if self.hit else max(0, self.reusable - self.call.cached_tokens)
+    lost: int = 0
+    """The reusable tokens that were paid for again. A shared opening often outlives a miss."""
 
 
-@dataclass(slots=True)
-class CachedConversation:
+class CachedConversation(Struct, eq=False):
     """A conversation, for as long as it ran on one cache."""
 
     agent: str
@@ -73,40 +70,13 @@ class CachedConversation:
     """When the conversation moved on to another cache."""
 
 
-@dataclass(slots=True)
-class History:
-    key: CacheKey
-    conversations: list[CachedConversation] = field(default_factory=list)
-
-    def requests(self) -> Iterator[LoggedRequest]:
-        return (request for part in self.conversations for request in part.requests)
-
-    def returns(self) -> Iterator[LoggedRequest]:
-        """The requests that extended the one before, with no keepalive in between."""
-        return (each for each in self.requests() if each.reusable and not each.kept_warm)
-
-    def shared_opening(self, lifetime_s: float) -> int:
-        """The tokens that even an expired return reads, since other conversations share them."""
-        late = [r for r in self.returns() if r.gap_s > lifetime_s and not r.hit]
-        firsts = [part.requests[0] for part in self.conversations]
-        return median_low([each.call.cached_tokens for each in late or firsts] or [0])
-
-    @property
-    def size(self) -> int:
-        return sum(len(part.requests) for part in self.conversations)
-
-    @property
-    def agents(self) -> list[str]:
-        return sorted({part.agent for part in self.conversations})
-
-
 def sort_by_cache(
     conversations: Sequence[LoggedConversation],
     probe_times: Mapping[str, Sequence[float]],
     settings: Settings,
-) -> list[History]:
+) -> dict[CacheKey, list[CachedConversation]]:
     """`probe_times` has, for each model and in order, those of the probes that keepwarm sent."""
-    histories: dict[CacheKey, History] = {}
+    histories = defaultdict(list)
     for conversation in sorted(conversations, key=lambda each: each.calls[0].start):
         part: CachedConversation | None = None
         for key, calls in _by_cache(conversation.calls, settings):
@@ -116,8 +86,8 @@ def sort_by_cache(
             requests = list(_requests(before, calls, key.rules, probe_times.get(key.model, ())))
             agent, kind, _, project = conversation
             part = CachedConversation(agent, kind == "subagent", project, requests)
-            histories.setdefault(key, History(key)).conversations.append(part)
-    return list(histories.values())
+            histories[key].append(part)
+    return histories
 
 
 def _by_cache(
@@ -143,7 +113,8 @@ def _key(call: LoggedCall, settings: Settings) -> CacheKey:
         route = route_to(call.url, otherwise_named=id_ or "anthropic")
         name, url = route.name, route.url
     except KeepwarmError:
-        name, url = route_name_for(id_ or "anthropic"), ""
+        # A base URL that cannot be read, such as a variable, is still not the provider's own.
+        name, url = route_name_for(id_ or "anthropic"), "unknown" if call.url else ""
     stated = settings.route(name).provider
     provider, *refusal = seller_at(name, url, model, agents_id=id_, stated=stated)
     if not (id_ or provider.observe_only):  # Its one base URL may have changed since.
@@ -179,4 +150,5 @@ def _requests(
         reusable = min(previous, call.prompt_tokens)
         probed = bisect_right(probes, before.start) < bisect_left(probes, call.start)
         hit = rules.is_hit(call.cached_tokens, reusable)
-        yield LoggedRequest(call, gap_s, reusable, hit, call.kept_warm or probed)
+        lost = 0 if hit else max(0, reusable - call.cached_tokens)
+        yield LoggedRequest(call, gap_s, reusable, hit, call.kept_warm or probed, lost=lost)

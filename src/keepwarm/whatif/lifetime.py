@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from keepwarm.learning.lifetime_grid import LifetimeGrid
@@ -12,10 +13,9 @@ _RETURNS_WEIGHED = 2000  # The latest. More would add only time.
 _LATE_HIT = 0.02  # Another conversation, such as a fork, may have renewed the same prefix.
 _FIRM_WITHIN = 1.5
 _SURPRISES_TO_OVERRULE = 3
-_DOUBTED_RETURNS = 20  # Added to every count of returns, so that one miss in two is not "half".
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ImpliedLifetime:
     idle_periods: int
     """The returns after more than `SHORTEST_S`."""
@@ -49,7 +49,7 @@ class ImpliedLifetime:
             return "stated"
         return "logs" if self.firm else "guess"
 
-    @property
+    @cached_property
     def assumed_s(self) -> float:
         return self.stated_s if self.stated_s and self.basis == "stated" else self.implied_s
 
@@ -73,24 +73,3 @@ def implied_lifetime(returns: Iterable[LoggedRequest], stated_s: float | None) -
         stated_s=stated_s,
         surprises=sum(each.hit == (each.gap_s > (stated_s or 0)) for each in weighed),
     )
-
-
-@dataclass(frozen=True, slots=True)
-class Strays:
-    """Misses inside the lifetime. No probe prevents them, and they would befall probes too."""
-
-    cold_share: float
-    """The share of uses that found next to nothing, as a probe might."""
-    lost_share: float
-    """The share of reusable tokens lost, which includes changes that the log does not show."""
-
-
-def strays_within(returns: Iterable[LoggedRequest], lifetime_s: float) -> Strays:
-    # Prompts change more often across idle periods than in bursts, so only those count.
-    timely = [each for each in returns if SHORTEST_S < each.gap_s <= lifetime_s]
-    if not timely:
-        return Strays(0.0, 0.0)
-    cold = sum(each.lost > 0.9 * each.reusable for each in timely)
-    lost_share = sum(each.lost for each in timely) / sum(each.reusable for each in timely)
-    trust = len(timely) / (len(timely) + _DOUBTED_RETURNS)
-    return Strays(cold / len(timely) * trust, lost_share * trust)

@@ -11,9 +11,9 @@ class Spending:
 
     def __init__(self, kind: str, caches: list[LoggedCache]) -> None:
         self.kind, self.caches = kind, caches
-        calls = [each.call for cache in caches for each in cache.history.requests()]
+        calls = [each.call for cache in caches for each in cache.requests]
         self.requests = len(calls)
-        self.unpriced_requests = sum(cache.history.size for cache in caches if not cache.price)
+        self.unpriced_requests = sum(len(cache.requests) for cache in caches if not cache.price)
         self.uncached_tokens = sum(call.prompt_tokens - call.cached_tokens for call in calls)
         self.bill = sum(cache.bill for cache in caches)
         self.losses = [loss for cache in caches for loss in cache.losses]

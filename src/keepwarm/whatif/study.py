@@ -1,7 +1,7 @@
 """Every figure that `whatif` shows."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,9 +10,9 @@ from keepwarm.engine.settings import Settings
 from keepwarm.learning.knowledge import Knowledge
 from keepwarm.money import Money
 from keepwarm.whatif.cache import LoggedCache
-from keepwarm.whatif.history import History
+from keepwarm.whatif.history import CachedConversation, CacheKey
 from keepwarm.whatif.spending import Spending
-from keepwarm.whatif.trial import Guess, TierUser, TrialResult, Trials
+from keepwarm.whatif.trial import Guess, TierUser, TrialResult, trial
 
 MODES = ("auto", "smart", "fixed")
 _LIMITS = {"cap": "cap", "maxidle": "maxidle_s"}
@@ -35,14 +35,14 @@ class Study:
 
     def __init__(
         self,
-        histories: Sequence[History],
+        histories: Mapping[CacheKey, list[CachedConversation]],
         settings: Settings,
         knowledge: Knowledge,
         variables: Mapping[str, object],
     ) -> None:
         """`variables` are those that the agents would start with now."""
         self.settings, self.variables = settings, variables
-        caches = (LoggedCache.of(history, settings, knowledge) for history in histories)
+        caches = (LoggedCache(*each, settings, knowledge) for each in histories.items())
         self.caches = sorted(caches, key=lambda cache: (-cache.bill, cache.key))
         self.probed = [cache for cache in self.caches if not cache.obstacle]
         self.holdable = [cache for cache in self.caches if cache.can_hold]
@@ -51,7 +51,6 @@ class Study:
             by_kind[cache.paid_by].append(cache)
         spendings = (Spending(*each) for each in by_kind.items())
         self.spendings = sorted(spendings, key=lambda each: -each.requests)
-        self._trials = Trials([*self.probed, *self.holdable])
         self._results: dict[tuple[SetUp, bool, Guess], TrialResult] = {}
 
     def bill_around(self, caches: Collection[LoggedCache]) -> Money:
@@ -63,7 +62,7 @@ class Study:
         if (key := (set_up, exits, guess)) not in self._results:
             unset: dict[str, Any] = {_LIMITS[limit]: None for limit in set_up.lifted}
             settings = replace(self.settings, mode=set_up.mode, **unset)
-            self._results[key] = self._trials.run(settings, exits=exits, guess=guess)
+            self._results[key] = trial(self.probed, settings, guess, exits=exits)
         return self._results[key]
 
     @property
@@ -100,18 +99,10 @@ class Study:
             return None
         return self.result(SetUp("auto", limits)).net - self.result(SetUp()).net
 
-    def tier_savings(self, caches: list[LoggedCache], tier: str) -> dict[TierUser, Money]:
-        """What the tier would have saved each of those who could move to it, with no probes."""
-        savings: Counter[TierUser] = Counter()
-        for cache in caches:
-            if tier != cache.key.tier and tier in cache.key.rules.lifetimes:
-                savings.update(self._trials.tier_savings(cache, tier))
-        return dict(sorted(savings.items()))
-
     def latest_tier(self, user: TierUser) -> str:
         return max(
             (each.requests[-1].call.start, cache.key.tier)
             for cache in self.caches
-            for each in cache.history.conversations
+            for each in cache.conversations
             if TierUser.of(cache, each) == user
         )[1]

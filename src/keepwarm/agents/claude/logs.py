@@ -13,7 +13,6 @@ from msgspec.structs import astuple
 
 from keepwarm.agents.configuration import agent_folder, table, text
 from keepwarm.agents.logs import (
-    Ending,
     LoggedCall,
     LogReading,
     Omission,
@@ -22,6 +21,7 @@ from keepwarm.agents.logs import (
     Thread,
     Timestamp,
     Tokens,
+    ending,
 )
 from keepwarm.providers.catalog import BUILT_IN_ROUTES
 from keepwarm.wire.document import Unreadable
@@ -29,7 +29,6 @@ from keepwarm.wire.endpoints import DIALECTS
 from keepwarm.wire.usage import Conditions, Usage
 
 _TYPES = {"user", "api-request", "system", "assistant"}
-_ENDINGS: dict[str | None, Ending] = {"tool_use": "tool_use", "end_turn": "end_turn"}
 _MISS_REASONS: dict[str, PrefixChange] = {
     "tools_changed": "tools",
     "system_changed": "system",
@@ -128,7 +127,7 @@ class _ClaudeThread:
             written_tokens=usage.written,
             written_long_tokens=written_long,
             output_tokens=usage.output,
-            ended_with=_ENDINGS.get(message.stop_reason, "unknown"),
+            ended_with=ending(message.stop_reason),
             # A login serves only Anthropic's own names for its own models.
             payer=self.payer if message.model.startswith("claude") else "key",
             url=self.base_url
@@ -153,7 +152,7 @@ def files() -> Iterable[Path]:
 
 
 def read(path: Path, reading: LogReading) -> Iterator[Thread]:
-    payer, base_url = reading.once(_payer), text(variables(reading), "ANTHROPIC_BASE_URL")
+    payer, base_url = _payer(reading), text(variables(reading), "ANTHROPIC_BASE_URL")
     threads: defaultdict[tuple[bool, str | None], _ClaudeThread] = defaultdict(
         lambda: _ClaudeThread(payer, base_url)
     )
@@ -176,9 +175,11 @@ def read(path: Path, reading: LogReading) -> Iterator[Thread]:
         yield "subagent" if is_sidechain else "main", thread.folder, thread.calls
 
 
+@cache
 def variables(reading: LogReading) -> dict[str, Any]:
     """The environment, under what Claude Code's settings add to it."""
-    return reading.once(_files)[2]
+    state, settings = _files(reading)
+    return {**os.environ, **table(state, "env"), **table(settings, "env")}
 
 
 def _folder() -> Path:
@@ -211,16 +212,16 @@ def _tier(usage: Usage, requested: str | None) -> tuple[Literal["5m", "1h"] | No
     return "5m" if requested == "5m" else None, 0
 
 
-def _files(reading: LogReading) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """Claude Code's state, its user's settings, and the variables in force."""
+def _files(reading: LogReading) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns Claude Code's state, and its user's settings."""
     state = reading.settings(agent_folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
-    settings = reading.settings(_folder() / "settings.json")
-    return state, settings, {**os.environ, **table(state, "env"), **table(settings, "env")}
+    return state, reading.settings(_folder() / "settings.json")
 
 
+@cache
 def _payer(reading: LogReading) -> Payer:
     """Transcripts do not say who paid, so this is how Claude Code is set up now."""
-    state, settings, env = _files(reading)
+    (state, settings), env = _files(reading), dict(variables(reading))
     keys = table(state, "customApiKeyResponses")
     if keys.get("rejected") and not keys.get("approved"):
         env.pop("ANTHROPIC_API_KEY", None)

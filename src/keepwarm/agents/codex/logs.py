@@ -1,16 +1,15 @@
 """Codex's rollouts: one JSONL file for each thread."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 from msgspec import Struct
 
-from keepwarm.agents.configuration import agent_folder, text
+from keepwarm.agents.configuration import agent_folder, table, text
 from keepwarm.agents.logs import (
     Ending,
     LoggedCall,
@@ -40,10 +39,6 @@ class _CodexTotals(Struct):
     last_token_usage: _CodexUsage
 
 
-class _CodexLimits(Struct):
-    primary: Any = None  # Only a ChatGPT plan has a usage window.
-
-
 class _CodexPayload(Struct):
     type: str = ""
     id: Any = None
@@ -57,7 +52,7 @@ class _CodexPayload(Struct):
     response_id: str | None = None
     usage: _CodexUsage | None = None
     info: _CodexTotals | None = None
-    rate_limits: _CodexLimits | None = None
+    rate_limits: Any = None  # Only a ChatGPT plan has a usage window.
     thread_settings: Any = None
 
 
@@ -99,7 +94,7 @@ class _CodexThread:
 
     def add(self, line: _CodexLine) -> None:
         payload, time = line.payload, line.timestamp.timestamp()
-        self.on_login |= bool(payload.rate_limits and payload.rate_limits.primary)
+        self.on_login |= bool(table(payload.rate_limits).get("primary"))
         match line.type, payload.type:
             case "session_meta", _:
                 self.origin = self.origin or payload  # A fork also copies its parent's.
@@ -152,7 +147,6 @@ class _CodexThread:
                 written_tokens=usage.cache_write_input_tokens,
                 output_tokens=usage.output_tokens,
                 ended_with=answer.ended_with,
-                payer="key",
                 conditions=self.conditions,
                 effort=self.turn.effort,
                 change=self.change,
@@ -170,17 +164,16 @@ def files() -> Iterable[Path]:
 
 def read(path: Path, reading: LogReading) -> Iterator[Thread]:
     thread = _CodexThread()
-    opener = _decompressed if path.suffix == ".zst" else None
-    for line in reading.records(path, _CodexLine, _TYPES, opener):
+    for line in reading.records(path, _CodexLine, _TYPES):
         thread.add(line)
-    config = reading.once(_config)
+    config = _config(reading)
     for call in thread.calls:
         own_url = text(config, "model_providers", call.provider or "", "base_url")
         call.url = text(config, "openai_base_url") if call.provider == "openai" else own_url
         if thread.on_login:
             call.payer = "login"
         elif call.provider == "openai":
-            call.payer = reading.once(_payer)
+            call.payer = _payer(reading)
     source = thread.origin and thread.origin.source
     is_subagent = isinstance(source, dict) and "subagent" in source
     yield "subagent" if is_subagent else "main", thread.turn.cwd, thread.calls
@@ -190,24 +183,12 @@ def _folder() -> Path:
     return agent_folder("CODEX_HOME", ".codex")
 
 
-@contextmanager
-def _decompressed(path: Path) -> Iterator[BinaryIO]:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-
-    try:
-        with zstd.open(path) as file:
-            yield cast(BinaryIO, file)
-    except (zstd.ZstdError, EOFError) as error:
-        raise OSError(str(error)) from error
-
-
+@cache
 def _config(reading: LogReading) -> dict[str, Any]:
     return reading.settings(_folder() / "config.toml")
 
 
+@cache
 def _payer(reading: LogReading) -> Payer:
     """For a rollout that shows no usage window: how Codex is set up now."""
     stored = reading.settings(_folder() / "auth.json")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from keepwarm.agents.logs import (
     Seconds,
     Thread,
     Tokens,
+    ending,
 )
 
 
@@ -39,7 +41,6 @@ def read(path: Path, reading: LogReading) -> Iterator[Thread]:
 
 # Kimi Code: one file for each agent of a session.
 
-_ENDINGS: dict[str | None, Ending] = {"tool_use": "tool_use", "end_turn": "end_turn"}
 _REWRITES: dict[str, PrefixChange] = {
     "context.apply_compaction": "compaction",
     "context.clear": "rewind",
@@ -84,13 +85,13 @@ def _kimi_code_calls(path: Path, reading: LogReading) -> list[LoggedCall]:
         elif record.type == "usage.record" and record.usage and record.time:
             request = request if request and request.time else record
             calls.append(_kimi_code_call(request, record, record.usage))
-            calls[-1].url = _base_url(reading.once(_config), request.model_alias or record.model)
+            calls[-1].url = _base_url(_config(reading), request.model_alias or record.model)
             calls[-1].change = change or _opening_change(answered, request)
             answered, request, change, step_answered = request, None, None, True
         elif record.type == "usage.record":
             reading.omit(Omission.DAMAGED)
         elif record.event and step == "step.end" and step_answered:
-            calls[-1].ended_with = _ENDINGS.get(record.event.finish_reason, "unknown")
+            calls[-1].ended_with = ending(record.event.finish_reason)
         else:
             change = _REWRITES.get(record.type, change)
     return calls
@@ -107,12 +108,11 @@ def _kimi_code_call(request: _KimiRecord, answer: _KimiRecord, usage: _KimiUsage
         cached_tokens=usage.input_cache_read,
         written_tokens=usage.input_cache_creation,
         output_tokens=usage.output,
-        ended_with="unknown",  # The step's end follows, after its tools have run.
-        payer="key",  # Its plan is a provider of its own.
         effort=request.thinking_effort,
     )
 
 
+@cache
 def _config(reading: LogReading) -> dict[str, Any]:
     return reading.settings(agent_folder("KIMI_CODE_HOME", ".kimi-code") / "config.toml")
 
@@ -196,7 +196,7 @@ class _KimiCliThread:
 
 
 def _cli_conversations(path: Path, reading: LogReading) -> Iterator[Thread]:
-    provider, model = reading.once(_cli_model)
+    provider, model = _cli_model(reading)
     threads: defaultdict[str, _KimiCliThread] = defaultdict(lambda: _KimiCliThread(provider, model))
     own = path.parent.name if path.parent.parent.name == "subagents" else ""
     for record in reading.records(path, _KimiCliRecord, types=()):
@@ -213,6 +213,7 @@ def _cli_folder() -> Path:
     return agent_folder("KIMI_SHARE_DIR", ".kimi")
 
 
+@cache
 def _cli_model(reading: LogReading) -> tuple[str, str]:
     """Its logs name no model, so they are taken to be of its default one."""
     config = reading.settings(_cli_folder() / "config.toml")

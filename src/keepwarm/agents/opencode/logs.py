@@ -1,19 +1,20 @@
 """opencode's messages: rows of JSON in a SQLite database or, before it had one, a file each."""
 
+import json
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
 
-from keepwarm.agents.configuration import agent_folder, text
+from keepwarm.agents.configuration import agent_folder, table, text
 from keepwarm.agents.logs import (
-    Ending,
-    Kind,
     LoggedCall,
     LogReading,
     Milliseconds,
@@ -22,10 +23,13 @@ from keepwarm.agents.logs import (
     PrefixChange,
     Thread,
     Tokens,
+    ending,
 )
+from keepwarm.agents.opencode.config import INLINE_CONFIG
+from keepwarm.agents.opencode.v1 import URL_VARIABLES
 
-_ENDINGS: dict[str | None, Ending] = {"tool-calls": "tool_use", "stop": "end_turn"}
-_BRIEF_MS = 30_000  # Tools that end sooner make no idle period, so their files are not opened.
+_CONFIGS = "opencode.json", "opencode.jsonc"
+_NOT_JSON = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])', re.DOTALL)
 
 # A message is completed only when its tools are, so its answer ended as the last tool began.
 _V1_MESSAGES = """
@@ -89,18 +93,6 @@ class _OpencodeAnswer(Struct):
     summary: bool = False
 
 
-class _OpencodeToolTimes(Struct):
-    start: Milliseconds = 0
-
-
-class _OpencodeToolState(Struct):
-    time: _OpencodeToolTimes | None = None
-
-
-class _OpencodePart(Struct):
-    state: _OpencodeToolState | None = None
-
-
 def files() -> Iterable[Path]:
     """Each database, and the folder of each session in the two layouts that came before."""
     folder = _folder()
@@ -114,17 +106,17 @@ def files() -> Iterable[Path]:
 
 def read(path: Path, reading: LogReading) -> Iterator[Thread]:
     if path.is_dir():
-        session, stored = _stored_session(path, reading), _stored_answers(path, reading)
-        kind: Kind = "subagent" if session.get("parentID") else "main"
-        yield kind, text(session, "directory"), list(_calls(stored, reading))
+        session = _stored_session(path, reading)
+        # Their ids rise with time. Tools have files of their own, and count with their request.
+        stored = ((file.read_bytes(), None) for file in sorted(path.glob("*.json")))
+        yield _thread(session.get("parentID"), text(session, "directory"), stored, reading)
         return
     # Even a read-only connection leaves a write-ahead log behind, if it finds none.
     access = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{access}", uri=True)) as database:
             for (_, is_child, folder), rows in groupby(_messages(database), lambda row: row[:3]):
-                answers = ((_answer(data, reading), last_tool) for *_, data, last_tool in rows)
-                yield "subagent" if is_child else "main", folder, list(_calls(answers, reading))
+                yield _thread(is_child, folder, (row[3:] for row in rows), reading)
     except sqlite3.Error as error:
         raise OSError(str(error)) from error
 
@@ -142,45 +134,27 @@ def _folder() -> Path:
     return agent_folder("XDG_DATA_HOME", ".local/share") / "opencode"
 
 
-def _answer(data: bytes | None, reading: LogReading) -> _OpencodeAnswer | None:
-    return reading.decode(data or b"", _OpencodeAnswer, {"assistant"})
-
-
 def _stored_session(messages: Path, reading: LogReading) -> dict[str, Any]:
     root, name = messages.parent.parent, f"{messages.name}.json"
     sessions = [root / "info" / name, *(project / name for project in root.glob("session/*"))]
     return next(filter(None, map(reading.settings, sessions)), {})
 
 
-def _stored_answers(
-    messages: Path, reading: LogReading
-) -> Iterator[tuple[_OpencodeAnswer | None, float | None]]:
-    parts = messages.parent.parent / "part"
-    for path in sorted(messages.glob("*.json")):  # Their ids rise with time.
-        answer, tool_starts = _answer(path.read_bytes(), reading), []
-        if answer and (answer.time.completed or 0) - answer.time.created > _BRIEF_MS:
-            folders = parts / path.stem, parts / messages.name / path.stem
-            for file in (file for folder in folders for file in folder.glob("*.json")):
-                part = reading.decode(file.read_bytes(), _OpencodePart, ())
-                if part and part.state and part.state.time:
-                    tool_starts.append(part.state.time.start)
-        yield answer, max(tool_starts, default=None)
-
-
-def _calls(
-    answers: Iterable[tuple[_OpencodeAnswer | None, float | None]], reading: LogReading
-) -> Iterator[LoggedCall]:
-    last_agent = None
+def _thread(
+    is_child: object, folder: str | None, rows: Iterable[tuple[Any, Any]], reading: LogReading
+) -> Thread:
+    """Each row is a message, and the time at which its last tool began."""
+    calls, last_agent, urls = [], None, _base_urls(reading, folder or "")
     change: PrefixChange | None = None
-    for answer, last_tool_start in answers:
-        if answer is None:
+    for data, last_tool_start in rows:
+        if not (answer := reading.decode(data or b"", _OpencodeAnswer, {"assistant"})):
             continue
         if answer.summary:  # It has a prompt of its own.
             reading.omit(Omission.COMPACTION)
             change = "compaction"
             continue
         tokens, start, agent = answer.tokens, answer.time.created, answer.agent or answer.mode
-        yield LoggedCall(
+        call = LoggedCall(
             provider=answer.provider,
             model=answer.model,
             start=start / 1000,
@@ -189,24 +163,60 @@ def _calls(
             cached_tokens=tokens.cache.read,
             written_tokens=tokens.cache.write,
             output_tokens=tokens.output + tokens.reasoning,
-            ended_with=_ENDINGS.get(answer.finish, "unknown"),
+            ended_with=ending(answer.finish),
             payer=_payer(answer, reading),
+            url=urls.get(answer.provider, ""),
             effort=answer.variant,
             change=change or ("agent" if agent != last_agent else None),
         )
+        calls.append(call)
         last_agent, change = agent, None
+    return "subagent" if is_child else "main", folder, calls
+
+
+@cache
+def _base_urls(reading: LogReading, folder: str) -> dict[str, str]:
+    """Returns those that the user has set for a project, by provider.
+
+    `run` asks opencode instead, but opencode is slow to start, and writes files when it does.
+    """
+    own = agent_folder("XDG_CONFIG_HOME", ".config") / "opencode"
+    above = [*reversed(Path(folder).parents), Path(folder)] if folder else []
+    nearer = [*above, *(each / ".opencode" for each in above)]
+    nearer += [agent_folder("OPENCODE_CONFIG_DIR", ".opencode")]
+    sources: list[Path | str] = [
+        *(own / name for name in ("config.json", *_CONFIGS)),
+        *(Path(path) for path in [os.environ.get("OPENCODE_CONFIG")] if path),
+        *(place / name for place in nearer for name in _CONFIGS),
+        os.environ.get(INLINE_CONFIG, ""),
+    ]
+    urls = {name: os.environ.get(variable, "") for name, variable in URL_VARIABLES.items()}
+    for config in (_config(source, reading) for source in sources):
+        for name, one in (table(config, "provider") | table(config, "providers")).items():
+            url = text(one, "options", "baseURL") or text(one, "settings", "baseURL")
+            urls[name] = url or urls.get(name) or text(one, "api")
+    return urls
+
+
+def _config(source: Path | str, reading: LogReading) -> object:
+    """Reads JSON that may have comments and trailing commas."""
+    try:
+        written = source if isinstance(source, str) else source.read_text("utf-8-sig")
+        return json.loads(_NOT_JSON.sub(r"\1", _NOT_JSON.sub(r"\1", written)).strip() or "{}")
+    except (OSError, ValueError, RecursionError):
+        return reading.settings(source) if isinstance(source, Path) else {}  # It names the damage.
 
 
 def _payer(answer: _OpencodeAnswer, reading: LogReading) -> Payer:
     """opencode logs a cost of zero on a plan, and also where it knows no price."""
     if answer.cost:
         return "key"
-    credential = reading.once(_credential_types).get(answer.provider)
+    credential = text(_logins(reading), answer.provider, "type")
     if credential == "oauth":
         return "login"
     return "key" if credential and answer.cost is None else "unknown"
 
 
-def _credential_types(reading: LogReading) -> dict[str, str]:
-    stored = reading.settings(_folder() / "auth.json")
-    return {provider: text(stored, provider, "type") for provider in stored}
+@cache
+def _logins(reading: LogReading) -> dict[str, Any]:
+    return reading.settings(_folder() / "auth.json")

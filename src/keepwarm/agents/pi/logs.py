@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ from msgspec import Struct, field
 
 from keepwarm.agents.configuration import agent_folder, text
 from keepwarm.agents.logs import (
-    Ending,
     LoggedCall,
     LogReading,
     Milliseconds,
@@ -19,9 +19,9 @@ from keepwarm.agents.logs import (
     Thread,
     Timestamp,
     Tokens,
+    ending,
 )
 
-_ENDINGS: dict[str | None, Ending] = {"toolUse": "tool_use", "stop": "end_turn"}
 _CHANGES: dict[str, PrefixChange] = {"compaction": "compaction", "context_edit": "history"}
 _LOGIN_ONLY = {"openai-codex", "github-copilot"}
 _LOGIN_OR_KEY = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
@@ -101,17 +101,19 @@ def _call(
         written_tokens=written,
         written_long_tokens=written_long,
         output_tokens=usage.output,
-        ended_with=_ENDINGS.get(message.stop_reason, "unknown"),
-        payer=reading.once(_payers).get(message.provider or "", "key"),
-        url=text(reading.once(_models), "providers", message.provider or "", "baseUrl"),
+        ended_with=ending(message.stop_reason),
+        payer=_payers(reading).get(message.provider or "", "key"),
+        url=text(_models(reading), "providers", message.provider or "", "baseUrl"),
         tier="5m" if written > written_long else "1h" if written else None,
     )
 
 
+@cache
 def _models(reading: LogReading) -> dict[str, Any]:
     return reading.settings(_folder() / "models.json")
 
 
+@cache
 def _payers(reading: LogReading) -> dict[str, Payer]:
     """By provider, as Pi is set up now. Those that are not named take only a key."""
     payers: dict[str, Payer] = dict.fromkeys(_LOGIN_ONLY, "login")
