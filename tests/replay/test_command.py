@@ -35,7 +35,7 @@ def test_it_sets_each_mode_beside_no_probes_and_the_oracle_and_stores_nothing(tr
 def test_the_table_says_that_it_is_simulated(trace):
     printed = run(trace, "--exits", *EVERY_4M).stdout
     assert printed.startswith("Simulated: 2 requests in 1 conversation")
-    assert "+$0.24" in printed and "exits reported.\n" in printed
+    assert "+$0.24" in printed and "exits reported, dailycap $10.00." in printed
 
 
 def test_the_configured_modes_probes_are_written_on_the_traces_clock(trace, tmp_path):

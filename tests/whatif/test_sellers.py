@@ -97,6 +97,7 @@ def test_opencodes_host_is_the_one_in_its_settings(
     with closing(sqlite3.connect(folder / "opencode.db")) as database, database:
         database.executescript("PRAGMA synchronous = OFF;")
         database.executescript((LOGS / "opencode.sql").read_text("utf-8"))
+        database.execute("DELETE FROM message WHERE rowid > 3")
         database.execute("UPDATE session SET directory = ?", [str(user / "work/shop")])
     for name, text in files.items():
         (user / name).parent.mkdir(parents=True, exist_ok=True)
