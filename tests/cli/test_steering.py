@@ -136,7 +136,7 @@ async def test_now_needs_no_name_beside_a_session_that_holds_nothing():
     async with Simulator() as sim, running(sim.url) as proxy:
         await proxy.post(chat(salt="title"), headers=title)
         await proxy.post(chat(), headers={"session-id": "work"})
-        assert re.match(r"work .*: probe hit", (await beside("now")).output)
+        assert re.match("work: probe hit", (await beside("now")).output)
 
 
 async def test_names_from_outside_cannot_steer_the_terminal():

@@ -257,7 +257,7 @@ def test_escape_keeps_a_default_in_the_wizard(terminal):
     terminal.type(f"'{KEEPWARM}' setup\n", until="than the miss]: ")
     for shown in ("[2+]: ", "[3]: ", "earned back]: ", "[auto]: ", "[y/N]: "):
         terminal.type("\x1b", until=shown)
-    terminal.type("y\n", until="enabled = true")
+    terminal.type("y\n", until="keepwarm is on")
 
 
 def test_folders_of_one_name_are_two_projects(tmp_path, monkeypatch):

@@ -220,5 +220,5 @@ def test_setup_is_offered_only_the_agents_that_are_there_and_not_covered(as_user
 @pytest.mark.parametrize(("answer", "is_installed"), [("y", True), ("", False)])
 def test_setup_installs_only_when_told_to(as_user, answer, is_installed):
     said = CliRunner().invoke(main, ["setup"], input="\n" * 6 + f"{answer}\n").output
-    assert "Send plain `codex` through keepwarm" in said
+    assert "Start `codex` with keepwarm" in said
     assert wrappers.wrapper_file("codex").exists() is is_installed

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm.bridges.keepalive import Subcommand, completions, parse, wizard
+from keepwarm.bridges.keepalive import Subcommand, completions, parse
+from keepwarm.control.choices import wizard
 from keepwarm.errors import UsageError
 from keepwarm.store.keys import build_settings, describe
 
@@ -31,7 +32,7 @@ def test_commands_are_read_as_people_type_them(text, command):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("start", r"expected /keepalive \[status \| setup"),
+        ("start", "expected status, why, hold, .* or KEY=VALUE, not 'start'"),
         ("on miss=2", "expected KEY=VALUE"),
         ("miss=0", "1 or more"),
         ("x" * 5000, "longer than 4,000"),

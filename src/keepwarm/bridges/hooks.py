@@ -15,8 +15,9 @@ import msgspec
 from cachetools import FIFOCache
 
 from keepwarm.bridges.claude.mod import ModBridge
-from keepwarm.bridges.keepalive import KeepaliveCommand, Notice, Question
+from keepwarm.bridges.keepalive import KeepaliveCommand, Notice
 from keepwarm.bridges.pi import PiBridge
+from keepwarm.control.choices import Question
 from keepwarm.control.hook import session_in
 from keepwarm.control.status import SessionStatus
 from keepwarm.control.words import (

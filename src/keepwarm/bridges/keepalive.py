@@ -1,4 +1,4 @@
-"""`/keepalive` in every agent: what may follow it, its wizard, and how it is carried out."""
+"""`/keepalive` in every agent: what may follow it, and how it is carried out."""
 
 import asyncio
 import re
@@ -8,20 +8,13 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from keepwarm.control.choices import (
-    LAST_QUESTION,
-    PLAN_CONSENT,
-    PLAN_QUESTION,
-    STEPS,
-    choose,
-    consent,
-)
-from keepwarm.control.words import proxy_lines, settings_line
+from keepwarm.control import choices
+from keepwarm.control.choices import PLAN_QUESTION, Question
+from keepwarm.control.words import printable_lines, proxy_lines
 from keepwarm.durations import parse_absence
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.server.control import Control
 from keepwarm.store.keys import KEYS, parse_assignments
-from keepwarm.text import printable
 from keepwarm.why.misses import why_lines
 
 LONGEST_COMMAND = 4000
@@ -42,10 +35,6 @@ _MODES = {
     "mode=fixed": "Keep one cadence",
     "mode=smart": "Tune the cadence",
 }
-_USAGE = (
-    "/keepalive [status | setup | why [--all] | hold [DURATION] [--force] | done | on [--session] "
-    "| off [--session] | now | resume | reset | KEY=VALUE ...]"
-)
 # A value may hold spaces, as in `maxidle=30 min`, so it is the next key that ends it.
 _BEFORE_A_KEY = re.compile(r" (?=[A-Za-z][^ =]* ?=)")
 
@@ -59,21 +48,12 @@ class Subcommand(NamedTuple):
     every: bool = False
 
 
-class Question(Struct):
-    title: str
-    options: tuple[str, ...] = ()
-    """With none, the answer is typed."""
-
-    def __post_init__(self) -> None:
-        self.title = _printable_lines(self.title)
-
-
 class Notice(Struct):
     text: str
     level: Literal["info", "warning", "error"] = "info"
 
     def __post_init__(self) -> None:
-        self.text = _printable_lines(self.text)
+        self.text = printable_lines(self.text)
 
 
 def parse(text: str) -> Subcommand:
@@ -92,7 +72,7 @@ def parse(text: str) -> Subcommand:
     if verb in VERBS and words in ([], ["--session"]):
         return Subcommand(verb)
     if "=" not in text:
-        raise UsageError(f"expected {_USAGE}, not {text[:100]!r}")
+        raise UsageError(f"expected {', '.join(VERBS)} or KEY=VALUE, not {text[:100]!r}")
     assignments = (each.partition("=") for each in _BEFORE_A_KEY.split(text))
     unquoted = (key + equals + value.strip(" \"'") for key, equals, value in assignments)
     return Subcommand("set", parse_assignments(unquoted))
@@ -112,36 +92,6 @@ def completions(typed: str, current: Mapping[str, str]) -> list[dict[str, str]]:
         for offer, description in offers.items()
         if offer.startswith(word.lower())
     ]
-
-
-def wizard(answers: Sequence[str | None], current: Mapping[str, str]) -> Question | dict[str, str]:
-    """The next question after these answers, or the chosen values once there is none.
-
-    It is played from the start each time, so no proxy has to remember it. Esc is `None`.
-    """
-    chosen: dict[str, str] = {}
-    left = [(answer or "").strip() for answer in answers]
-    for number, step in enumerate(STEPS, 1):
-        question = f"keepwarm {number}/{len(STEPS)}: {step.question} [{current[step.key]}]"
-        title = question
-        while True:
-            if not left:
-                return Question(title)
-            try:
-                answer = left.pop(0)
-                chosen |= parse_assignments([f"{step.key}={answer}"] if answer else [])
-                break
-            except UsageError as error:
-                title = f"{error}\n{question}"
-    # What holds now comes first, so that one Enter too many is not taken for consent.
-    options = ("Yes", "No") if current["enabled"] == "true" else ("No", "Yes")
-    if not left:
-        return Question(f"{consent()}\n{LAST_QUESTION}", options)
-    return chosen | ({"enabled": left[0]} if left[0] in options else {})
-
-
-def _printable_lines(text: str) -> str:
-    return "\n".join(printable(line, 2000) for line in text.split("\n"))
 
 
 def _told(answer: Mapping[str, Any]) -> list[Notice]:
@@ -164,7 +114,7 @@ class KeepaliveCommand:
             if verb == "setup":
                 return await self._set_up(answers)
             if verb == "set":
-                return await self._set(values)
+                return await self._set(values, with_consent=True)
             if verb == "status":
                 lines = proxy_lines(await self._control.status(session))
                 return [Notice("\n".join([*lines, why_unrouted]).rstrip())]
@@ -176,7 +126,7 @@ class KeepaliveCommand:
             if verb == "hold":
                 return await self._hold(session, duration_s, force, answers)
             said = _told(await self._control.order(verb, session))
-            return [*said, Notice(consent())] if verb == "on" else said
+            return [*said, Notice(choices.consent())] if verb == "on" else said
         except (KeepwarmError, OSError) as error:
             return [Notice(f"keepwarm: {error}", "error")]
 
@@ -194,30 +144,22 @@ class KeepaliveCommand:
         last = answers[-1] if answers else None
         done = await self._control.hold(session, duration_s, force=force)
         if done.get("needs_consent") and last == "Yes":
-            await self._store({"planprobes": "true"})
+            await self._set({"planprobes": "true"})
             done = await self._control.hold(session, duration_s, force=force)
         elif done.get("needs_consent") and last != "No":
-            return Question(f"{PLAN_CONSENT} {PLAN_QUESTION}", ("No", "Yes"))
-        if choices := done.get("choices"):
-            return Question(done["message"], tuple(choice["label"] for choice in choices))
-        return _told(done)
+            return Question(PLAN_QUESTION, ("No", "Yes"))
+        labels = tuple(choice["label"] for choice in done.get("choices", ()))
+        return Question(done["message"], labels) if labels else _told(done)
 
     async def _set_up(self, answers: Sequence[str | None]) -> Question | list[Notice]:
-        outcome = wizard(answers, self._control.shown_settings())
-        if isinstance(outcome, Question):
-            return outcome
-        # Even with no value chosen this makes the file, so that the next start asks nothing.
-        warnings = await self._store(outcome)
-        return [Notice(settings_line(self._control.shown_settings())), *warnings]
+        """Even with no value chosen this makes the file, so that the next start asks nothing."""
+        chosen = choices.wizard(answers, self._control.shown_settings())
+        return chosen if isinstance(chosen, Question) else await self._set(chosen)
 
-    async def _set(self, values: Mapping[str, str]) -> list[Notice]:
-        warnings = await self._store(values)
+    async def _set(self, values: Mapping[str, str], *, with_consent: bool = False) -> list[Notice]:
+        _, warnings = await asyncio.to_thread(choices.choose, values)
         shown = self._control.shown_settings()
-        lines = [f"{key} = {shown.get(key, 'not set')}" for key in values if key != "enabled"]
-        if "enabled" in values:
-            lines += [settings_line(shown), *([consent()] if shown["enabled"] == "true" else [])]
-        return [Notice("\n".join(lines)), *warnings]
-
-    async def _store(self, values: Mapping[str, str]) -> list[Notice]:
-        _, warnings = await asyncio.to_thread(choose, values)
-        return [Notice(warning, "warning") for warning in warnings]
+        lines = choices.outcome_lines(values or ["enabled"], shown)
+        if with_consent and "enabled" in values and shown["enabled"] == "true":
+            lines.append(choices.consent())
+        return [Notice("\n".join(lines)), *(Notice(warning, "warning") for warning in warnings)]

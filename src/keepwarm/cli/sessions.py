@@ -1,27 +1,15 @@
 """`hold`, `done`, `now`, `resume` and `reset`: orders to running sessions."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from typing import Any
 
 import click
 
 from keepwarm.cli.output import json_option, print_json, session_option, warn
-from keepwarm.control.answers import Choice
-from keepwarm.control.choices import PLAN_CONSENT, PLAN_QUESTION, choose
-from keepwarm.control.survey import (
-    RunningSession,
-    Statuses,
-    last_used_copies,
-    one_session,
-    sessions_in_use,
-    sessions_named,
-    survey,
-    unanswered,
-)
-from keepwarm.control.words import session_title
+from keepwarm.control import survey
+from keepwarm.control.choices import PLAN_QUESTION, choose
+from keepwarm.control.words import session_name
 from keepwarm.durations import parse_absence
 from keepwarm.errors import UsageError
 
@@ -44,8 +32,7 @@ def hold(
     one that would cost more than the miss, it offers a few choices with their prices.
     """
     duration_s = parse_absence(" ".join(duration), datetime.now()) if duration else None
-    with _chosen(session, every) as sessions:
-        order("hold", last_used_copies(sessions), as_json, duration_s=duration_s, force=force)
+    order("hold", session, as_json, every=every, duration_s=duration_s, force=force)
 
 
 @click.command()
@@ -54,8 +41,7 @@ def hold(
 @json_option
 def done(session: str | None, every: bool, as_json: bool) -> None:
     """Say that you are finished with a session: no probes until its next request or a hold."""
-    with _chosen(session, every) as sessions:
-        order("done", sessions, as_json)
+    order("done", session, as_json, every=every)
 
 
 @click.command()
@@ -63,7 +49,7 @@ def done(session: str | None, every: bool, as_json: bool) -> None:
 @json_option
 def now(session: str | None, as_json: bool) -> None:
     """Send one probe at once. It passes a pause, but not a cap."""
-    order("now", one_session(session), as_json)
+    order("now", session, as_json)
 
 
 @click.command()
@@ -71,8 +57,7 @@ def now(session: str | None, as_json: bool) -> None:
 @json_option
 def resume(session: str | None, as_json: bool) -> None:
     """Clear the pause that misses, errors or a refusal have caused."""
-    with _named_or_all(session) as sessions:
-        order("resume", sessions, as_json)
+    order("resume", session, as_json, every=not session)
 
 
 @click.command()
@@ -80,72 +65,46 @@ def resume(session: str | None, as_json: bool) -> None:
 @json_option
 def reset(session: str | None, as_json: bool) -> None:
     """Zero a session's counters and its cap. The ledger and the daily cap stay as they are."""
-    with _named_or_all(session) as sessions:
-        order("reset", sessions, as_json)
+    order("reset", session, as_json, every=not session)
 
 
-@contextmanager
-def _chosen(session: str | None, every: bool) -> Iterator[list[RunningSession]]:
-    if every and session:
+def order(
+    what: str, name: str | None, as_json: bool, *, every: bool = False, **fields: object
+) -> None:
+    """Orders the named session, the only one or every one, and fails unless all of them obey."""
+    if every and name:
         raise UsageError("give --all or --session, not both")
     if every:
-        with _every_proxy() as statuses:
-            yield sessions_in_use(statuses)
+        statuses = survey.survey()
+        sessions, silent = survey.sessions_named(statuses, None), survey.unanswered(statuses)
     else:
-        yield one_session(session, or_all=True)
-
-
-@contextmanager
-def _named_or_all(session: str | None) -> Iterator[list[RunningSession]]:
-    with nullcontext(survey()) if session else _every_proxy() as statuses:
-        yield sessions_named(statuses, session)
-
-
-@contextmanager
-def _every_proxy() -> Iterator[Statuses]:
-    """An order to all goes to those that answer, and then fails if that was not all of them."""
-    statuses = survey()
-    if (silent := unanswered(statuses)) and any(status["sessions"] for _, status in statuses):
-        warn(f"{silent}, so its sessions do not get this order")
-    yield statuses
+        sessions, silent = survey.one_session(name, or_all=what in ("hold", "done")), ""
     if silent:
-        raise click.exceptions.Exit(1)
-
-
-def _agrees() -> bool:
-    if agrees := sys.stdin.isatty() and click.confirm(f"{PLAN_CONSENT}\n{PLAN_QUESTION}"):
-        _, warnings = choose({"planprobes": "true"})
-        for warning in warnings:
-            warn(warning)
-    return agrees
-
-
-def _picked(choices: list[Choice]) -> Choice | None:
-    """Lists them, and asks where there is a terminal."""
-    for number, choice in enumerate(choices, 1):
-        click.echo(f"  {number}. {choice['label']}")
-    if not (choices and sys.stdin.isatty()):
-        return None
-    number = click.prompt("Which? 0 for none", 0, type=click.IntRange(0, len(choices)))
-    return choices[number - 1] if number else None
-
-
-def order(what: str, sessions: list[RunningSession], as_json: bool, **fields: object) -> None:
-    def ask(session: RunningSession) -> Any:
-        body = {"session": session.name, **fields}
-        return session.proxy.ask(what, body, timeout_s=_ORDER_TIMEOUT_S)
-
-    answers = list(map(ask, sessions))
-    if any(one.get("needs_consent") for one in answers) and not as_json and _agrees():
-        pairs = zip(sessions, answers, strict=True)
-        answers = [ask(session) if one.get("needs_consent") else one for session, one in pairs]
+        warn(f"{silent}, so its sessions do not get this order")
+    if what == "hold":
+        sessions = survey.last_used_copies(survey.in_use(sessions))
+    answers = [_give(what, session, as_json, **fields) for session in sessions]
     if as_json:
         print_json({"sessions": answers})
-    else:
-        for session, answer in zip(sessions, answers, strict=True):
-            click.echo(f"{session_title(session.status)}: {answer['message']}")
-            if choice := _picked(answer.get("choices", [])):
-                order(choice["order"], [session], as_json, duration_s=choice["duration_s"])
-                answer["ok"] = True
-    if not all(answer["ok"] for answer in answers):
+    if silent or not all(answer["ok"] for answer in answers):
         raise click.exceptions.Exit(1)
+
+
+def _give(what: str, session: survey.RunningSession, as_json: bool, **fields: object) -> Any:
+    """Returns the last answer, after asking at a terminal for any consent or choice."""
+    body = {"session": session.name, **fields}
+    answer = session.proxy.ask(what, body, timeout_s=_ORDER_TIMEOUT_S)
+    if as_json:
+        return answer
+    can_ask, choices = sys.stdin.isatty(), answer.get("choices", [])
+    if answer.get("needs_consent") and can_ask and click.confirm(PLAN_QUESTION):
+        choose({"planprobes": "true"})
+        return _give(what, session, as_json, **fields)
+    click.echo(f"{session_name(session.status)}: {answer['message']}")
+    for number, choice in enumerate(choices, 1):
+        click.echo(f"  {number}. {choice['label']}")
+    numbers = click.IntRange(0, len(choices))
+    if choices and can_ask and (number := click.prompt("Which? 0 for none", 0, type=numbers)):
+        choice = choices[number - 1]
+        return _give(choice["order"], session, as_json, duration_s=choice["duration_s"])
+    return answer

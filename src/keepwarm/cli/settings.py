@@ -8,9 +8,7 @@ import click
 from keepwarm.cli.output import json_option, print_json, warn
 from keepwarm.cli.prompt import read_answer
 from keepwarm.cli.sessions import order
-from keepwarm.control.choices import LAST_QUESTION, STEPS, choose, consent
-from keepwarm.control.survey import one_session
-from keepwarm.errors import UsageError
+from keepwarm.control.choices import Question, choose, consent, outcome_lines, wizard
 from keepwarm.store import files
 from keepwarm.store.keys import build_settings, conflicts, describe, parse_assignments
 from keepwarm.store.settings import stored_values
@@ -44,7 +42,7 @@ def on(session: str | None, as_json: bool) -> None:
     if session is None:
         _store({"enabled": "true"}, as_json)
     else:
-        order("on", one_session(session), as_json)
+        order("on", session, as_json)
         click.echo(consent(), err=as_json)
 
 
@@ -52,11 +50,11 @@ def on(session: str | None, as_json: bool) -> None:
 @_alone_option
 @json_option
 def off(session: str | None, as_json: bool) -> None:
-    """Send no probes; only observe."""
+    """Stop probes for every agent, and only observe."""
     if session is None:
         _store({"enabled": "false"}, as_json)
     else:
-        order("off", one_session(session), as_json)
+        order("off", session, as_json)
 
 
 @click.command()
@@ -67,20 +65,27 @@ def setup() -> None:
     each agent that it finds.
     """
     current = describe(stored_values())
-    chosen: dict[str, str] = {}
-    try:
-        for number, step in enumerate(STEPS, 1):
-            question = f"{number}/{len(STEPS)} {step.question} [{current[step.key]}]"
-            chosen |= _ask(step.key, question)
-        click.echo(consent())
-        default = "Y/n" if current["enabled"] == "true" else "y/N"
-        chosen |= {"enabled": current["enabled"]} | _ask("enabled", f"{LAST_QUESTION} [{default}]")
-    except EOFError:
-        click.echo("\nNo more answers, so the rest is skipped; `keepwarm set` needs no terminal.")
+    answers: list[str | None] = []
+    while isinstance(chosen := wizard(answers, current), Question):
+        try:
+            answers.append(_answer_to(chosen))
+        except EOFError:
+            click.echo("\nThe rest is skipped. `keepwarm set` needs no terminal.")
+            answers += [None] * len(current)  # Esc, for every question that may be left.
     if chosen:
         _store(chosen, as_json=False, with_consent=False)
     if "enabled" in chosen:
         _offer_installs()
+
+
+def _answer_to(question: Question) -> str:
+    """The only question with options is of yes or no, and its first is the default."""
+    if not question.options:
+        return read_answer(question.title)
+    hint = "Y/n" if question.options[0] == "Yes" else "y/N"
+    typed = read_answer(f"{question.title} [{hint}]").lower()
+    fits = [option for option in question.options if option.lower().startswith(typed)]
+    return fits[0] if fits else _answer_to(question)
 
 
 def _offer_installs() -> None:
@@ -88,7 +93,7 @@ def _offer_installs() -> None:
 
     with suppress(EOFError):
         for agent in installable():
-            question = f"Send plain `{agent}` through keepwarm from now on? [y/N]"
+            question = f"Start `{agent}` with keepwarm from now on? [y/N]"
             if read_answer(question).lower() in ("y", "yes"):
                 install_agent(agent)
 
@@ -100,26 +105,14 @@ def _store(values: Mapping[str, str], as_json: bool, with_consent: bool = True) 
         stored = stored_values()
         warnings = conflicts(build_settings(stored))
     shown = describe(stored)
-    if with_consent and "enabled" in values and shown["enabled"] == "true":
-        click.echo(consent(), err=as_json)
     if as_json:
         print_json({"file": str(files.settings_file()), "settings": shown, "warnings": warnings})
-        return
-    for key in values or shown:
-        click.echo(f"{key} = {shown.get(key, 'not set')}")
-    if not values:
-        click.echo(f"\nStored in {files.settings_file()}")
-    for warning in warnings:
+    elif values:
+        click.echo("\n".join(outcome_lines(values, shown)))
+    else:
+        click.echo("".join(f"{key} = {value}\n" for key, value in shown.items()))
+        click.echo(f"Stored in {files.settings_file()}")
+    if with_consent and "enabled" in values and shown["enabled"] == "true":
+        click.echo(consent(), err=as_json)
+    for warning in () if as_json else warnings:
         warn(warning)
-
-
-def _ask(key: str, question: str) -> dict[str, str]:
-    while True:
-        if not (answer := read_answer(question)):
-            return {}
-        if key == "enabled":
-            answer = {"y": "yes", "n": "no"}.get(answer.lower(), answer)
-        try:
-            return parse_assignments([f"{key}={answer}"])
-        except UsageError as error:
-            click.echo(f"  {error}")

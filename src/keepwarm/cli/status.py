@@ -20,10 +20,12 @@ def status(session: str | None, line: bool, as_json: bool) -> None:
     --json adds settings, ids and every count. With --line, a JSON object on standard input picks
     the session, as agents' status lines pass it.
     """
-    if line and not session:
-        _print_line(status_line(), as_json)
+    if line:
+        found = sessions_named(survey(), session)[0].status if session else None
+        text = one_line(found, found["enabled"]) if found else status_line()
+        click.echo(json.dumps({"line": text}) if as_json else text)
         return
-    for warning in () if line else lasting_warnings():
+    for warning in lasting_warnings():
         warn(warning)
     statuses = survey()
     proxies = [proxy for _, proxy in statuses]
@@ -35,9 +37,7 @@ def status(session: str | None, line: bool, as_json: bool) -> None:
         for proxy in proxies:
             proxy["sessions"] = [s for s in proxy["sessions"] if s["session"] in names]
         proxies = [proxy for proxy in proxies if proxy["sessions"]]
-    if line:
-        _print_line(one_line(proxies[0]["sessions"][0], proxies[0]["enabled"]), as_json)
-    elif as_json:
+    if as_json:
         sessions = [{**s, "pid": proxy["pid"]} for proxy in proxies for s in proxy["sessions"]]
         bare = [{key: v for key, v in proxy.items() if key != "sessions"} for proxy in proxies]
         print_json({"proxies": bare, "sessions": sessions})
@@ -46,17 +46,9 @@ def status(session: str | None, line: bool, as_json: bool) -> None:
     elif silent:
         raise KeepwarmError(silent)
     else:
-        click.echo("No proxy is running. Start an agent with `keepwarm run -- AGENT`.")
-        click.echo(settings_line(_stored_settings()))
+        click.echo("No agent is running with keepwarm.")
+        # These take longer to import than all that `--line` does.
+        from keepwarm.store.keys import describe
+        from keepwarm.store.settings import stored_values
 
-
-def _print_line(text: str, as_json: bool) -> None:
-    click.echo(json.dumps({"line": text}) if as_json else text)
-
-
-def _stored_settings() -> dict[str, str]:
-    # These take longer to import than all that `--line` does.
-    from keepwarm.store.keys import describe
-    from keepwarm.store.settings import stored_values
-
-    return describe(stored_values())
+        click.echo(settings_line(describe(stored_values())))

@@ -20,8 +20,6 @@ _CUTS_A_HOLD = {
     Why.DAILYCAP: "the dailycap would be reached",
     Why.LOGIN_EXPIRES: "the login's token expires",
 }
-
-
 HOLDS_OFFERED_S = 900, 1800, 3600, 5400, 2 * 3600, 4 * 3600, 8 * 3600, 16 * 3600
 
 
@@ -70,14 +68,14 @@ def hold_answer(quote: HoldQuote, duration_s: float, force: bool) -> dict[str, A
         return refused_hold(f"{NEEDS_CONSENT.text}\n{PLAN_CONSENT}") | {"needs_consent": True}
     if quote.objection:
         return refused_hold(quote.objection.text)
-    notional = " (notional dollars)" if quote.notional else ""
+    notional = "; prices are notional" if quote.notional else ""
     probes = counted(quote.probes, "probe")
     if quote.notional:
         probes += f", which read {quote.probe_tokens:,} cached tokens"
     lines = [
         f"a hold of {format_duration(duration_s)} costs {format_usd(quote.cost)} "
         f"({probes}); the miss would cost {format_usd(quote.miss_cost)} "
-        f"({quote.miss_tokens:,} tokens){notional}"
+        f"(to write {quote.miss_tokens:,} tokens again){notional}"
     ]
     if quote.stray_cost:
         strays = f"about {quote.stray_share:.0%} of probes here miss for no reason"

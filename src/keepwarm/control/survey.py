@@ -1,7 +1,7 @@
 """Asking every running proxy at once, and finding the sessions that the user means."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from keepwarm.control.words import session_title
 from keepwarm.errors import KeepwarmError, UsageError
 
 _MOST_LISTED = 10
+_NONE = "no session has sent a request yet; if one has, see `keepwarm doctor`"
 
 Statuses = list[tuple[Address, ProxyStatus]]
 
@@ -29,9 +30,9 @@ class RunningSession(NamedTuple):
         return self.status["session"]
 
 
-def survey(*, timeout_s: float = 10) -> Statuses:
+def survey() -> Statuses:
     """Returns the status of each proxy that answers."""
-    answers = ask_each(running_proxies(), "status", timeout_s=timeout_s)
+    answers = ask_each(running_proxies(), "status", timeout_s=10)
     return [(address, status) for address, status in answers.items() if status]
 
 
@@ -65,17 +66,16 @@ def one_session(name: str | None, *, or_all: bool = False) -> list[RunningSessio
         return sessions_named(survey(), name)
     if own := own_proxy():
         return sessions_named([(own, own.ask("status?newest"))], None)
-    sessions = sessions_in_use(survey())
+    sessions = in_use(sessions_named(survey(), None))
     if len({session.name for session in sessions}) > 1:
         how = "pick one with --session" + (", or give --all" if or_all else "")
         raise UsageError(f"several sessions run; {how}:{_listed(sessions)}")
     return sessions
 
 
-def sessions_in_use(statuses: Statuses) -> list[RunningSession]:
+def in_use(sessions: list[RunningSession]) -> list[RunningSession]:
     """Returns those with a conversation. Codex opens one without, just to write a title."""
-    every = sessions_named(statuses, None)
-    return [session for session in every if session.status["conversations"]] or every
+    return [session for session in sessions if session.status["conversations"]] or sessions
 
 
 def last_used_copies(sessions: list[RunningSession]) -> list[RunningSession]:
@@ -91,25 +91,20 @@ def last_used_copies(sessions: list[RunningSession]) -> list[RunningSession]:
 def sessions_named(statuses: Statuses, name: str | None) -> list[RunningSession]:
     """Returns all running sessions, or the one with this folder or this start of an id."""
     every = [RunningSession(proxy, one) for proxy, status in statuses for one in status["sessions"]]
-    if not every:
-        none = "no session is running; start one with `keepwarm run -- AGENT`"
-        raise KeepwarmError(silent) if (silent := unanswered(statuses)) else NotRunning(none)
-    if name is None:
-        return every
-    matches = next(filter(None, _readings(every, name)), None)
+    matches = every
+    if name is not None:
+        matches = (
+            [session for session in every if session.name == name]
+            or [session for session in every if session.name.startswith(name)]
+            or [session for session in every if session.status["project"] == name]
+        )
     if not matches:
-        found = f"no session is called {name!r}; running:{_listed(every)}"
+        found = f"no session is called {name!r}; running:{_listed(every)}" if every else _NONE
         silent = unanswered(statuses)
         raise KeepwarmError(f"{found}\n{silent}") if silent else NotRunning(found)
-    if len({session.name for session in matches}) > 1:
+    if name is not None and len({session.name for session in matches}) > 1:
         raise UsageError(f"several sessions fit {name!r}:{_listed(matches)}")
     return matches
-
-
-def _readings(every: list[RunningSession], name: str) -> Iterator[list[RunningSession]]:
-    yield [session for session in every if session.name == name]
-    yield [session for session in every if session.name.startswith(name)]
-    yield [session for session in every if session.status["project"] == name]
 
 
 def _listed(sessions: list[RunningSession]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from keepwarm.control.status import ConversationStatus, ProxyStatus, SessionStatus
 from keepwarm.durations import format_duration
@@ -99,7 +99,7 @@ def expiry_warning(session: SessionStatus) -> str:
 
 
 def resume_line(tokens: int, miss_cost: Money | None, left_s: float) -> str:
-    """Returns the line of a session that was resumed after expiry, until its first request."""
+    """Returns the line of a session that was resumed, until its first request."""
     if left_s >= 0:
         return f"keepwarm: expires in {_countdown(left_s)} · no probes until your next prompt"
     return f"keepwarm: cache expired · {_next_prompt(tokens, miss_cost and to_usd(miss_cost))}"
@@ -130,6 +130,13 @@ def time_of_day(in_s: float) -> str:
     then = time.localtime(time.time() + in_s)
     days = abs(in_s) / 86_400
     return time.strftime("%H:%M" if days < 1 else "%a %H:%M" if days < 6 else "%b %d %H:%M", then)
+
+
+def session_name(session: SessionStatus) -> str:
+    """Returns what its user would call it, which need not set it apart from others."""
+    place = session["project"] or session["session"]
+    is_known = session["agent"] and session["project"]
+    return printable(f"{session['agent']} in {place}" if is_known else place, 400)
 
 
 def session_title(session: SessionStatus) -> str:
@@ -180,16 +187,15 @@ def _miss(c: ConversationStatus, notional: bool) -> Iterator[str]:
     usd = c["last_miss_usd"] or 0
     if usd >= COSTLY_USD and (c["last_miss_ago_s"] or 0) < _MISS_SHOWN_S:
         kind = c["last_miss_culprit"]
-        culprit = culprit_of(kind).label if kind else _cause(c)
+        culprit = culprit_of(kind).label if kind else (c["last_miss"] or "").replace("_", " ")
         yield f"{'miss' if notional else _usd(usd) + ' miss'}: {culprit}"
 
 
-def settings_line(settings: dict[str, str]) -> str:
-    if settings["enabled"] != "true":
-        holds = ", except for holds on a Claude login" if settings["planprobes"] == "true" else ""
-        return f"keepwarm is off for every agent{holds}"
-    limits = "; ".join(f"{key}: {settings[key]}" for key in ("mode", "maxidle", "cap", "dailycap"))
-    return f"keepwarm is on; {limits}"
+def settings_line(settings: Mapping[str, str]) -> str:
+    if settings["enabled"] == "true":
+        return f"keepwarm is on; mode: {settings['mode']}"
+    holds = "; a Claude login can still be held" if settings["planprobes"] == "true" else ""
+    return f"keepwarm is off for every agent{holds}"
 
 
 def proxy_lines(proxy: ProxyStatus) -> Iterator[str]:
@@ -198,28 +204,27 @@ def proxy_lines(proxy: ProxyStatus) -> Iterator[str]:
         yield from [""] if number else []
         yield from (printable(line, 600) for line in _session_lines(session))
     if not proxy["sessions"]:
-        yield f"No request has come yet. Probes are {'on' if proxy['enabled'] else 'off'}."
+        yield f"Nothing to keep warm until the next prompt; {settings_line(proxy['settings'])}"
     for warning in proxy["warnings"]:
         yield f"Warning: {printable(warning, 500)}"
 
 
 def _session_lines(session: SessionStatus) -> Iterator[str]:
     main, notional = main_conversation(session), session["notional"]
-    place = session["project"] or session["session"]
-    title = f"{session['agent']} in {place}" if session["agent"] and session["project"] else place
-    yield f"{title}: {' · '.join(_warmth(main, notional)) if main else 'nothing to keep warm'}"
+    warmth = " · ".join(_warmth(main, notional)) if main else "nothing to keep warm"
+    yield f"{session_name(session)}: {warmth}"
     if main and not (_has_expired(main) or main["reason"] in ("released", "too_small")):
         stake = next(iter(_choice(session)), at_stake(main, notional))
         yield f"  {stake}{' (at an assumed price)' if main['price_assumed'] else ''}"
     if stopped := session["hold_stopped"]:
         yield f"  its hold has stopped: {stopped}"
     for c in session["conversations"]:
-        if c is main and c["reason"] != "released":
+        if c is main and c["reason"] != "released" and (c["reason"] or not c["held_for_s"]):
             yield f"  {c['explanation']}"
         elif c is not main and c["next_probe_s"] is not None:
             yield f"  also {c['role']} on {c['model']}: {' · '.join(_warmth(c, notional))}"
-    if main and main["last_miss_culprit"]:
-        yield f"  last miss: {_cause(main)}; see `keepwarm why`"
+    if main and (culprit := main["last_miss_culprit"]):
+        yield f"  last miss: {culprit_of(culprit).label}; see `keepwarm why`"
     if session["probes"]:
         yield f"  {_account(session)}"
 
@@ -236,9 +241,8 @@ def _account(session: SessionStatus) -> str:
     return ", ".join(parts)
 
 
-def _cause(conversation: ConversationStatus) -> str:
-    cause = (conversation["last_miss_cause"] or "").replace("_", " ")
-    return ": ".join(filter(None, (cause, conversation["last_miss_where"])))
+def printable_lines(text: str) -> str:
+    return "\n".join(printable(line, 2000) for line in text.split("\n"))
 
 
 def _countdown(seconds: float) -> str:
