@@ -53,7 +53,7 @@ def test_the_report_says_what_the_misses_after_a_limit_cost(mode, limit, value):
     assert json.loads(report("--json"))["limits"] == [
         {"limit": limit, "misses": 2, "cost_usd": pytest.approx(float(cost)), "command": command}
     ]
-    assert command in " ".join(report().split())
+    assert f"`keepwarm whatif --set {limit}=0`" in " ".join(report().split())
     assert not any(call.extra for call in work(700, 700, mode=mode, **{limit: 0}).requests)
 
 

@@ -10,6 +10,7 @@ import shlex
 from dataclasses import replace
 from itertools import pairwise
 
+import pytest
 from click.testing import CliRunner
 
 from keepwarm.cli import main
@@ -23,6 +24,7 @@ from keepwarm.store.settings import load_settings
 from tests.support.logged import write_logs
 from tests.support.timeline import timeline
 from tests.whatif.test_plans import OPUS, SUBAGENT_TIER, log_in
+from tests.whatif.test_sellers import rewrite
 from tests.whatif.test_whatif import TOKENS, talk
 
 PRICE = list_price(identify(model=OPUS), OPUS)
@@ -116,6 +118,46 @@ def checked_remedies(one, folder):
             assert one.bill() < bill, (command, one.chosen)
             one.set_up()
         yield command
+
+
+def test_turning_it_off_is_advised_only_where_probes_lose(user):
+    advised = []
+    for seed in range(12):
+        draw, one = random.Random(seed), User(seed)
+        one.on_login, one.logged_tiers[MAIN_TIER] = False, "5m"
+        one.chosen = ["enabled=true", *draw.choice([[], ["mode=fixed"]])]
+        for talks in one.talks.values():  # Few of these users ever come back late.
+            for each in talks:
+                del each.rows[2 + (draw.random() < 0.2) :]
+        advised += checked_remedies(one, user)
+    assert "keepwarm off" in advised
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_steadier_prefix_saves_what_it_is_said_to(user, figures, seed):
+    """The judge is the bill for the same history, with its effort left alone."""
+    draw, one = random.Random(seed), User(seed)
+    one.set_up()
+    history = [(each, replace(cache, model=OPUS)) for each, cache in one.history(MAIN_TIER)]
+    write_logs(user, "claude", history, tier=one.tiers[MAIN_TIER])
+    steady, efforts = figures(), ["low", "high"]
+    assert "prefix" not in [action["kind"] for action in steady["actions"]]
+
+    def waver(line):
+        if usage := line["message"].get("usage"):
+            if draw.random() < 0.4:
+                efforts.reverse()
+                usage |= {"cache_read_input_tokens": 0, "cache_creation_input_tokens": TOKENS}
+                usage["cache_creation"] = dict.fromkeys(usage["cache_creation"], TOKENS)
+            line["effort"] = efforts[0]
+        return [line]
+
+    for path in sorted(user.rglob("*.jsonl")):
+        rewrite(path, waver)
+    found = figures()
+    [action] = [each for each in found["actions"] if each["kind"] == "prefix"]
+    assert "Choose the effort" in action["text"]
+    assert action["saving_usd"] == pytest.approx(found["input_bill_usd"] - steady["input_bill_usd"])
 
 
 def test_each_remedy_is_accepted_is_new_and_pays(user):

@@ -13,13 +13,15 @@ from click.testing import CliRunner
 from keepwarm.cli import main
 from keepwarm.control.answers import hold_answer
 from keepwarm.durations import parse_duration
-from keepwarm.engine.protocol import Done, Hold
+from keepwarm.engine.policy.guardrails import over_cap
+from keepwarm.engine.protocol import Done, Hold, ProbeWithheld, SendProbe
 from keepwarm.money import per_token
 from keepwarm.simulator import Simulator
 from keepwarm.store.ledger import Ledger
 from keepwarm.store.rows import row_of
 from keepwarm.wire.chat import Chat
-from keepwarm.wire.reply import read_reply
+from keepwarm.wire.reply import Reply, read_reply
+from keepwarm.wire.usage import Usage
 from tests.cli.test_steering import beside
 from tests.support.proxy import chat, running
 from tests.support.timeline import PRICE, timeline
@@ -29,15 +31,46 @@ def keepwarm(*arguments):
     return CliRunner().invoke(main, arguments).stdout
 
 
-def day(away_s, tokens, settings, *, says_done=False, commands=()):
-    """One request, a break and the return. The commands are typed as the break begins."""
-    line = timeline(**settings)
+OPENING_TOKENS, SUMMARY_TOKENS = 20_000, 8_000
+
+
+def spent_today(line):
+    return sum(call.cost for call in line.probes)
+
+
+def under_the_daily_cap(line):
+    """Withholds each probe that the ledger would."""
+    handle = line.engine.handle
+
+    def capped(event, now):
+        for order in handle(event, now):
+            if isinstance(order, SendProbe) and (
+                reason := over_cap(line.engine.settings, order.call.cost, 0, spent_today(line))
+            ):
+                yield from capped(ProbeWithheld(order.id, reason), now)
+            else:
+                yield order
+
+    line.engine.handle = lambda event, now: list(capped(event, now))
+    return line
+
+
+def day(away_s, tokens, settings, shared=0, *, says_done=False, commands=()):
+    """One request, a break and the return. The commands are typed as the break begins.
+
+    Other sessions keep `shared` tokens of the system prompt and the tools warm.
+    """
+    line, history = under_the_daily_cap(timeline(**settings)), "ab"
     line.request("a", tokens=tokens, takes=8)
     line.until(15)
     for verb, *words in map(str.split, commands):
-        if verb == "hold":
+        if verb == "/compact":
+            usage = Usage(tokens + 2000, tokens, SUMMARY_TOKENS)
+            line.request("ac", tokens=usage.prompt, compacts=True, reply=Reply(200, usage))
+            history, tokens = "z", max(shared, OPENING_TOKENS) + SUMMARY_TOKENS
+        elif verb == "hold":
             seconds = parse_duration(words[0])
-            quote = line.engine.quote_hold("s", seconds, line.now)
+            quote = line.engine.quote_hold("s", seconds, line.now, spent_today(line))
             assert hold_answer(quote, seconds, force=False)["ok"], commands
             line.tell(Hold("s", line.now + quote.lasts_s))
         else:
@@ -47,7 +80,9 @@ def day(away_s, tokens, settings, *, says_done=False, commands=()):
     if says_done and not commands:
         line.tell(Done("s"))
     line.until(away_s)
-    line.request("ab", tokens=tokens + 100)
+    last_use = max(call.started for call in line.calls)
+    is_warm = history == "ab" and away_s - last_use <= line.lifetime
+    line.request(history, tokens=tokens + 100, cached=None if is_warm else shared)
     return line
 
 
@@ -55,8 +90,9 @@ def bill(line):
     return sum(call.cost for call in line.calls)
 
 
-def store(line):
+def store(line, agent="pi"):
     rows = [row_of(call, time.time() - line.now + call.started, "run") for call in line.calls]
+    rows = [row._replace(agent=agent) for row in rows]
     with Ledger() as ledger:
         ledger.record([row for row in rows if row.role != "probe"])
         for probe in (row for row in rows if row.role == "probe"):
@@ -64,32 +100,38 @@ def store(line):
 
 
 def commands_in(remedy):
-    return re.findall(r"`keepwarm ([^`]+)`", remedy)
+    return re.findall(r"`(?:keepwarm |(?=/))([^`]+)`", remedy)
 
 
 def test_every_remedy_of_why_and_report_is_accepted_and_saves_money(tmp_path, monkeypatch):
     rng, advised = random.Random(7), Counter()
-    for number in range(60):
+    limits = [{"maxidle": "10m"}, {"cap": "0.01"}, {"dailycap": "0.01"}, {"enabled": "false"}]
+    trials = {f"whatif --set {name}=0" for name in ("cap", "dailycap", "maxidle")}
+    for number in range(100):
         monkeypatch.setenv("KEEPWARM_HOME", str(tmp_path / str(number)))
-        limit = rng.choice([{}, {"maxidle": "10m"}, {"cap": "0.01"}, {"enabled": "false"}])
-        price = replace(PRICE, read=per_token(rng.choice(["0.1", "0.2", "1"])))
+        limit, read = rng.choice([{}, *limits]), per_token(rng.choice(["0.1", "0.2", "1"]))
+        price = replace(PRICE, read=read, output=per_token(15))
         settings = {"mode": rng.choice(["auto", "auto", "fixed"]), "price": price, **limit}
-        case = 310 * 40 ** rng.random() ** 2, rng.choice([5_000, 100_000, 300_000]), settings
-        store(before := day(*case, says_done=rng.random() < 0.1))
+        tokens = rng.choice([5_000, 80_000, 100_000, 300_000])
+        away_s = 310 * 100 ** rng.random() ** 2
+        # A hold is priced before the return shows what is shared, so this is for `/compact` alone.
+        case = away_s, tokens, settings, rng.choice([0, tokens * 7 // 10]) * (away_s > 9000)
+        store(before := day(*case, says_done=rng.random() < 0.1), rng.choice(["claude", "pi"]))
         if before.requests[-1].cause != "expired":
             continue
+        if "dailycap" in limit and before.requests[-1].stopped_by != "dailycap":
+            continue  # The engine prices a hold without the day's spending, which it does not know.
         [miss] = json.loads(keepwarm("why", "--json"))["misses"]
         report = json.loads(keepwarm("report", "--json"))
         remedy = miss["findings"][0]["remedy"]
         assert report["culprits"][0]["remedy"].endswith(remedy)
         if commands := commands_in(remedy):
             after = day(*case, commands=commands)
-            assert after.requests[-1].outcome == "hit" and bill(after) < bill(before), remedy
-        for lifted in report["limits"] if settings["mode"] == "fixed" else ():
-            unlimited = {**settings, "maxidle": 0, lifted["limit"]: 0}
-            assert bill(day(*case[:2], unlimited)) < bill(before)
-        advised[commands[0].split()[0] if commands else "nothing"] += 1
-    assert min(advised[kind] for kind in ("hold", "on", "set", "nothing")) >= 1, advised
+            assert bill(after) < bill(before), (remedy, case)
+            assert after.requests[-1].outcome == "hit" or commands == ["/compact"]
+        assert set(commands_in(" ".join(keepwarm("report").split()))) <= {*commands, *trials}
+        advised[re.sub(" [0-9].*", "", commands[0]) if commands else "nothing"] += 1
+    assert set(advised) == {"hold", "on", "set cap=0", "set dailycap=0", "/compact", "nothing"}
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,9 @@ def remedy_of(miss: Row) -> str:
         if (first := _FIRST.get(miss.stopped_by)) and not is_set(*first[1:]):
             hold = f"`{first[0]}`, then {hold}"
         return f"{hold} before the break would have cost less than the miss."
-    is_large = (miss.prompt_tokens or 0) >= WORTH_COMPACTING_TOKENS
-    if is_large and miss.agent == "claude" and miss.role == Role.MAIN:
+    # Only what was lost counts, and the less where a cached read is dear.
+    written = (miss.prompt_tokens or 0) - (miss.cached_tokens or 0)
+    is_dear = miss.extra * written > WORTH_COMPACTING_TOKENS * (miss.cost or 0)
+    if is_dear and miss.agent == "claude" and miss.role == Role.MAIN:
         return "Before such a break, `/compact` while the cache is still warm."
     return culprit_of(kind).remedy
