@@ -296,3 +296,9 @@ def test_a_clouds_body_is_judged_without_a_model_and_priced_with_one(check, judg
 def test_two_questions_with_a_marker_only_on_each_question_need_one_on_the_system_prompt(judged):
     verdict = judged(claude("One?", marked=[0]), claude("Two?", marked=[0]))
     assert [finding["culprit"] for finding in verdict["prefix"]["findings"]] == ["marker"]
+
+
+def test_the_first_line_that_differs_is_given_by_its_shape(judged):
+    first, following = (chat(system=f"Built on 2026-12-2{n} by ann\n{RULES}") for n in "89")
+    ends = {"old": "2026-12-28 [2 words]", "new": "2026-12-29 [2 words]"}
+    assert judged(first, following)["prefix"]["excerpt"] == {"shared": "[2 words]", **ends}

@@ -38,7 +38,10 @@ def test_no_part_of_a_key_shows_wherever_the_line_is_cut(secret, before, changed
         ("mysql -pplum shop", "mysql -p[masked]"),
         ("**API key**: `abcdefgh`", "**API key**: [masked]"),
         ("Use swordfish as the password.", "[masked]"),
-        ("Sign in as ann with Summer-2026 today", "Sign in as ann with [masked] today"),
+        ("Use swordfish as the API key", "[masked]"),
+        ("Sign in as ann with swordfish", "[masked]"),
+        ("数据库密码是swordfish", "[masked]"),
+        ("Get in as ann with Summer-2026 today", "Get in as ann with [masked] today"),
         ("Request 3f2b8c1e-aaaa-4bbb-8ccc-1234567890ab at 2026-12-29T10:00:00.123Z", None),
         ("src/components/UserProfileCard/useAvatarUrl.tsx", None),
         ("max_tokens: 100000", None),
@@ -51,8 +54,23 @@ def test_the_user_sees_the_words_but_no_value_that_may_be_a_credential(text, sho
 
 
 def test_a_value_on_the_line_after_its_name_is_hidden():
-    assert excerpts(["  plum"], ["  fig"], above="password: |") == (["[masked]"], ["[masked]"])
-    assert excerpts([], ["name: DB_PASS", "value: fig"])[1] == ["name: DB_PASS", "[masked]"]
+    assert excerpts(["  plum"], ["  fig"], above=["password: |"]) == (["[masked]"], ["[masked]"])
+    assert excerpts([], ["name: DB_PASS", "value: fig"])[1] == ["[masked]", "[masked]"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_hidden"),
+    [
+        ("## Passwords for staging\n\n- ann: plum\n- bob: fig", True),
+        ("Accounts\n| user | password | host |\n|---|---|---|\n| bob | fig | db |", True),
+        ("secrets:\n  staging:\n    bob: fig", True),
+        ("Keep secrets out of logs.\nFruit:\n- plum\n- fig", False),
+        ("Rules:\n- Keep secrets out of logs.\n- Eat a fig.", False),
+    ],
+)
+def test_a_list_or_a_table_of_passwords_is_hidden(text, is_hidden):
+    *above, line = text.splitlines()
+    assert excerpts([], [line], above)[1] == ["[masked]" if is_hidden else line]
 
 
 @pytest.mark.parametrize(

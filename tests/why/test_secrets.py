@@ -39,11 +39,13 @@ NAMED = [
     "CREATE USER ann IDENTIFIED BY '{}';",
     "The staging password is {}.",
     "Use {} as the passphrase.",
+    "Use {} as the API key.",
+    "Sign in as ann with {} today",
     "| admin | PIN | {} |",
 ]
 UNNAMED = [
     "{}",
-    "Sign in as ann with {} today",
+    "Get in as ann with {} today",
     "Clave: {}",
     "| ann | {} |",
     "connect('ann', '{}')",
@@ -105,7 +107,7 @@ def test_a_terminal_shows_no_password_that_is_named_or_unlike_a_word(form):
 
 def told(turn):
     """Nothing marks these as passwords, so only the rule for logs can hide them."""
-    return f"Sign in with {['zaqixo', 'vujezo'][turn]} today\n{RULES}"
+    return f"Get in with {['zaqixo', 'vujezo'][turn]} today\n{RULES}"
 
 
 def test_an_assertion_a_pipe_and_json_get_the_shape():
@@ -130,7 +132,7 @@ def test_only_the_users_own_terminal_gets_the_words(flags, ci, shows_words):
     shown = os.read(screen, 10_000).decode()
     os.close(screen)
     os.close(terminal)
-    assert ("+ Sign in with vujezo today" in shown) == shows_words
+    assert ("+ Get in with vujezo today" in shown) == shows_words
     assert ("[1 changed word]" in shown) != shows_words
 
 
@@ -138,8 +140,8 @@ def test_only_the_users_own_terminal_gets_the_words(flags, ci, shows_words):
 @pytest.mark.parametrize(
     "body",
     [
-        lambda secret: turn("Hello", system=f"Sign in with {secret}\n{FILLER}"),
-        lambda secret: turn(f"Sign in with {secret}", "ok", FILLER),
+        lambda secret: turn("Hello", system=f"Get in with {secret}\n{FILLER}"),
+        lambda secret: turn(f"Get in with {secret}", "ok", FILLER),
         lambda secret: turn("Hello") | {"mcp_servers": [{"name": secret}]},
         lambda secret: turn("Hello") | {"tools": [{"name": "sql", "description": secret}]},
     ],

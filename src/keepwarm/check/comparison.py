@@ -1,31 +1,20 @@
 """How much of one request's cached prefix the next request reuses."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from os.path import commonprefix
 
 from keepwarm.check.prompt import SavedRequest, tokens_in
 from keepwarm.engine.cache import ProviderCache
 from keepwarm.engine.calls import Origin
 from keepwarm.engine.precedents import after_turn, foreseen_loss, sketch_of
 from keepwarm.money import Money
-from keepwarm.why.excerpts import around
+from keepwarm.why.differences import differences
+from keepwarm.why.excerpts import excerpts
 from keepwarm.why.explanation import explain
 from keepwarm.why.misses import Finding
-from keepwarm.why.shapes import shape_of, start_of_piece
+from keepwarm.why.shapes import shape_of
 from keepwarm.wire.outline import Change, Section, difference
-
-_BEFORE, _AFTER = 28, 40
-"""Characters shown on each side of a difference."""
-
-
-class Excerpt(NamedTuple):
-    """Both requests around their first difference, fit for a log."""
-
-    shared: str
-    old: str
-    new: str
 
 
 @dataclass(frozen=True)
@@ -36,7 +25,8 @@ class Comparison:
     cause: str | None = None
     where: str | None = None
     offset: int | None = None
-    excerpt: Excerpt | None = None
+    excerpt: dict[str, str] | None = None
+    """The first line that differs, by its shape: a `shared` start, an `old` and a `new` end."""
     broken: bool = False
     lost_tokens: int = 0
     """Those that would have been read if nothing had changed."""
@@ -70,7 +60,7 @@ def compare(old: SavedRequest, new: SavedRequest) -> Comparison:
 def _changed(
     change: Change, old: SavedRequest, new: SavedRequest, reads: int, could_read: int
 ) -> Comparison:
-    offset, excerpt, shared_size = _locate(change, old, new)
+    offset, shared_size = _locate(change, old, new)
     shared = max(reads, min(tokens_in(shared_size), new.tokens))
     if new.prompt.lookback is None:  # The model has only hashes of steps, and here is the text.
         reads = min(could_read, new.prompt.whole_blocks(shared))
@@ -82,28 +72,20 @@ def _changed(
     cause, where = f"{change.section.value}_changed", _in_words(change, old, new)
     share, lost = min(1.0, shared / max(1, old.tokens)), could_read - reads
     extra = lost * new.profile.premium(new.tokens) if new.price else None
+    excerpt = None if change.section is Section.MODEL else _excerpt(old, new)
     return Comparison(shared, share, cause, where, offset, excerpt, not is_harmless, lost, extra)
 
 
-def _locate(
-    change: Change, old: SavedRequest, new: SavedRequest
-) -> tuple[int | None, Excerpt | None, int]:
-    """The offset in the part that changed, its surroundings, and the bytes shared before it."""
-    if change.section is Section.MODEL:
-        return None, None, 0
+def _locate(change: Change, old: SavedRequest, new: SavedRequest) -> tuple[int | None, int]:
+    """Returns the offset in the part that changed, and the bytes that are shared before it."""
     if change.index is None:
-        was, now = (_settings(saved, change) for saved in (old, new))
-        return None, _excerpt(*difference(was, now)), 0
+        return None, 0
     start = old.size_before(old.part_number(change.section, change.index))
     was, now = old.request.part_at(change), new.request.part_at(change)
     if was is None or now is None:
-        texts = (
-            "" if part is None else json.dumps(part, ensure_ascii=False) for part in (was, now)
-        )
-        return None, _excerpt(0, *texts), start
-    offset, old_text, new_text = difference(was, now)
-    inside = len(old_text[:offset].encode(errors="replace"))
-    return offset, _excerpt(offset, old_text, new_text), start + inside
+        return None, start
+    offset, text, _ = difference(was, now)
+    return offset, start + len(text[:offset].encode(errors="replace"))
 
 
 def _in_words(change: Change, old: SavedRequest, new: SavedRequest) -> str:
@@ -116,15 +98,11 @@ def _in_words(change: Change, old: SavedRequest, new: SavedRequest) -> str:
     return f"{where}: only the order of its fields differs" if is_reordered else where
 
 
-def _settings(saved: SavedRequest, change: Change) -> str:
-    request = saved.request
-    values = {name: request.document.get(name) for name in change.where.split(", ")}
-    if "ttl" in values:
-        values["ttl"] = request.option_ttl or None
-    return json.dumps({name: value for name, value in values.items() if value is not None})
-
-
-def _excerpt(offset: int, old: str, new: str) -> Excerpt:
-    offset = min(start_of_piece(old, offset), start_of_piece(new, offset))
-    (shared, was), (_, now) = (around(text, offset, _BEFORE, _AFTER) for text in (old, new))
-    return Excerpt(shape_of(shared), shape_of(was), shape_of(now))
+def _excerpt(old: SavedRequest, new: SavedRequest) -> dict[str, str] | None:
+    for first in differences(old.request, new.request, new.rules.unkeyed):
+        sides = excerpts(first.removed, first.added, first.above)
+        was, now = ("".join(lines[:1]).split() for lines in sides)
+        same = len(commonprefix([was, now]))  # noqa: RUF071
+        parts = {"shared": was[:same], "old": was[same:], "new": now[same:]}
+        return {name: shape_of(" ".join(words)) for name, words in parts.items()}
+    return None

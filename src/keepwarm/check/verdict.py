@@ -1,8 +1,7 @@
 """A check's result, for people and for programs."""
 
-import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from keepwarm.check.advice import Advice, Probe, findings, probe
@@ -11,10 +10,8 @@ from keepwarm.check.prompt import SavedRequest
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money, format_usd, to_usd
 from keepwarm.text import counted
-from keepwarm.why.misses import findings_lines
+from keepwarm.why.misses import findings_lines, wrapped
 from keepwarm.why.shapes import for_logs
-
-_WIDTH = 80
 
 
 @dataclass(frozen=True)
@@ -25,10 +22,6 @@ class Verdict:
     findings: list[Advice]
     probe: Probe
     comparison: Comparison | None
-
-    @property
-    def broken(self) -> bool:
-        return self.comparison is not None and self.comparison.broken
 
 
 def judge(
@@ -66,20 +59,20 @@ def in_words(verdict: Verdict) -> Iterator[str]:
         yield from _comparison_in_words(verdict.comparison)
         yield ""
     subject = "The next request" if verdict.comparison else "The request"
-    yield from _wrapped(
+    yield from wrapped(
         f"{subject}: {saved.model}, in the {saved.request.dialect.name} dialect, "
         f"about {counted(saved.tokens, 'token')}."
     )
     for message in [finding.message for finding in verdict.findings] or [_nothing_found(saved)]:
-        yield from _wrapped(message, bullet=True)
+        yield from wrapped(message, "- ")
     if verdict.probe.cost is None:
-        yield from _wrapped(f"It cannot be probed: {verdict.probe.objection}.", bullet=True)
+        yield from wrapped(f"It cannot be probed: {verdict.probe.objection}.", "- ")
     else:
         yield f"- It can be probed, for about {format_usd(verdict.probe.cost)} a time."
     yield ""
     notional = "notional " if saved.provider.subscription else ""
     dollars = f", and so are {notional}dollars ({saved.price.source})" if saved.price else ""
-    yield from _wrapped(f"Tokens are estimated from the text's size{dollars}.")
+    yield from wrapped(f"Tokens are estimated from the text's size{dollars}.")
 
 
 def _nothing_found(saved: SavedRequest) -> str:
@@ -97,36 +90,19 @@ def _comparison_in_words(found: Comparison) -> Iterator[str]:
         yield from findings_lines("The cache misses", found.findings)
     else:
         at = "" if found.offset is None else f", at offset {found.offset}"
-        yield from _wrapped(f"The prefix holds. After it, {found.where}{at}.")
+        yield from wrapped(f"The prefix holds. After it, {found.where}{at}.")
     yield ""
     share = int(found.share * 100)
     yield f"They share about {counted(found.shared_tokens, 'token')}, {share}% of the first."
     if found.lost_tokens:
         cost = "" if found.extra is None else f", which costs {format_usd(found.extra)} more"
         lost = counted(found.lost_tokens, "token")
-        yield from _wrapped(f"Each turn like this misses about {lost}{cost}.")
+        yield from wrapped(f"Each turn like this misses about {lost}{cost}.")
 
 
 def _comparison_as_json(found: Comparison) -> dict[str, Any]:
-    return {
-        "broken": found.broken,
-        "shared_tokens": found.shared_tokens,
-        "share": round(found.share, 6),
-        "cause": found.cause,
-        "where": found.where,
-        "offset": found.offset,
-        "excerpt": found.excerpt and found.excerpt._asdict(),
-        "lost_tokens": found.lost_tokens,
-        "extra_usd": _usd(found.extra),
-        "findings": list(found.findings),
-    }
-
-
-def _wrapped(text: str, *, bullet: bool = False) -> list[str]:
-    first, rest = ("- ", "  ") if bullet else ("", "")
-    return textwrap.wrap(
-        text, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
-    )
+    fields = {name: value for name, value in asdict(found).items() if name != "extra"}
+    return fields | {"share": round(found.share, 6), "extra_usd": _usd(found.extra)}
 
 
 def _usd(amount: Money | None) -> float | None:

@@ -53,7 +53,7 @@ def check(
         click.echo("\n".join(verdict.in_words(result)))
     if first.model == SOME_CLAUDE:
         click.echo("The body names no model. For its minimum and price, give --model.", err=True)
-    if result.broken:
+    if result.comparison and result.comparison.broken:
         click.get_current_context().exit(1)
 
 

@@ -132,7 +132,7 @@ def _findings(
         finding["removed"], finding["added"] = excerpts(
             [line for one in listed for line in one.removed],
             [line for one in listed for line in one.added],
-            next(filter(str.strip, reversed(first.above)), ""),
+            first.above,
             are_names=first.where == "tools",
         )
         finding["line"] = first.line

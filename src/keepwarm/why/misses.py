@@ -134,13 +134,13 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
         yield f"  {where}"
     yield from (f"  - {line}" for line in finding["removed"])
     yield from (f"  + {line}" for line in finding["added"])
-    yield from textwrap.wrap(
-        finding["remedy"],
-        _WIDTH,
-        initial_indent="  ",
-        subsequent_indent="  ",
-        break_on_hyphens=False,
-    )
+    yield from wrapped(finding["remedy"], "  ")
+
+
+def wrapped(text: str, opening: str = "") -> list[str]:
+    """Returns a paragraph whose later lines are indented as far as its opening."""
+    indent = " " * len(opening)
+    return textwrap.wrap(opening + text, _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def _loss(miss: Miss) -> str:

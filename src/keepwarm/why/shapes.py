@@ -49,12 +49,6 @@ def shape_of(line: str, other: str = "") -> str:
     return " ".join(shown)
 
 
-def start_of_piece(text: str, offset: int) -> int:
-    """Returns the start of the word or time at an offset. Half of one could pass for another."""
-    pieces = _PIECE.finditer(text, max(0, offset - 200), offset + 200)
-    return next((one.start() for one in pieces if one.start() < offset < one.end()), offset)
-
-
 def _lines(lines: list[str], others: list[str], is_setting: bool) -> list[str]:
     shown = []
     for line, other in zip(lines, [*others, *[""] * len(lines)], strict=False):
