@@ -71,9 +71,8 @@ def set_up_from(seed):
         if dice.random() < 0.2:
             set_up.shell[f"{VARIABLES[name]}_API_BASE"] = f"https://twin.corp.test/{name}"
         true_url = set_up.shell.get(variable) or set_up.dotenv.get(variable) or default
-        can_be_one_word = default == usual and f"{VARIABLES[name]}_API_BASE" not in set_up.shell
         if dice.random() < 0.5:
-            one_word = can_be_one_word and dice.random() < 0.7
+            one_word = default == usual and dice.random() < 0.7
             set_up.routes.append(name if one_word else f"{name}={true_url or USUAL[name]}")
     for variables, chance in ((set_up.shell, 0.3), (set_up.dotenv, 0.05)):
         variables |= {name: "" for name in PROXIES if dice.random() < chance}
@@ -151,7 +150,8 @@ def test_any_mix_of_variables_files_defaults_routes_and_proxies(seed, tmp_path, 
     said, _ = compare(set_up, tmp_path, internet, shell)
     if said.startswith("Error: "):
         names = [route.partition("=")[0] for route in set_up.routes]
-        assert ".env " in said or names in ([], ["kimi"]) or "MOONSHOT_API_BASE" in set_up.shell
+        has_a_twin = "_API_BASE" in said or "MOONSHOT_API_BASE" in set_up.shell
+        assert ".env " in said or names in ([], ["kimi"]) or has_a_twin
 
 
 GATEWAY = {"OPENAI_BASE_URL": "https://gateway.corp.test/v1"}
@@ -163,6 +163,7 @@ KIMI = {"kimi": USUAL["kimi"]}
     [
         SetUp({"openai": None}, dotenv=GATEWAY),
         SetUp({"openai": None}, dotenv=GATEWAY, routes=["openai"]),
+        SetUp(KIMI, shell={"MOONSHOT_API_BASE": USUAL["kimi"]}),
         SetUp(KIMI, shell={"MOONSHOT_API_KEY": "kimi", "HTTP_PROXY": "", "HTTPS_PROXY": ""}),
         SetUp(KIMI | {"openai": None}, routes=[f"kimi={USUAL['kimi']}"]),
     ],

@@ -1,7 +1,7 @@
 import pytest
 
-from keepwarm.agents.base import loopback_exemption
-from keepwarm.agents.generic import SDKS
+from keepwarm.agents.base import Invocation, loopback_exemption
+from keepwarm.agents.generic import AGENT, SDKS
 from keepwarm.errors import KeepwarmError
 from keepwarm.providers.catalog import BUILT_IN_ROUTES
 from keepwarm.system.programs import exporting
@@ -37,7 +37,7 @@ def test_one_word_names_a_built_in_route_and_yields_to_a_variable_that_is_set(us
     assert moved(user, "kimi") == {"MOONSHOT_BASE_URL": KIMI, "MOONSHOT_API_BASE": KIMI}
     assert moved(user, "kimi-cn")["MOONSHOT_BASE_URL"] == "https://api.moonshot.cn/v1"
     user.env["OPENAI_BASE_URL"] = "https://gateway"
-    assert set(moved(user, "openai").values()) == {"https://gateway"}
+    assert moved(user, "openai") == {"OPENAI_BASE_URL": "https://gateway"}
     assert set(moved(user, "openai=https://chosen").values()) == {"https://chosen"}
     assert "no built-in route" in refusal(user, "opneai")
 
@@ -57,6 +57,43 @@ def test_with_nothing_named_it_stops_and_gives_the_command_that_the_keys_suggest
 def test_a_gateway_in_a_dotenv_file_is_never_overruled_by_a_default(user, chosen):
     user.write(".env", '\ufeffexport OPENAI_BASE_URL="https://gateway/v1" # ours\r\n')
     assert "keepwarm run --route openai=https://gateway/v1 -- " in refusal(user, *chosen)
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        (".env", "python agent.py"),
+        ("project/.env.local", "bun agent.ts"),
+        ("project/app/.env", "uv run app/main.py"),
+        ("project/app/.env", "python -m app.main"),
+        ("project/app/.env", "pytest app"),
+        ("project/work.env", "node --env-file=work.env agent.js"),
+    ],
+)
+def test_a_gateway_is_found_in_any_dotenv_file_that_may_be_loaded(user, file, command):
+    user.write("project/.env", "DEBUG=1")
+    path = user.write(file, "OPENAI_BASE_URL=https://gateway")
+    with pytest.raises(KeepwarmError) as raised:
+        user.routes(*command.split(), chosen=["openai"])
+    assert str(raised.value).startswith(f"{path} has another base URL")
+
+
+def test_a_proxy_in_a_dotenv_file_must_be_exported_or_disowned(user):
+    user.write(".env", "HTTPS_PROXY=http://file")
+    with pytest.raises(KeepwarmError, match="sets HTTPS_PROXY"):
+        AGENT.network(Invocation(["python"], user.env))
+    for proxy in ("http://file", ""):
+        typed = Invocation(["python"], user.env | {"HTTPS_PROXY": proxy})
+        assert AGENT.network(typed).https_proxy == proxy
+
+
+def test_one_variable_never_takes_the_value_of_its_twin(user):
+    user.env["OPENAI_API_BASE"] = "https://twin"
+    assert "another base URL for openai, in OPENAI_API_BASE" in refusal(user, "openai")
+    expected = {"OPENAI_BASE_URL": "https://chosen", "OPENAI_API_BASE": "https://twin"}
+    assert moved(user, "openai=https://chosen") == expected
+    user.write(".env", f"OPENAI_API_BASE={user.env.pop('OPENAI_API_BASE')}")
+    assert moved(user, "openai=https://chosen") == {"OPENAI_BASE_URL": "https://chosen"}
 
 
 def test_a_lone_route_moves_no_other_providers_variable(user):
