@@ -87,3 +87,11 @@ def test_it_is_not_routed_past_a_systems_proxy(user, monkeypatch):
     monkeypatch.setattr("sys.platform", "darwin")
     with pytest.raises(KeepwarmError, match="system's proxy"):
         AGENT.network(Invocation(["codex"], user.env))
+
+
+def test_a_route_that_is_named_for_another_provider_does_not_get_its_key(user):
+    user.write(".codex/config.toml", 'openai_base_url = "https://mine"')
+    for name, taken in (("kimi", "openai"), ("openai", "openai"), ("team", "team")):
+        started = user.started("codex", chosen=[f"{name}=https://chosen"])
+        assert started.command[-1] == f'openai_base_url="{PROXY}/{taken}"'
+    assert user.upstreams("codex", chosen=["kimi=https://chosen"])["openai"] == "https://mine"

@@ -9,12 +9,20 @@ import sys
 from collections.abc import Sequence
 
 from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice
-from keepwarm.agents.codex.config import BUILT_IN, model_provider, network, setting, url_override
+from keepwarm.agents.codex.config import (
+    BUILT_IN,
+    for_commands,
+    model_provider,
+    network,
+    setting,
+    url_override,
+)
 from keepwarm.agents.configuration import ask, find_flag, first_word, split_at_dashes
 from keepwarm.agents.problem import Problem
 from keepwarm.agents.routes import route_to
 from keepwarm.control.network import EXEMPT, Network
 from keepwarm.control.spec import LOOPBACK, Route
+from keepwarm.providers.catalog import BUILT_IN_ROUTES
 
 API = "https://api.openai.com/v1"
 CHATGPT = "https://chatgpt.com/backend-api/codex"
@@ -52,8 +60,8 @@ class Codex(Agent):
         provider, url = model_provider(typed)
         if provider != BUILT_IN and not url:
             raise Problem(f"Codex's provider {provider} has no base_url", "give it one")
-        if len(chosen) == 1:  # It can mean nothing but the one upstream.
-            return list(chosen)
+        if len(chosen) == 1 and chosen[0].name not in BUILT_IN_ROUTES.keys() - {provider}:
+            return list(chosen)  # Unless it names another provider, it means the one upstream.
         if provider != BUILT_IN:
             return [route_to(url, otherwise_named=provider, provider=provider)]
         url = url or _url_for_login(typed)
@@ -70,6 +78,7 @@ class Codex(Agent):
         way, exemption = network(typed), {}
         if way.http_proxy or (way.https_proxy and sys.platform != "linux"):  # Or the system's.
             exemption = dict.fromkeys(EXEMPT, f"{way.no_proxy},{LOOPBACK}".lstrip(","))
+            overrides = [*(for_commands(typed, name) for name in EXEMPT), *overrides]
         added = (word for override in overrides for word in ("-c", override))
         return typed.routed(exemption, [*options, *added, *literal])
 

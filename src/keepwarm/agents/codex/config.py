@@ -37,7 +37,7 @@ def model_provider(typed: Invocation) -> tuple[str, str]:
 
 def network(typed: Invocation) -> Network:
     """Codex lets the `.env` in its home overrule the shell, and prefers names in capitals."""
-    path = agent_folder("CODEX_HOME", ".codex", typed.environment) / ".env"
+    path = _home(typed) / ".env"
     in_file = {k: v for k, v in read_dotenv(path).items() if not k.upper().startswith("CODEX_")}
     variables = {**typed.environment, **in_file}
     found = Network.read(
@@ -71,10 +71,20 @@ def url_override(provider: str, url: str) -> str:
     return f"model_providers.{provider}.base_url={json.dumps(url)}"
 
 
+def for_commands(typed: Invocation, name: str) -> str:
+    """Returns the `--config` value that gives its commands the user's own value of a variable."""
+    chosen = table(setting(typed, "shell_environment_policy", "set"))
+    own = {**typed.environment, **read_dotenv(_home(typed) / ".env"), **chosen}.get(name, "")
+    return f"shell_environment_policy.set.{name}={json.dumps(own, ensure_ascii=False)}"
+
+
+def _home(typed: Invocation) -> Path:
+    return agent_folder("CODEX_HOME", ".codex", typed.environment)
+
+
 def _config(typed: Invocation) -> dict[str, Any]:
     """A project's own file is left out, because Codex lets it choose no provider or URL."""
-    arguments = typed.command[1:]
-    home = agent_folder("CODEX_HOME", ".codex", typed.environment)
+    arguments, home = typed.command[1:], _home(typed)
     files = [SYSTEM_CONFIG]
     if not find_flag(arguments, "--ignore-user-config"):
         files.append(home / "config.toml")

@@ -37,7 +37,6 @@ function describe(body, headers) {
   if (textOf(messages.at(-1)).includes(COMPACTION)) headers.set("x-keepwarm-purpose", "compaction");
 }
 
-/** Not done at once, since Kimi Code starts itself again after an update. */
 function hideFromTools() {
   delete process.env.KEEPWARM_KIMI;
   if (nodeOptions) process.env.NODE_OPTIONS = nodeOptions;
@@ -82,5 +81,7 @@ function showStatusLine({ file, copy, theirs }) {
   syncBuiltinESMExports();
 }
 
+// The native build starts itself again after an update, so that one waits for its first request.
+if (routes.length && !require("node:sea").isSea()) hideFromTools();
 if (tui) showStatusLine(tui);
 if (direct && routes.length) globalThis.fetch = reroute;
