@@ -71,7 +71,7 @@ def compare(agent, sandbox, internet):
     assert internet.take_arrivals() == alone
     assert {arrival.key for arrival in alone} == {KEY, "the-scripts"}
     assert "of prompt tokens cached" in done.stderr
-    changed = {name.upper() for name in after if after[name] != before.get(name)}
+    changed = {name.upper() for name in after if after[name] != before.get(name, "")}
     about_routing = ("_PROXY", "_URL", "_CONFIG", "_CONTENT", "_OPTIONS", "_VARIABLES", "_KIMI")
     ways = {arrival.by for arrival in alone if arrival.key == KEY}
     return ways, {name for name in changed - {"KEEPWARM_PROXY"} if name.endswith(about_routing)}
@@ -84,8 +84,8 @@ def test_the_shells_proxies_are_taken_as_the_agent_takes_them(agent, shell, sand
     ways, changed = compare(agent, sandbox, internet)
     if shell == "http":
         assert ways == {"HTTP_PROXY" if agent in ("claude", "kimi", "pi") else DIRECT}
-    if agent == "claude" or (agent in ("codex", "pi") and "HTTP_PROXY" in sandbox.env):
-        changed.remove("NO_PROXY")  # None of them can keep a variable from what it starts.
+    if agent == "claude" or (agent == "pi" and "HTTP_PROXY" in sandbox.env):
+        changed.remove("NO_PROXY")  # Neither can keep a variable from what it starts.
     assert not changed
 
 
@@ -99,3 +99,20 @@ def test_a_proxy_in_the_agents_own_settings_is_taken(agent, sandbox, internet):
         settings["env"]["HTTPS_PROXY"] = proxy
         sandbox.write(".claude/settings.json", settings)
     assert compare(agent, sandbox, internet)[0] == {"its own"}
+
+
+@pytest.mark.parametrize("agent", ["kimi", "opencode", "opencode2"])
+def test_an_mcp_server_gets_the_users_own_variables(agent, sandbox, internet):
+    program, *arguments = command = ["sh", "-c", f"env > {sandbox.home}/seen"]
+    server = {"command": program, "args": arguments}
+    sandbox.write(".kimi-code/mcp.json", {"mcpServers": {"mine": server}})
+    servers = {"mcp": {"mine": {"type": "local", "command": command}}}
+    (sandbox.project / "opencode.json").write_text(json.dumps(servers))
+    sandbox.env["HTTP_PROXY"] = internet.proxy("HTTP_PROXY")
+    done = sandbox.run("keepwarm", "run", "--", *HEADLESS[agent], "Hello there.")
+    assert "of prompt tokens cached" in done.stderr
+    seen = dict(line.split("=", 1) for line in (sandbox.home / "seen").read_text().splitlines())
+    ours = ("NODE_OPTIONS", "KEEPWARM_KIMI", "OPENCODE_CONFIG_CONTENT")
+    assert not any(map(seen.get, ours))
+    if agent == "opencode":  # Each of the others adds loopback itself.
+        assert not seen.get("NO_PROXY")

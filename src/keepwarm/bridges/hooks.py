@@ -15,7 +15,7 @@ import msgspec
 from cachetools import FIFOCache
 
 from keepwarm.bridges.claude.mod import ModBridge
-from keepwarm.bridges.keepalive import KeepaliveCommand, Notice
+from keepwarm.bridges.keepalive import KeepaliveCommand
 from keepwarm.bridges.pi import PiBridge
 from keepwarm.control.choices import Question
 from keepwarm.control.hook import session_in
@@ -45,15 +45,13 @@ _Answerer: TypeAlias = Callable[[str, Json], Awaitable[_Answer]]
 POLL_S = 1.0
 """A countdown moves once in this time."""
 _MOST_REMEMBERED = 1000
-_NO_DIALOGS = "keepwarm: run `keepwarm setup` in a terminal, or give KEY=VALUE here"
 
 
 class _Message(msgspec.Struct):
     signal: Signal | None = None
     text: str = ""
     reports: list[dict[str, Any]] = []
-    answers: list[str | None] | None = None
-    """None from a caller that cannot ask its user."""
+    answers: list[str | None] = []
 
 
 def agent_endpoints(control: Control) -> Endpoints:
@@ -184,13 +182,9 @@ class _Hooks:
     async def _on_command(self, session: str, body: Json) -> _Answer:
         message, session = read_as(_Message, body), session or self._control.last_used()
         unrouted = self._why_unrouted(body)
-        said = await self._command.obey(message.text, message.answers or [], session, unrouted)
+        said = await self._command.obey(message.text, message.answers, session, unrouted)
         if isinstance(said, Question):
-            if message.answers is not None:
-                return {"question": said}
-            is_wizard = message.text.strip().lower() == "setup"
-            listed = "\n".join([said.title, *said.options])
-            said = [Notice(_NO_DIALOGS if is_wizard else listed, "warning")]
+            return {"question": said}
         text = "\n".join(notice.text for notice in said)
         return {"ok": said[0].level == "info", "text": text, "notices": said}
 

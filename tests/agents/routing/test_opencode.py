@@ -122,3 +122,10 @@ def test_its_mcp_servers_are_spelled_as_in_their_tools_names(user):
     settings = {"mcp": {"docs": {}, "my.wiki": {}}}
     user.install("opencode", f"print({json.dumps(settings)!r})")
     assert AGENT.mcp_servers(Invocation(["opencode"], user.env)) == ("docs", "my_wiki")
+
+
+@pytest.mark.parametrize("server", ["acp", "serve", "web"])
+def test_a_server_is_not_given_one_projects_base_urls_for_all_projects(user, server):
+    resolves_to(user, moonshotai={})
+    with pytest.raises(KeepwarmError, match="opens other projects too"):
+        user.routes("opencode", server)

@@ -1,9 +1,6 @@
 """opencode. Its two generations share a command and little else, so each has a folder."""
 
-import shutil
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Protocol
 
 from keepwarm.agents.base import Agent, Invocation, Link, ModelChoice
@@ -13,7 +10,6 @@ from keepwarm.agents.opencode.config import INLINE_CONFIG, inline_config, subcom
 from keepwarm.agents.problem import Problem
 from keepwarm.agents.routes import named_apart, permitted, route_to
 from keepwarm.control.spec import Route
-from keepwarm.store.files import state_folder, write_private
 
 SUBCOMMANDS = {
     *("agent", "api", "attach", "auth", "completion", "db", "debug", "export", "github", "import"),
@@ -34,9 +30,6 @@ class Generation(Protocol):
     def behind(self, typed: Invocation, link: Link) -> Invocation: ...
 
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice: ...
-
-
-GENERATIONS: tuple[Generation, ...] = (v2, v1)
 
 
 class Opencode(Agent):
@@ -73,25 +66,11 @@ class Opencode(Agent):
 
 
 def _generation(typed: Invocation) -> Generation:
-    """Each question delays the start, so the generation that last answered is asked first."""
-    note, program = state_folder() / "opencode-1", _identity(typed)
-    was_first = False
-    with suppress(OSError):
-        was_first = note.read_bytes() == program.encode()
-    for generation in reversed(GENERATIONS) if was_first else GENERATIONS:
+    """opencode 2 declines the other's question at once, while opencode 1 is slow over any."""
+    for generation in (v1, v2):
         if generation.recognises(typed):
-            if generation is v1 and program and not was_first:
-                with suppress(OSError):
-                    write_private(note, program)
             return generation
     raise Problem("opencode could not read its settings", "`opencode debug config` says why")
-
-
-def _identity(typed: Invocation) -> str:
-    """It changes when the program is replaced."""
-    program = shutil.which(typed.command[0], path=typed.environment.get("PATH"))
-    status = Path(program).stat() if program else None
-    return f"{status.st_ino} {status.st_ctime_ns}" if status else ""
 
 
 AGENT = Opencode()

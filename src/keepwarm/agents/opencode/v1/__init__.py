@@ -23,6 +23,7 @@ from keepwarm.agents.opencode.config import (
     INLINE_CONFIG,
     answer_of,
     inline_config,
+    subcommand,
     with_variables,
 )
 from keepwarm.agents.problem import Problem
@@ -49,6 +50,9 @@ def upstreams(typed: Invocation) -> dict[str, str]:
     """
     if find_flag(typed.command[1:], "--attach"):
         raise Problem("with --attach, the server sends the requests", "run that instead")
+    if subcommand(typed.command[1:]) in ("acp", "serve", "web"):
+        # Our base URLs would overrule those of each project that a client opens.
+        raise Problem("as a server, opencode 1 opens other projects too", "use opencode 2 for that")
     configured = table(_settings(typed), "provider")
     shell = typed.environment
     logins = read_settings(

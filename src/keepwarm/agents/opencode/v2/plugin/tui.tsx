@@ -2,7 +2,7 @@
 // keepwarm's plugin for opencode 2's terminal interface: a status line and /keepalive.
 
 import { createSignal } from "solid-js";
-import { ask, COMMAND_MS, POLL_MS } from "../../ask.ts";
+import { ask, command, POLL_MS } from "../../ask.ts";
 
 function setup(ctx: any) {
   const [line, setLine] = createSignal("");
@@ -31,20 +31,16 @@ function setup(ctx: any) {
     ask("signal/compacted", { session_id: event.data.sessionID }),
   );
 
-  async function obey(text = "") {
-    const answer = await ask("agent/command", { session_id: shown(), text }, COMMAND_MS);
-    const message = answer.text ?? "keepwarm is not answering";
-    ctx.ui.toast.show({ message, variant: answer.ok ? "info" : "warning", duration: 10_000 });
-  }
-
-  const command = {
+  const dialog = (title: string, options: object[]) =>
+    options.length ? ctx.ui.dialog.select({ title, options }) : ctx.ui.dialog.prompt({ title });
+  const entry = {
     id: "keepwarm.keepalive",
     title: "Show or steer keepwarm",
     palette: true,
     slash: { name: "keepalive", arguments: true },
-    run: obey,
+    run: async (text = "") => ctx.ui.toast.show(await command(shown(), text, dialog)),
   };
-  ctx.keymap.layer(() => ({ mode: "global", commands: [command] }));
+  ctx.keymap.layer(() => ({ mode: "global", commands: [entry] }));
   ctx.ui.slot({
     append: "app",
     // A history that fills the screen would otherwise squeeze the line out.
