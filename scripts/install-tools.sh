@@ -7,7 +7,7 @@
 # A part is stamped with its recipe, so it is installed again only when its pin changes.
 set -euo pipefail
 
-FOR_TESTS=(system node pi kimi claude codex opencode opencode2 llama model)
+FOR_TESTS=(system node pi kimi claude claude-sdk codex opencode opencode2 llama model)
 ALL=("${FOR_TESTS[@]}" mitmproxy litellm ccusage)
 SCRIPTS=$(cd "$(dirname "$0")" && pwd)
 TOOLS=$(dirname "$SCRIPTS")/.tools
@@ -27,6 +27,7 @@ install_part() {
         pi) agent pi @earendil-works/pi-coding-agent@1.11.0 ;;
         kimi) agent kimi @moonshot-ai/kimi-code@2.1.0 ;;
         claude) agent claude @anthropic-ai/claude-code@2.1.358 ;;
+        claude-sdk) once claude-sdk from_pypi claude-agent-sdk==0.2.205 ;;
         codex) agent codex @openai/codex@0.177.3 ;;
         opencode) agent opencode opencode-ai@1.19.5 ;;
         opencode2) agent opencode2 @opencode/cli@2.2.5 ;;
@@ -74,11 +75,12 @@ from_npm() {
 }
 
 from_pypi() {
-    local folder=$1 package=$2 program=$3
+    local folder=$1 package=$2 program
+    shift 2
     "${PYTHON:-python3}" -m venv "$folder"
     "$folder/bin/pip" install --quiet --disable-pip-version-check uv
     "$folder/bin/uv" pip install --quiet --python "$folder" "$package"
-    ln -sf "$folder/bin/$program" "$TOOLS/bin/"
+    for program; do ln -sf "$folder/bin/$program" "$TOOLS/bin/"; done
 }
 
 from_hub() {

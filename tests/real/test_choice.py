@@ -31,16 +31,34 @@ def leave_the_window_until_notified(day):
     day.wait(lambda: b"The cache in project expires at" in written.read_bytes(), "a notification")
 
 
+def open_a_large_session(day):
+    (day.sandbox.project / "big").write_text("The quince is ripe when yellow.\n" * 35_000)
+    day.sandbox.run("sh", "-c", f"claude -p --session-id {SESSION} < big")
+    day.start("--resume", SESSION)
+    assert day.say("Good morning.").prompt_tokens > 290_000
+
+
+def test_a_third_hold_runs_to_its_end_although_probes_have_cost_over_a_dollar(sandbox):
+    with day_with(sandbox, Claude()) as day:
+        open_a_large_session(day)
+        for number in range(3):
+            day.wait_for_conversation("a plan", lambda one: one["next_probe_s"])
+            day.screen.submit("/keepalive hold 40m")
+            day.wait_for_conversation("the hold", lambda one: one["held_for_s"])
+            day.stay_away(40 * 60 - 30)
+            day.come_back(f"break {number}")
+        day.conversations()  # The proxy writes its ledger before it answers.
+        assert sum(call.usd for call in day.probes()) > 1
+        day.bills().assert_that_probes_paid(day.report()["net_usd"])
+
+
 @pytest.mark.parametrize(("user", "lunch"), [(Claude, 1), (ClaudeOnAPlan, 2)], ids=["key", "max"])
 def test_lunch_is_held_and_the_night_is_compacted_as_quoted(sandbox, user, lunch):
     with day_with(sandbox, user()) as day:
         settings = sandbox.home / ".claude.json"
         notifies = {**json.loads(settings.read_text()), "preferredNotifChannel": "iterm2"}
         settings.write_text(json.dumps(notifies))
-        (sandbox.project / "big").write_text("The quince is ripe when yellow.\n" * 35_000)
-        sandbox.run("sh", "-c", f"claude -p --session-id {SESSION} < big")
-        day.start("--resume", SESSION)
-        assert day.say("Good morning.").prompt_tokens > 290_000
+        open_a_large_session(day)
         day.screen.expect("at stake: /keepalive hold")
 
         quoted = pick(day, f"hold {lunch}h")

@@ -22,7 +22,7 @@ from keepwarm.simulator import Simulator
 from keepwarm.store.files import ledger_file, write_private
 from keepwarm.system import is_alive
 from tests.support.proxy import ledger_rows
-from tests.support.real import wait_until
+from tests.support.real import TOOLS, wait_until
 from tests.support.real_agents import log_in_to_claude, set_up_claude
 from tests.support.real_day import NOTES, Day, day_with
 from tests.support.real_drivers import Claude, ClaudeOnAPlan
@@ -230,6 +230,10 @@ class Editor(Day):
         return messages
 
 
+def notices_and_errors(messages):
+    return [one for one in messages if one.get("is_error") or "ui_" in one.get("subtype", "")]
+
+
 def assert_kept_warm(day, come_back):
     day.wait_for_conversation("a plan", lambda one: one["next_probe_s"])
     day.stay_away(400)
@@ -245,13 +249,66 @@ def test_an_editors_session_is_kept_warm_and_its_helper_ends_when_it_is_killed(s
         day.open()
         messages = day.send(NOTES)
         assert_kept_warm(day, lambda: messages.extend(day.send("I am back.")))
-        assert not [one for one in messages if "ui_" in one.get("subtype", "")]
+        assert not notices_and_errors(messages)
         said = [one for one in day.send("/keepalive status") if one.get("subtype") == "ui_log"]
         assert "claude in project" in json.dumps(said)
+        assert "done (let it expire)" in json.dumps(day.send("/keepalive hold"))  # No dialog opens.
         worker = psutil.Process(running_proxies()[0].pid)
         helpers = worker, worker.parent()
         day.process.kill()
         wait_until(lambda: not any(is_alive(one.pid) for one in helpers), "the helper's end")
+
+
+SDK_PROGRAM = """
+import asyncio, json, shutil, sys
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
+
+async def main():
+    options = ClaudeAgentOptions(setting_sources=["user"], cli_path=shutil.which("claude"))
+    async with ClaudeSDKClient(options) as client:
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            await client.query(json.loads(line))
+            print(repr([message async for message in client.receive_response()]), flush=True)
+
+asyncio.run(main())
+"""
+
+
+def test_a_program_on_the_agent_sdk_is_kept_warm_and_hears_keepalive(sandbox):
+    def send(text):
+        print(json.dumps(text), file=program.stdin, flush=True)
+        return program.stdout.readline()
+
+    python, pipe = TOOLS / "claude-sdk/bin/python", subprocess.PIPE
+    with (
+        day_with(sandbox, Claude()) as day,
+        sandbox.start(python, "-c", SDK_PROGRAM, stdin=pipe, stdout=pipe) as program,
+    ):
+        day.screen = SimpleNamespace(screen=str)
+        assert "Simulated reply" in send(NOTES)
+        assert_kept_warm(day, lambda: send("I am back."))
+        assert "claude in project: warm" in send("/keepalive status")
+        program.stdin.close()
+        assert program.wait() == 0
+        wait_until(lambda: not running_proxies(), "the helper's end")
+
+
+def test_a_mod_that_its_helper_cannot_understand_does_no_harm_and_is_renewed(sandbox):
+    with day_with(sandbox, Claude(), Editor) as day:
+        mod = plugin.installed_folder() / "hooks/keepwarm.js"
+        current = mod.read_text("utf-8")
+        mod.write_text(current.replace("/_keepwarm/agent/", "/_keepwarm/older/"), "utf-8")
+        day.open()
+        messages = day.send("Good morning.")
+        wait_until(lambda: running_proxies() and mod.read_text("utf-8") == current, "the new mod")
+        messages += day.send("Go on.")
+        assert not day.conversations()
+        day.process.stdin.close()
+        assert day.process.wait() == 0
+        assert not notices_and_errors(messages)
+        day.open()
+        day.send("Good morning again.")
+        day.wait(day.conversations, "the next session's report")
 
 
 def test_a_background_session_is_kept_warm(sandbox):
@@ -289,7 +346,7 @@ def test_without_its_helper_it_answers_and_exits_with_no_error(sandbox, state):
         for process in helpers if state == "stopped" else ():
             process.resume()
     assert status == 0
-    assert not [one for one in messages if one.get("is_error") or "ui_" in one.get("subtype", "")]
+    assert not notices_and_errors(messages)
 
 
 def test_quick_prompts_are_counted_and_an_upgrade_and_an_uninstall_leave_no_doubles(sandbox):
@@ -316,11 +373,8 @@ def test_quick_prompts_are_counted_and_an_upgrade_and_an_uninstall_leave_no_doub
 
         sandbox.run("keepwarm", "install", "claude")
         assert not wrapper.exists() and not (sandbox.home / ".bashrc").exists()
-        mod = plugin.installed_folder() / "hooks/keepwarm.js"
-        mod.write_text(f"{mod.read_text()}// An older release.")
         ask()
         wait_until(lambda: len(main_rows()) == 2 and not running_proxies(), "the second count")
-        assert "older release" not in mod.read_text()
 
         sandbox.run("keepwarm", "uninstall", "claude")
         assert ask() == 2

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,14 @@ def test_an_install_that_fails_leaves_nothing_behind(user, monkeypatch):
     with pytest.raises(KeepwarmError, match="plugin marketplace` failed"):
         plugin.install(str(user.home / "missing"))
     assert not plugin.installed_folder().exists()
+
+
+@pytest.mark.parametrize("is_our_own", [True, False])
+def test_only_the_copy_of_keepwarm_that_installed_the_plugin_renews_it(is_our_own):
+    folder = shutil.copytree(plugin.laid_out_for_a_run(), plugin.installed_folder())
+    mod = folder / "hooks/keepwarm.js"
+    mod.write_bytes(b"// Of another release.")
+    if not is_our_own:
+        (folder / "hooks/place.js").write_bytes(b'export const PYTHON = "/another/python";')
+    plugin.renew()
+    assert (b"another release" in mod.read_bytes()) is not is_our_own

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from keepwarm.agents.base import Invocation
@@ -21,6 +22,8 @@ from keepwarm.system.programs import startable
 
 _SOURCE = Path(__file__).with_name("mod")
 _PLACE = "hooks/place.js"
+_PYTHON = f"export const PYTHON = {json.dumps(sys.executable)};"
+"""The path stays unresolved, or Python would leave its virtual environment."""
 _NAME, _ID = "keepwarm", "keepwarm@keepwarm"
 
 
@@ -31,21 +34,21 @@ def installed_folder() -> Path:
 def laid_out_for_a_run() -> Path:
     """Returns a copy for `--plugin-dir`, which Claude Code loads in place of an installed one."""
     folder = files.state_folder() / "claude" / "run"
-    _write(folder, _own_files() | {_PLACE: _place(is_for_run=True)})
+    _lay_out(folder, is_for_run=True)
     return folder
 
 
 def renew() -> None:
-    """Brings the installed copy up to this release, for Claude Code's next start."""
-    if (installed_folder() / _PLACE).exists():
-        _write(installed_folder(), _own_files())
+    """Brings the plugin up to this release, unless another copy of keepwarm installed it."""
+    with suppress(OSError):
+        if _is_our_own():
+            _lay_out(installed_folder())
 
 
 def install(claude: str | None) -> bool:
     """Returns whether anything changed. If Claude Code refuses, nothing is left behind."""
     folder, is_new = installed_folder(), not installed_folder().exists()
-    was_enabled = is_enabled()
-    has_changed = _write(folder, _own_files() | {_PLACE: _place(is_for_run=False)})
+    has_changed = _lay_out(folder) or not is_enabled()
     try:
         _run(claude, "marketplace", "add", str(folder))
         _run(claude, "install", _ID)
@@ -53,7 +56,7 @@ def install(claude: str | None) -> bool:
         if is_new:
             uninstall(claude)
         raise
-    return has_changed or not was_enabled
+    return has_changed
 
 
 def uninstall(claude: str | None) -> bool:
@@ -83,8 +86,7 @@ def why_not_for_a_run(typed: Invocation) -> str:
 
 
 def problems() -> list[Problem]:
-    place = installed_folder() / _PLACE
-    if is_enabled() and _read(place) != _place(is_for_run=False):
+    if is_enabled() and not _is_our_own():
         cause = "its plugin is from another copy of keepwarm"
         return [Problem(cause, "run `keepwarm install claude` again")]
     return []
@@ -120,22 +122,18 @@ def _ask(command: list[str], environment: Mapping[str, str]) -> tuple[int, str]:
     return done.returncode, " ".join(f"{done.stdout} {done.stderr}".split())
 
 
-def _own_files() -> dict[str, str]:
-    paths = [*_SOURCE.glob(".claude-plugin/*.json"), *_SOURCE.glob("hooks/*")]
-    return {str(path.relative_to(_SOURCE)): _read(path) for path in paths}
+def _is_our_own() -> bool:
+    return _PYTHON in _read(installed_folder() / _PLACE)
 
 
-def _place(*, is_for_run: bool) -> str:
-    # Python's path stays unresolved, or it would leave its virtual environment.
-    constants = {"PYTHON": sys.executable, "IS_FOR_RUN": is_for_run}
-    return "".join(f"export const {name} = {json.dumps(constants[name])};\n" for name in constants)
-
-
-def _write(folder: Path, contents: dict[str, str]) -> bool:
-    """Returns whether any file changed."""
-    changed = [name for name, text in contents.items() if _read(folder / name) != text]
-    for name in changed:
-        files.write_private(folder / name, contents[name])
+def _lay_out(folder: Path, *, is_for_run: bool = False) -> bool:
+    """Copies the mod there, with the path of our Python. Returns whether any file changed."""
+    own = *_SOURCE.glob(".claude-plugin/*.json"), *_SOURCE.glob("hooks/*")
+    texts = {folder / path.relative_to(_SOURCE): _read(path) for path in own}
+    texts[folder / _PLACE] = f"{_PYTHON}\nexport const IS_FOR_RUN = {json.dumps(is_for_run)};\n"
+    changed = [path for path, text in texts.items() if _read(path) != text]
+    for path in changed:
+        files.write_private(path, texts[path])
     return bool(changed)
 
 

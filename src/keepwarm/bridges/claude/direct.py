@@ -7,13 +7,8 @@ would have seen. A send in no step is a side request, which gets its counts from
 """
 
 import asyncio
-import dataclasses
-import json
 import math
-import time
-from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,29 +18,17 @@ from cachetools import FIFOCache
 from msgspec.structs import replace
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from keepwarm.bridges.claude import reports
 from keepwarm.bridges.claude.hidden_calls import StandIns
-from keepwarm.bridges.claude.probes import PROBE_PREFIX, AgentCapture, AgentProbes, ProbeOrder
-from keepwarm.bridges.claude.reports import (
-    Answered,
-    Began,
-    Counted,
-    Direct,
-    Ended,
-    Left,
-    Probed,
-    Report,
-    Reporting,
-    Sent,
-)
+from keepwarm.bridges.claude.probes import AgentCapture, AgentProbes
+from keepwarm.bridges.claude.reports import Answered, Began, Counted, Ended, Left, Report, Sent
 from keepwarm.server.control import Control
 from keepwarm.server.exchange import Exchange, Reported
 from keepwarm.server.inspector import Ticket
 from keepwarm.wire.compression import LARGEST_BODY
-from keepwarm.wire.document import Unreadable
 from keepwarm.wire.endpoints import DIALECTS, endpoint_at, upstream_of
 from keepwarm.wire.prefixes import BYTES_PER_TOKEN
-from keepwarm.wire.reply import Reply, read_reply
-from keepwarm.wire.request import Request, read_request
+from keepwarm.wire.request import Request
 from keepwarm.wire.sender import LOGIN_HEADER, SESSION_HEADER, Purpose
 
 _MESSAGES = DIALECTS["messages"]
@@ -86,7 +69,7 @@ class _Step:
 
 class DirectCalls:
     def __init__(self, control: Control, probes: AgentProbes) -> None:
-        self._control, self.probes = control, probes
+        self._control, self._probes = control, probes
         self.on_a_plan = False
         """A reply has shown a plan's limits."""
         self._pays_by_token = False
@@ -97,18 +80,13 @@ class DirectCalls:
         self._stand_ins = StandIns()
         self._reported_at = 0.0
 
-    def take(self, report: Report) -> None:  # noqa: C901
+    def take(self, report: Report) -> None:
         self._reported_at = self._control.now() - report.late_s
         match report:
             case Began():
                 self._steps[report.step] = _Step(report, self._reported_at)
-            case Sent(send=id_) if id_ in self.probes.orders:
-                self.probes.orders[id_].url = report.url
-                self.probes.orders[id_].body.append(report.piece.encode())
             case Sent():
                 self._add_piece(report)
-            case Answered(send=id_) if order := self.probes.orders.get(id_):
-                order.status, order.headers = report.status, report.headers
             case Answered(send=id_) if id_ in self._sends:
                 self._note_answer(report)
             case Counted():
@@ -120,29 +98,16 @@ class DirectCalls:
                 for number, step in list(self._steps.items()):
                     if report.step in (None, number) and step.began.agent_id == report.agent_id:
                         self._end(self._steps.pop(number), report)
-            case Probed(send=id_) if order := self.probes.orders.get(id_):
-                self.probes.finish(order, _probe_reply(report, order))
         begun = (step.began for step in self._steps.values())
-        self.probes.calling = Counter((one.session, one.agent_id) for one in begun)
+        self._probes.calling = {(one.session, one.agent_id) for one in begun}
 
     def note_compaction(self, began: Began) -> None:
         """Where calls are hidden, only the user's command shows it, so its saving is estimated."""
-        if history := self._stand_ins.latest((began.session, "")):
+        _, history = self._stand_ins.latest.get((began.session, ""), (0, None))
+        if history:
             self._reported_at = self._control.now() - began.late_s
             step = _Step(began, self._reported_at)
-            self._count_hidden(step, history, _as_message(None, "end_turn"))
-
-    async def may_leave(self, id_: str) -> bool:
-        """Judges the attempt of a probe that has just been reported."""
-        order, outline = self.probes.orders.get(id_), None
-        if order is None:
-            return False
-        body, order.body = b"".join(order.body), []
-        with suppress(Unreadable):
-            outline = (await asyncio.to_thread(read_request, _MESSAGES, body)).outline
-            if (endpoint := endpoint_at(urlsplit(order.url).path)) and endpoint.model:
-                outline = dataclasses.replace(outline, model=endpoint.model)
-        return id_ in self.probes.orders and self.probes.may_leave(order, outline)
+            self._count_hidden(step, history, reports.as_message(None, "end_turn"))
 
     def _add_piece(self, report: Sent) -> None:
         if self._arriving[0] != report.send:
@@ -150,7 +115,7 @@ class DirectCalls:
         body = self._arriving[1]
         if sum(map(len, body)) <= LARGEST_BODY:
             body.append(report.piece.encode())
-        if report.more or report.send.startswith(PROBE_PREFIX):
+        if report.more:
             return
         self._arriving = "", []
         if endpoint_at(urlsplit(report.url).path) is None:
@@ -179,7 +144,7 @@ class DirectCalls:
             self.on_a_plan = _PLAN_LIMIT in names
             self._pays_by_token = not self.on_a_plan
         exchange, _ = self._admitted(send)
-        exchange.status, exchange.reply_headers = report.status, _without_framing(report.headers)
+        exchange.status, exchange.reply_headers = report.status, report.headers
         if report.status != 200:
             if send.step:
                 send.step.send = ""
@@ -199,7 +164,8 @@ class DirectCalls:
     def _note_record(self, report: Counted) -> None:
         """Unless the host gives request ids, a record fits the send of its time and size."""
         record, usage = report.record, report.record.usage()
-        began, size = report.at - record.duration_ms / 1000, _prompt_tokens(usage) * BYTES_PER_TOKEN
+        began = report.at - record.duration_ms / 1000
+        size = reports.prompt_tokens(usage) * BYTES_PER_TOKEN
         misfits = {}
         for id_, send in self._sends.items():
             named = send.answer and send.answer[0].reply_headers.get("request-id")
@@ -210,18 +176,18 @@ class DirectCalls:
         if misfits:
             id_ = min(misfits, key=misfits.__getitem__)
             if not (step := self._sends[id_].step) or step.began.is_compaction:
-                self._finish(id_, _as_message(usage, "end_turn"))
+                self._finish(id_, reports.as_message(usage, "end_turn"))
 
     def _end(self, step: _Step, report: Ended) -> None:
-        began, usage = step.began, report.usage if _prompt_tokens(report.usage or {}) else None
-        reply, whose = _as_message(usage, report.stop_reason), (began.session, began.agent_id)
+        began, tokens = step.began, reports.prompt_tokens(report.usage)
+        reply = reports.as_message(report.usage, report.stop_reason)
         if step.was_seen:
             self._finish(step.send, reply)
-        elif usage:
+        elif report.usage and tokens:
             is_login = began.direct.login or self.on_a_plan
-            tier = _tier_written(usage, usual="1h" if is_login and not began.agent_id else "5m")
-            about = began.model, began.effort, began.messages, _prompt_tokens(usage), tier
-            self._count_hidden(step, self._stand_ins.next(whose, *about), reply)
+            usual = "1h" if is_login and not began.agent_id else "5m"
+            stand_in = self._stand_ins.next(began, tokens, _tier_written(report.usage, usual))
+            self._count_hidden(step, stand_in, reply)
 
     def _finish(self, id_: str, reply: bytes = b"") -> None:
         if send := self._sends.pop(id_, None):
@@ -238,7 +204,7 @@ class DirectCalls:
 
     def _exchange(
         self,
-        report: Reporting,
+        report: Sent | Began,
         url: str,
         headers: Mapping[str, str],
         step: _Step | None,
@@ -248,7 +214,7 @@ class DirectCalls:
         subagent, purpose = headers.get(_SUBAGENT_HEADER, ""), Purpose.SIDE
         if step:
             purpose = Purpose.COMPACTION if step.began.is_compaction else Purpose.TURN
-        labelled = CIMultiDict(_without_framing(headers))
+        labelled = CIMultiDict(headers)
         labelled.update({SESSION_HEADER: report.session, "x-keepwarm-agent": subagent})
         labelled["x-keepwarm-purpose"] = purpose.value
         direct, betas = report.direct, labelled.pop("anthropic-beta", "")
@@ -257,14 +223,14 @@ class DirectCalls:
             labelled[LOGIN_HEADER] = "true"
         route = next((one for one in direct.routes if url.startswith(one.url)), None)
         route = route or replace(direct.routes[0], url=upstream_of(url))  # What was seen counts.
-        capture = partial(AgentCapture, self.probes, report.session, subagent)
+        capture = partial(AgentCapture, self._probes, report.session, subagent)
         reported = Reported(capture, _why_no_probe(direct, purpose, stand_in), stand_in)
         return Exchange(
             route, url, _MESSAGES, CIMultiDictProxy(labelled), [], started, reported=reported
         )
 
 
-def _why_no_probe(direct: Direct, purpose: Purpose, stand_in: Request | None) -> str:
+def _why_no_probe(direct: reports.Direct, purpose: Purpose, stand_in: Request | None) -> str:
     if purpose is not Purpose.TURN:
         return _NO_TURN
     is_long = stand_in and stand_in.outline.prefixes.estimated_tokens >= _COMPACTED_FROM_TOKENS
@@ -273,45 +239,8 @@ def _why_no_probe(direct: Direct, purpose: Purpose, stand_in: Request | None) ->
     return "" if direct.can_probe else _NO_CAPPED_CALL
 
 
-def _without_framing(headers: Mapping[str, str]) -> dict[str, str]:
-    """The mod reports a body as plain text, however it travelled."""
-    return {name: value for name, value in headers.items() if not name.startswith("content-")}
-
-
-def _count(usage: Mapping[str, Any], name: str) -> int:
-    value = usage.get(name)
-    return value if isinstance(value, int) and 0 < value < 2**28 else 0
-
-
-def _prompt_tokens(usage: Mapping[str, Any]) -> int:
-    kinds = ("", "cache_read_", "cache_creation_")
-    return sum(_count(usage, f"{kind}input_tokens") for kind in kinds)
-
-
-def _tier_written(usage: Mapping[str, Any], *, usual: str) -> str:
+def _tier_written(usage: Mapping[str, Any], usual: str) -> str:
     """An older Claude Code names no tier."""
     if not any(name.startswith("ephemeral_") for name in usage):
         return usual
-    return next((one for one in ("5m", "1h") if _count(usage, f"ephemeral_{one}_input_tokens")), "")
-
-
-def _as_message(usage: Mapping[str, Any] | None, stop_reason: str | None) -> bytes:
-    """The reply as the provider gave it, as far as the mod is told."""
-    message: dict[str, Any] = {"stop_reason": stop_reason}
-    if usage:
-        tiers = {name: usage[name] for name in usage if name.startswith("ephemeral_")}
-        counts = {name: usage[name] for name in usage if name != "model" and name not in tiers}
-        message |= {"model": usage.get("model"), "usage": counts | {"cache_creation": tiers}}
-    return json.dumps(message).encode()
-
-
-def _probe_reply(report: Probed, order: ProbeOrder) -> Reply | None:
-    """It counts as an empty reply when it works, so only its usage tells."""
-    usage = report.usage if report.usage and _prompt_tokens(report.usage) else None
-    status = 200 if usage else order.status or report.status
-    if report.reason == "refused" and not order.attempts:
-        return None
-    if status is None:
-        return Reply.unanswered("no answer")
-    headers, body = _without_framing(order.headers), _as_message(usage, "max_tokens")
-    return read_reply(_MESSAGES, status, headers, body, time.time())
+    return next((one for one in ("5m", "1h") if usage.get(f"ephemeral_{one}_input_tokens")), "")

@@ -3,12 +3,11 @@
 Each call is taken to add one message to the one before it, unless the history has grown shorter.
 """
 
-from collections.abc import Hashable
 from secrets import randbits
-from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from keepwarm.bridges.claude.reports import Began
 from keepwarm.text import printable
 from keepwarm.wire.document import Document
 from keepwarm.wire.endpoints import DIALECTS
@@ -22,40 +21,22 @@ _TOOLS = (1,)
 """A call of an agent's loop has some, and whether they have changed cannot be told."""
 
 
-class _History(NamedTuple):
-    keys: list[int]
-    tokens: list[int]
-    messages: int = 0
-    tier: str = ""
-    model: str = ""
-    effort: str = ""
-
-
 class StandIns:
     def __init__(self) -> None:
-        self._histories: LRUCache[Hashable, _History] = LRUCache(_MOST_HISTORIES)
+        self.latest: LRUCache[tuple[str, str], tuple[int, Request]] = LRUCache(_MOST_HISTORIES)
+        """By session and subagent, how many messages the last call had, and its stand-in."""
 
-    def next(
-        self, whose: Hashable, model: str, effort: str, messages: int, tokens: int, tier: str
-    ) -> Request:
-        """`tier` is that of what the call wrote, and so empty if it wrote nothing."""
-        before = self._histories.get(whose) or _History([], [])
-        kept = before if messages >= before.messages else _History([], [])
-        sizes = [size for size in kept.tokens if size < tokens]
-        keys, tier = [*kept.keys[: len(sizes)], randbits(62)], tier or before.tier
-        self._histories[whose] = _History(keys, [*sizes, tokens], messages, tier, model, effort)
-        return _request(self._histories[whose])
-
-    def latest(self, whose: Hashable) -> Request | None:
-        """Returns one for a call that repeats the history, as a compaction does."""
-        return _request(history) if (history := self._histories.get(whose)) else None
-
-
-def _request(history: _History) -> Request:
-    keys, tokens, _, tier, model, effort = history
-    prefixes = Prefixes.of_messages(keys, (size * BYTES_PER_TOKEN for size in tokens))
-    prefixes.markers[len(keys)] = tier
-    settings = (("effort", HASHER.of_json(effort)),)
-    outline = Outline(printable(model), prefixes, _TOOLS, ("",), settings=settings)
-    sections = Sections([], [], [], 0, [])
-    return Request(DIALECTS["messages"], Document(b"{}"), sections, outline, frozenset(), "", tier)
+    def next(self, call: Began, tokens: int, tier: str) -> Request:
+        """Returns this call's stand-in. `tier` is of what it wrote, and empty for no write."""
+        whose, size = (call.session, call.agent_id), tokens * BYTES_PER_TOKEN
+        messages, before = self.latest.get(whose, (0, None))
+        kept = before.outline.prefixes if before and call.messages >= messages else Prefixes()
+        sizes = [one for one in kept.sizes if one < size]
+        prefixes = Prefixes.of_messages([*kept.keys[: len(sizes)], randbits(62)], [*sizes, size])
+        prefixes.markers[len(sizes) + 1] = tier = tier or (before and before.marker_ttl) or ""
+        settings = (("effort", HASHER.of_json(call.effort)),)
+        outline = Outline(printable(call.model), prefixes, _TOOLS, ("",), settings=settings)
+        empty = Document(b"{}"), Sections([], [], [], 0, [])
+        request = Request(DIALECTS["messages"], *empty, outline, frozenset(), "", tier)
+        self.latest[whose] = call.messages, request
+        return request

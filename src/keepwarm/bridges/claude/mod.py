@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from keepwarm.agents.claude import plugin, settings
 from keepwarm.bridges.claude.direct import DirectCalls
-from keepwarm.bridges.claude.probes import AgentProbes
-from keepwarm.bridges.claude.reports import Answered, Began, Report
+from keepwarm.bridges.claude.probes import PROBE_PREFIX, AgentProbes
+from keepwarm.bridges.claude.reports import Answered, Began, Probed, Report, Sent
 from keepwarm.control.registry import running_proxies
 from keepwarm.control.words import main_conversation
 from keepwarm.engine.protocol import Background, Outdated, PlanUsed
@@ -57,19 +57,30 @@ class ModBridge:
     def __init__(self, control: Control, news: asyncio.Event) -> None:
         self._control, self.probes = control, AgentProbes(news)
         self._calls = DirectCalls(control, self.probes)
+        plugin.renew()  # Not at the mod's word, since one of another release may be misunderstood.
         self._limits: dict[str, _Limit] = {}
         """By the last reply. Claude Code's own reading does not move with a probe's."""
 
     async def introduce(self, _: str, body: Json) -> dict[str, Any]:
         """Answers with what each report is to carry, or with why the mod has nothing to do."""
-        asyncio.get_running_loop().run_in_executor(None, plugin.renew)
-        return _introduction(body)
+        try:
+            routes = settings.upstreams({**os.environ, **as_object(body.get("variables"))})
+        except KeepwarmError as error:
+            return {"why_idle": str(error)}
+        ports = {urlsplit(route.url).port for route in routes if is_local(route.url)}
+        if ports and any(proxy.port in ports for proxy in running_proxies()):
+            return {"why_idle": _ROUTED}  # That proxy counts and probes, and two would pay twice.
+        facts = "login", "can_probe", "compacts_when_idle"
+        return {"direct": {"routes": routes, **{name: body.get(name) is True for name in facts}}}
 
     async def call(self, _: str, body: Json) -> dict[str, Any]:
         report: Report = read_as(Report, body)  # type: ignore[arg-type]  # A union is no class.
         if isinstance(report, Answered):
             self._limits |= {limit.kind: limit for limit in _limits_in(report.headers)}
-        self._calls.take(report)
+        if isinstance(report, Sent | Answered | Probed) and report.send.startswith(PROBE_PREFIX):
+            self.probes.take(report)
+        else:
+            self._calls.take(report)
         return {}
 
     async def change(self, session: str, body: Json) -> dict[str, Any]:
@@ -90,8 +101,9 @@ class ModBridge:
 
     async def may_probe(self, body: Json) -> bool:
         await self._control.catch_up()
-        id_ = as_text(body.get("id"))
-        return await self._calls.may_leave(id_) if body.get("vet") else self.probes.may_begin(id_)
+        if not (order := self.probes.orders.get(as_text(body.get("id")))):
+            return False
+        return await order.may_leave() if body.get("vet") else order.may_begin()
 
     def note_state(self, session: str, body: Json) -> None:
         state = read_as(_State, body)
@@ -115,18 +127,6 @@ class ModBridge:
         is_held = main["held_for_s"] and not status["hold_stopped"]
         is_kept = main["reason"] in (None, "probing") or (is_held and main["reason"] != "released")
         return {"skip": "keepwarm is keeping this conversation's cache warm"} if is_kept else {}
-
-
-def _introduction(body: Json) -> dict[str, Any]:
-    try:
-        routes = settings.upstreams({**os.environ, **as_object(body.get("variables"))})
-    except KeepwarmError as error:
-        return {"why_idle": str(error)}
-    ports = {urlsplit(route.url).port for route in routes if is_local(route.url)}
-    if ports and any(proxy.port in ports for proxy in running_proxies()):
-        return {"why_idle": _ROUTED}  # That proxy counts and probes, and two would pay twice.
-    facts = {name: body.get(name) is True for name in ("login", "can_probe", "compacts_when_idle")}
-    return {"direct": {"routes": routes, **facts}}
 
 
 def _limits_in(headers: Mapping[str, str]) -> Iterator[_Limit]:

@@ -1,5 +1,7 @@
 """What Claude Code's mod reports of model calls. An older mod may send it, so only add to it."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -35,18 +37,24 @@ class Began(Reporting):
     is_compaction: bool = False
 
 
-class Sent(Reporting):
+class _OfASend(Reporting, kw_only=True):
     send: str
+    headers: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        """The mod reports a body as plain text, however it travelled."""
+        own = self.headers.items()
+        self.headers = {name: value for name, value in own if not name.startswith("content-")}
+
+
+class Sent(_OfASend):
     url: str
-    headers: dict[str, str]
     piece: str
     more: bool = False
 
 
-class Answered(Reporting):
-    send: str
+class Answered(_OfASend):
     status: int | None = None
-    headers: dict[str, str] = {}
 
 
 class Ended(Reporting):
@@ -57,8 +65,7 @@ class Ended(Reporting):
     stop_reason: str | None = None
 
 
-class Probed(Reporting):
-    send: str
+class Probed(_OfASend):
     usage: dict[str, Any] | None = None
     reason: str = ""
     status: int | None = None
@@ -98,3 +105,20 @@ class Left(Reporting):
 
 
 Report = Began | Sent | Answered | Counted | Ended | Probed | Left
+
+
+def prompt_tokens(usage: Mapping[str, Any] | None) -> int:
+    """Returns 0 for a call that was cut off or refused, whose counts are all missing or zero."""
+    kinds = "", "cache_read_", "cache_creation_"
+    counts = ((usage or {}).get(f"{kind}input_tokens") for kind in kinds)
+    return sum(count for count in counts if isinstance(count, int) and 0 < count < 2**28)
+
+
+def as_message(usage: Mapping[str, Any] | None, stop_reason: str | None) -> bytes:
+    """Returns the reply as the provider gave it, as far as the mod is told."""
+    message: dict[str, Any] = {"stop_reason": stop_reason}
+    if usage and prompt_tokens(usage):
+        tiers = {name: usage[name] for name in usage if name.startswith("ephemeral_")}
+        counts = {name: usage[name] for name in usage if name != "model" and name not in tiers}
+        message |= {"model": usage.get("model"), "usage": counts | {"cache_creation": tiers}}
+    return json.dumps(message).encode()

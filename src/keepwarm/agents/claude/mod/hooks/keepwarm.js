@@ -1,18 +1,19 @@
 // keepwarm's mod for Claude Code. It tells keepwarm's helper what Claude Code is doing, and does
 // what the helper answers. It changes no request, and no model call waits for it.
 //
-// The helper renews this file for the next session, so after an upgrade it is one release old.
+// The helper renews this file as it starts, so the first session after an upgrade runs the old one.
 
 import { IS_FOR_RUN, PYTHON } from "./place.js"; // keepwarm writes this.
 
 const PATIENCE_MS = 10_000;
 const [BRIEF_MS, HAND_OVER_MS] = [500, 800];
+const SILENT_MS = 3_000; // A working helper answers a poll every second.
 const COMMAND_MS = 100_000; // `now` waits for its probe.
 const PROBE_MS = 60_000;
 const [START_MS, LOOK_MS] = [30_000, 50];
 const DETACHED = [PYTHON, "-P", "-m", "keepwarm.launcher.detached"];
 const PIECE = 1_000_000; // Characters. As JSON each takes up to three bytes, and a fetch 4 MiB.
-const [REPORT_SIZE, LARGEST_BACKLOG] = [5_000, 64_000_000];
+const REPORT_SIZE = 5_000;
 const PROBE = { from: {}, prompt: "keepwarm", maxTokens: 1 };
 const FROM_THE_USER = ["composer", "bridge", "sdk"];
 const [KEEP, STOP] = ["Leave it as it is", "Stop"];
@@ -20,14 +21,12 @@ const NOT_RUNNING = "not running; try `keepwarm doctor`";
 const USAGE = "[status | hold [DURATION] | done | why | on | off | now | resume | reset | KEY=VALUE]";
 
 let address; // A promise of the helper's port and token.
-let hasAddress = false;
+let heardAt; // When the helper last answered. While it is being looked for, there is no such time.
 let direct; // What the helper made of this Claude Code. It goes back with every report.
 let whyIdle = ""; // Once this is set, the mod does nothing more.
 let reports = Promise.resolve();
 const undelivered = [];
 let probes = Promise.resolve();
-let backlog = 0;
-let isDown = false;
 let hasLostReports = false;
 let line = "";
 let isDrawn = false; // A client that draws nothing would still get a message for each change.
@@ -41,9 +40,9 @@ const leaving = new AbortController();
 const ignore = () => undefined;
 
 function connect($, delayMs = 0) {
-  hasAddress = false;
+  heardAt = undefined;
   address = findHelper($, delayMs).then(
-    (found) => ((hasAddress = true), found),
+    (found) => ((heardAt = Date.now()), found),
     () => ((whyIdle ||= NOT_RUNNING), {}),
   );
 }
@@ -73,6 +72,7 @@ async function ask($, what, fields, timeoutMs = PATIENCE_MS) {
   const response = $.http.stream(url, init, { signal: leaving.signal });
   let answer = "";
   for await (const { text } of response) answer += text;
+  heardAt = Date.now();
   if (!(await response.result).ok) throw new Error("keepwarm refused");
   return JSON.parse(answer);
 }
@@ -90,14 +90,13 @@ async function keepOffTheProxy($, place) {
   if (upper ? lacks(upper) : !lower) await $.env.set("NO_PROXY", upper ? `${upper},${place}` : place);
 }
 
-/** Reports arrive in order. Behind a helper that is starting or hangs, only so many pile up. */
+/** Reports arrive in order. When one is lost, so are all that wait, or they would pile up. */
 function report($, what, fields) {
+  Promise.resolve(fields).catch(ignore); // They may be a promise, which is awaited only at delivery.
   if (whyIdle) return;
   const size = REPORT_SIZE + (fields.piece?.length ?? 0);
-  if (backlog + size > LARGEST_BACKLOG) return void (hasLostReports = true);
-  backlog += size;
   undelivered.push({ what, fields, size, at: Date.now() / 1000, session: $.session.id().catch(ignore) });
-  reports = reports.then(() => deliver($)).catch(() => (hasLostReports = true));
+  reports = reports.then(() => deliver($)).catch(() => ([hasLostReports, undelivered.length] = [true, 0]));
 }
 
 async function deliver($) {
@@ -111,26 +110,24 @@ async function deliver($) {
 function oldestReports(room) {
   const tooMany = undelivered.findIndex(({ size }, place) => (room -= size) < 0 && place);
   const taken = undelivered.splice(0, tooMany < 0 ? Infinity : tooMany);
-  return Promise.all(taken.map(async ({ what, fields, size, at, session }) => {
-    backlog -= size;
-    return { what, at, late_s: Date.now() / 1000 - at, session: await session, ...(await fields) };
-  }));
+  return Promise.all(taken.map(async ({ what, fields, at, session }) => (
+    { what, at, late_s: Date.now() / 1000 - at, session: await session, ...(await fields) }
+  )));
 }
 
 /** No exit waits for a helper that is still starting. Its reports go to a process that does. */
 async function part($) {
   await reportsDelivered($);
-  const left = whyIdle || hasAddress ? [] : await oldestReports(Infinity);
+  const left = whyIdle || heardAt ? [] : await oldestReports(Infinity);
   whyIdle = "the session has ended";
   leaving.abort(); // Claude Code would wait for every open call.
   if (!left.some(({ type }) => type === "began")) return;
   await $.process.run([...DETACHED, "count"], { stdin: JSON.stringify(left), timeoutMs: HAND_OVER_MS });
 }
 
-/** It waits only briefly, and only once for a helper that hangs. */
+/** It waits only briefly, and not at all for a helper that has fallen silent. */
 async function reportsDelivered($) {
-  if (isDown || !hasAddress) return;
-  isDown = await Promise.race([reports.then(ignore), $.clock.sleep(BRIEF_MS).then(() => true, ignore)]);
+  if (Date.now() - heardAt < SILENT_MS) await Promise.race([reports, $.clock.sleep(BRIEF_MS).catch(ignore)]);
 }
 
 function signal($, name, agent_id) {
@@ -191,12 +188,11 @@ async function poll($) {
   await reports;
   for (let failures = 0; !whyIdle; ) {
     const answer = await inFront($).then((now) => ask($, "poll", now)).catch(ignore);
-    isDown = !answer;
     if (line !== (line = answer?.footer ?? "") && isDrawn) $.ui.invalidate("ui.render");
     failures = answer ? 0 : failures + 1;
     if (!answer) {
       if (failures % 3 === 0) connect($); // One failure may be a worker that is being replaced.
-      await $.clock.sleep(BRIEF_MS);
+      await $.clock.sleep(Math.min(BRIEF_MS * failures, START_MS), { signal: leaving.signal });
       continue;
     }
     if (hasLostReports) report($, "change", {});
@@ -261,14 +257,13 @@ function isProbe(body) {
 }
 
 async function command($, text) {
-  const answers = [];
-  for (;;) {
+  for (let answers = []; ; ) {
     const { question, notices } = await ask($, "command", { text, answers }, COMMAND_MS);
     if (!question) return notices.forEach((notice) => say($, notice.text));
     const options = question.options.length ? question.options : [KEEP, STOP];
-    const answer = await $.ui.ask(question.title, { options, header: "keepwarm" }).catch(() => STOP);
-    if (answer === STOP) return;
-    answers.push(answer === KEEP ? null : answer);
+    const answer = await $.ui.ask(question.title, { options, header: "keepwarm" }).catch(ignore);
+    if (answer === STOP || (!answer && isDrawn)) return;
+    answers = answer ? [...answers, answer === KEEP ? null : answer] : null; // With no dialog, it is listed.
   }
 }
 
@@ -300,7 +295,7 @@ export function register(on) {
     }
     await Promise.race([address, $.clock.sleep(PATIENCE_MS / 2)]);
     await reportsDelivered($);
-    if (!hasAddress) say($, whyIdle || NOT_RUNNING);
+    if (!heardAt) say($, whyIdle || NOT_RUNNING);
     else await command($, e.args).catch(() => say($, whyIdle || "not answering; try again"));
     return {}; // Any text here would enter the conversation.
   });
