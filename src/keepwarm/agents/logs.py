@@ -157,12 +157,12 @@ class LogReading:
     def skipped(self) -> int:
         return self.omitted.get(Omission.DAMAGED, Counter()).total()
 
-    def conversations(self, log: AgentLog) -> Iterator[LoggedConversation]:
+    def conversations(self, log: AgentLog, since: float = 0.0) -> Iterator[LoggedConversation]:
         self._path, is_empty = log.path, True
         try:
             for kind, folder, calls in _reader(log.agent).read(log.path, self):
                 is_empty &= not calls
-                if chain := self._chain(log.agent, calls):
+                if chain := [call for call in self._chain(log.agent, calls) if call.start >= since]:
                     project = PureWindowsPath(folder or "").name  # It takes either separator.
                     yield LoggedConversation(log.agent, kind, chain, project)
         except OSError as error:

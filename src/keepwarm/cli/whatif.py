@@ -2,13 +2,14 @@
 
 import atexit
 import gc
-from collections.abc import Iterable, Iterator
+import json
+import os
 
 import click
 
 from keepwarm.agents.claude.logs import variables
 from keepwarm.agents.logs import LoggedConversation, LogReading, agents_with_logs, find_logs
-from keepwarm.cli.output import console, json_option, print_json, set_option, warn
+from keepwarm.cli.output import console, json_option, set_option, warn
 from keepwarm.cli.report import SinceType
 from keepwarm.errors import KeepwarmError
 from keepwarm.learning.knowledge import Knowledge
@@ -19,10 +20,6 @@ from keepwarm.store.ledger import stored_lessons
 from keepwarm.store.reading import probe_times
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted
-from keepwarm.whatif import detail, words
-from keepwarm.whatif.data import as_data
-from keepwarm.whatif.history import sort_by_cache
-from keepwarm.whatif.study import Study
 
 _WHERE_ELSE = """\
 keepwarm looked in the usual folders, and where CLAUDE_CONFIG_DIR, CODEX_HOME,
@@ -63,37 +60,31 @@ def command(
     # Nearly all that it makes lives to the end, so collecting garbage would only take time.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or numpy starts one on every core.
+    from keepwarm.whatif import data, detail, history, words
+    from keepwarm.whatif.study import Study
+
     reading = LogReading()
     with console(stderr=True).status("") as progress:
         conversations: list[LoggedConversation] = []
         for number, log in enumerate(logs, 1):
             progress.update(f"Reading log {number:,} of {len(logs):,}")
-            conversations += _since(since or 0.0, reading.conversations(log))
+            conversations += reading.conversations(log, since or 0.0)
         if not conversations:
             when = " in that period" if since else ""
             fault = f"found {counted(len(logs), 'log')}, but no answered request{when}."
             raise KeepwarmError("\n".join([fault, *words.left_out(reading)]))
         progress.update("Replaying")
         probes, knowledge = _from_the_ledger()
-        histories = sort_by_cache(conversations, probes, settings)
+        histories = history.sort_by_cache(conversations, probes, settings)
         study = Study(histories, settings, knowledge, variables(reading))
         if as_json:
-            data = as_data(conversations, reading, study)
+            lines = [json.dumps(data.as_data(conversations, reading, study), indent=2)]
         else:
             lines = [*words.answer(study, detail=in_detail), ""]
             lines += words.sources(conversations, reading, detail=in_detail)
             lines += detail.lines(study) if in_detail else []
-
-    if as_json:
-        print_json(data)
-    else:
-        click.echo("\n".join(lines))
-
-
-def _since(start: float, found: Iterable[LoggedConversation]) -> Iterator[LoggedConversation]:
-    for conversation in found:
-        if calls := [call for call in conversation.calls if call.start >= start]:
-            yield conversation._replace(calls=calls)
+    click.echo("\n".join(lines))
 
 
 def _from_the_ledger() -> tuple[dict[str, list[float]], Knowledge]:
