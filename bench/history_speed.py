@@ -17,7 +17,8 @@ from pathlib import Path
 from bench.whatif import as_one_user
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import list_price
-from keepwarm.replay import Cache, Recording, read_trace
+from keepwarm.replay.provider import Cache
+from keepwarm.replay.trace import Recording, read_trace
 from tests.support.logged import write_logs
 
 MODEL, REQUESTS, RUNS = "claude-opus-5-5", 20_000, 2

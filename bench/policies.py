@@ -27,17 +27,10 @@ from keepwarm.learning import idle_times
 from keepwarm.money import from_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import Price, list_price
-from keepwarm.replay import (
-    Cache,
-    Recording,
-    Result,
-    TraceRow,
-    no_probes,
-    oracle,
-    read_trace,
-    replay,
-)
-from keepwarm.replay.provider import TrueEntry
+from keepwarm.replay.baselines import no_probes, oracle
+from keepwarm.replay.driver import replay
+from keepwarm.replay.provider import Cache, Result, TrueEntry
+from keepwarm.replay.trace import Recording, TraceRow, read_trace
 
 History = list[tuple[Recording, Cache]]
 NO_LIMITS = Settings(cap=0, dailycap=0, maxidle_s=0)

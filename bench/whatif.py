@@ -18,7 +18,10 @@ from keepwarm.engine.settings import Settings
 from keepwarm.money import to_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import list_price
-from keepwarm.replay import Cache, Recording, no_probes, read_trace, replay
+from keepwarm.replay.baselines import no_probes
+from keepwarm.replay.driver import replay
+from keepwarm.replay.provider import Cache
+from keepwarm.replay.trace import Recording, read_trace
 from tests.support.logged import write_logs
 
 # The model, its true lifetime, and the share of stray misses.

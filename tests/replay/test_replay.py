@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 
 from keepwarm.engine.settings import Settings
 from keepwarm.money import from_usd
-from keepwarm.replay import Cache, Recording, TraceRow, no_probes, oracle, replay
+from keepwarm.replay.baselines import no_probes, oracle
+from keepwarm.replay.driver import replay
+from keepwarm.replay.provider import Cache
+from keepwarm.replay.trace import Recording, TraceRow
 from tests.support.engine_replay import engine_replay
 from tests.support.timeline import PRICE
 

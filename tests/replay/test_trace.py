@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.errors import KeepwarmError
-from keepwarm.replay import Recording, TraceRow, read_trace
+from keepwarm.replay.trace import Recording, TraceRow, read_trace
 
 HEADER = (
     "source,user,session,t_start_s,duration_s,prompt_tokens,reusable_tokens,output_tokens,"

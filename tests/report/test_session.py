@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from keepwarm.money import to_usd
-from keepwarm.report.figures import report_of
+from keepwarm.report.figures import Report
 from keepwarm.report.session import IdleOutcome, account_of
 from keepwarm.store.files import ledger_file
 from keepwarm.store.reading import read_ledger
@@ -70,7 +70,7 @@ def test_the_reason_for_a_loss_is_the_real_one(last, then, why):
 def test_a_warm_session_has_lost_only_what_its_ended_idle_periods_lost():
     def sides():
         with read_ledger(ledger_file()) as ledger:
-            report = report_of(ledger, warm={"s"})
+            report = Report(ledger, warm={"s"})
         return report.undecided.sessions, report.lost.sessions, report.losses
 
     record(miss(START), probe(START + 280))

@@ -4,8 +4,8 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-from keepwarm.replay import Cache, Recording
-from keepwarm.replay.provider import TrueEntry
+from keepwarm.replay.provider import Cache, TrueEntry
+from keepwarm.replay.trace import Recording
 
 EPOCH_S = 1_790_000_000.0
 

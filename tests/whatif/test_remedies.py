@@ -19,7 +19,9 @@ from keepwarm.durations import parse_duration
 from keepwarm.engine.protocol import Hold
 from keepwarm.providers.catalog import Rules, identify
 from keepwarm.providers.pricing import list_price
-from keepwarm.replay import Cache, no_probes, replay
+from keepwarm.replay.baselines import no_probes
+from keepwarm.replay.driver import replay
+from keepwarm.replay.provider import Cache
 from keepwarm.store.settings import load_settings
 from tests.support.logged import write_logs
 from tests.support.timeline import timeline

@@ -14,7 +14,9 @@ from keepwarm.engine.settings import Settings
 from keepwarm.money import to_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import list_price
-from keepwarm.replay import Cache, Recording, TraceRow, replay
+from keepwarm.replay.driver import replay
+from keepwarm.replay.provider import Cache
+from keepwarm.replay.trace import Recording, TraceRow
 from tests.support.logged import EPOCH_S, write_logs
 
 TOKENS = 100_000

@@ -6,7 +6,7 @@ from contextlib import closing
 import click
 
 from keepwarm.cli.output import json_option, print_json
-from keepwarm.cli.report import SinceType
+from keepwarm.cli.report import when
 from keepwarm.control.registry import running_proxies
 from keepwarm.store import files
 from keepwarm.store.database import Database
@@ -21,7 +21,7 @@ _LONGEST_CALL_S = 3600
 @click.command()
 @click.option(
     "--before",
-    type=SinceType(),
+    type=when,
     default="90d",
     show_default=True,
     help="A duration or a date. That day and all later ones are kept whole.",

@@ -14,9 +14,10 @@ from keepwarm.errors import UsageError
 from keepwarm.money import format_usd, from_usd, to_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import Price, price_for
-from keepwarm.replay import Cache, Result, no_probes, oracle, read_trace, replay
-from keepwarm.replay.driver import LONGEST_ENDLESS_S
-from keepwarm.replay.provider import PROBE_TRAVEL_S
+from keepwarm.replay.baselines import no_probes, oracle
+from keepwarm.replay.driver import LONGEST_ENDLESS_S, replay
+from keepwarm.replay.provider import PROBE_TRAVEL_S, Cache, Result
+from keepwarm.replay.trace import read_trace
 from keepwarm.store.keys import KEYS, build_settings, parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.text import counted, printable

@@ -3,7 +3,7 @@
 import sys
 import time
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import click
 
@@ -11,24 +11,15 @@ from keepwarm.cli.output import console, json_option, print_json, warn
 from keepwarm.control.registry import is_running, lasting_warnings
 from keepwarm.errors import UsageError
 from keepwarm.report import data
-from keepwarm.report.figures import By, breakdown, parse_moment, report_of
+from keepwarm.report.figures import By, Report, breakdown, parse_moment
 from keepwarm.report.running import Lookout
 from keepwarm.store import files
 from keepwarm.store.reading import read_ledger
 
 
-class SinceType(click.ParamType[float]):
-    """An option typed as `7d` or `2026-12-01`, and passed on as a Unix time."""
-
-    name = "when"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        try:
-            return parse_moment(value, time.time()) if isinstance(value, str) else float(value)
-        except UsageError as error:
-            self.fail(f"{value!r}: {error}", param, ctx)
+def when(text: str) -> float:
+    """The type of an option that is typed as `7d` or `2026-12-01`, and passed on as a Unix time."""
+    return parse_moment(text, time.time())
 
 
 @click.command()
@@ -38,9 +29,7 @@ class SinceType(click.ParamType[float]):
     help="One row each.  [default: day; a page has every table]",
 )
 @click.option(
-    "--since",
-    type=SinceType(),
-    help="A duration (7d, 2h), a date (2026-12-01), today or yesterday.",
+    "--since", type=when, help="A duration (7d), a date (2026-12-01), today or yesterday."
 )
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print the rows as CSV.")
@@ -70,12 +59,12 @@ def report(
         if as_csv:
             data.write_csv(sys.stdout, by, breakdown(ledger, by))
         elif as_json:
-            print_json(data.as_json(report_of(ledger, warm), by, breakdown(ledger, by)))
+            print_json(data.as_json(Report(ledger, warm), by, breakdown(ledger, by)))
         else:
             from keepwarm.report.terminal import MOST_LINES, WIDTH, tables
 
             screen = console()
-            for part in tables(report_of(ledger, warm), by, breakdown(ledger, by, MOST_LINES + 1)):
+            for part in tables(Report(ledger, warm), by, breakdown(ledger, by, MOST_LINES + 1)):
                 screen.print(part, width=WIDTH)
 
 

@@ -10,7 +10,7 @@ import click
 from keepwarm.agents.claude.logs import variables
 from keepwarm.agents.logs import LoggedConversation, LogReading, agents_with_logs, find_logs
 from keepwarm.cli.output import console, json_option, set_option, warn
-from keepwarm.cli.report import SinceType
+from keepwarm.cli.report import when
 from keepwarm.errors import KeepwarmError
 from keepwarm.learning.knowledge import Knowledge
 from keepwarm.store import files
@@ -36,7 +36,7 @@ then shows what expiry costs. `keepwarm demo` needs no agent at all."""
     type=click.Choice(agents_with_logs(), case_sensitive=False),
     help="Only this agent's logs. Repeats.",
 )
-@click.option("--since", type=SinceType(), help="A duration (30d) or a date (2026-12-01).")
+@click.option("--since", type=when, help="A duration (30d) or a date (2026-12-01).")
 @click.option("--detail", "in_detail", is_flag=True, help="Also show each cache, mode and tier.")
 @set_option
 @json_option
@@ -71,8 +71,8 @@ def command(
             progress.update(f"Reading log {number:,} of {len(logs):,}")
             conversations += reading.conversations(log, since or 0.0)
         if not conversations:
-            when = " in that period" if since else ""
-            fault = f"found {counted(len(logs), 'log')}, but no answered request{when}."
+            period = " in that period" if since else ""
+            fault = f"found {counted(len(logs), 'log')}, but no answered request{period}."
             raise KeepwarmError("\n".join([fault, *words.left_out(reading)]))
         progress.update("Replaying")
         probes, knowledge = _from_the_ledger()

@@ -18,7 +18,7 @@ from keepwarm.control.registry import is_running
 from keepwarm.control.spec import ProxySpec, new_secret
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.report.figures import parse_moment
-from keepwarm.report.orders import OrderResult, PageOrder, give
+from keepwarm.report.orders import PageOrder, give
 from keepwarm.report.page import fill, page_contents, stored_settings
 from keepwarm.report.running import LiveSession, Lookout, Running
 from keepwarm.server.gate import Gate, Refusal
@@ -64,7 +64,9 @@ async def serving(listener: socket.socket, *, simulated: bool = False) -> AsyncI
             path = gate.admit(request).partition("?")[0]
             if request.method == "POST":
                 order = msgspec.json.decode(await request.read(), type=PageOrder)
-                answer = await asyncio.to_thread(_relay, path, order, lookout)
+                if path not in ("/hold", "/done"):
+                    raise Refusal(404, "there is no such button")
+                answer = await asyncio.to_thread(give, path[1:], order, lookout)
                 return web.json_response(answer._asdict(), headers=_HEADERS)
             query = msgspec.convert(dict(request.query), _Query, strict=False)
             text, kind = await asyncio.to_thread(_resource, path, query, lookout, simulated)
@@ -156,9 +158,3 @@ def _revision(since: float | None, warm: frozenset[str]) -> int:
     return zlib.crc32(
         ascii((since and since // 60, sorted(warm), rows, stored_settings())).encode()
     )
-
-
-def _relay(path: str, order: PageOrder, lookout: Lookout) -> OrderResult:
-    if path not in ("/hold", "/done"):
-        raise Refusal(404, "there is no such button")
-    return give(path[1:], order, lookout.look().sessions.get(order.session))

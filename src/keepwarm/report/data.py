@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from keepwarm.engine.calls import Cause
 from keepwarm.money import Money, exact_usd, to_usd
 from keepwarm.report.figures import By, Report, Side, is_notional, verified
 from keepwarm.report.words import why_lost
@@ -18,7 +17,6 @@ _Dollars = Callable[[Money], object]
 
 
 def as_json(report: Report, by: By, lines: Iterable[Group | SessionTotal]) -> dict[str, Any]:
-    causes = {cause.name: cause.sums for cause in report.causes}
     reasons = {name: ". ".join(map(why_lost, ways)) for name, ways in report.losses.items()}
     lost, waiting = _side(report.lost), report.waiting
     for session in lost["largest"]:
@@ -27,8 +25,8 @@ def as_json(report: Report, by: By, lines: Iterable[Group | SessionTotal]) -> di
         "since": None if report.since is None else _moment(report.since),
         "sessions": report.sessions,
         **_figures(report.total, to_usd),
-        "misses": {cause.value: causes[cause].requests for cause in Cause},
-        "misses_usd": {cause.value: to_usd(causes[cause].extra) for cause in Cause},
+        "misses": {cause: sums.requests for cause, sums in report.causes.items()},
+        "misses_usd": {cause: to_usd(sums.extra) for cause, sums in report.causes.items()},
         "culprits": [
             {
                 "culprit": kind,

@@ -3,16 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from typing import Literal, NamedTuple, TypeAlias
 
 from keepwarm.durations import parse_duration
 from keepwarm.engine.calls import Cause
 from keepwarm.errors import UsageError
-from keepwarm.limits import LimitCost
 from keepwarm.money import Money, format_usd
-from keepwarm.report.session import ProbeGroup, account_of
+from keepwarm.report.session import account_of
 from keepwarm.store.reading import FirstToken, Group, LedgerView, SessionTotal, Sign
 from keepwarm.store.rows import Sums, added
 from keepwarm.why.culprits import culprit_of, kind_for
@@ -56,56 +54,31 @@ class WaitingSaved(NamedTuple):
     misses: int
 
 
-@dataclass(frozen=True)
 class Report:
-    since: float | None
-    total: Sums
-    notional: Sums
-    """The part of the total that ran on subscriptions."""
-    causes: list[Group]
-    """Every cause of a miss, the costliest first."""
-    culprits: list[Blame]
-    """The costliest first."""
-    sessions: int
-    gained: Side
-    lost: Side
-    undecided: Side
-    """Those that are behind only by probes whose cache is still warm."""
-    losses: dict[str, list[ProbeGroup]]
-    """For each of `lost.largest`, every way in which its probes lost, the costliest first."""
-    waiting: WaitingSaved | None
-    limits: list[LimitCost]
+    def __init__(self, ledger: LedgerView, warm: Collection[str] = ()) -> None:
+        """`warm` names the running sessions whose latest probes can still pay."""
+        groups = {group.name: group for group in ledger.groups("cause")}
+        self.since, self.sessions = ledger.since, ledger.session_count()
+        self.total = added(group.sums for group in groups.values())
+        self.notional = added(group.notional for group in groups.values())
+        """The part of the total that ran on subscriptions."""
+        self.is_empty = not (self.total.requests or self.total.probes)
+        self.causes = {cause: groups[cause].sums if cause in groups else Sums() for cause in Cause}
+        self.culprits = _culprits(ledger)
+        """The costliest first."""
+        self.limits = [one for one in ledger.limit_costs() if not is_set(one.limit, "0")]
+        self.waiting = _waiting_saved(ledger) if self.total.rescued_tokens else None
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.total.requests or self.total.probes)
-
-
-def report_of(ledger: LedgerView, warm: Collection[str] = ()) -> Report:
-    """`warm` names the running sessions whose latest probes can still pay."""
-    groups = {group.name: group for group in ledger.groups("cause")}
-    causes = [groups.get(cause, Group(cause.value, Sums(), Sums())) for cause in Cause]
-    total, undecided = added(group.sums for group in groups.values()), [*_undecided(ledger, warm)]
-    lost = _side(ledger, -1, but=undecided)
-    return Report(
-        since=ledger.since,
-        total=total,
-        notional=added(group.notional for group in groups.values()),
-        causes=sorted(causes, key=lambda cause: (-cause.sums.extra, -cause.sums.requests)),
-        culprits=_culprits(ledger),
-        sessions=ledger.session_count(),
-        gained=_side(ledger, 1),
-        lost=lost,
-        undecided=Side(
-            len(undecided), sum(one.sums.net for one in undecided), undecided[:SESSIONS_A_SIDE]
-        ),
-        losses={
+        behind = [*_undecided(ledger, warm)]
+        net = sum(one.sums.net for one in behind)
+        self.undecided = Side(len(behind), net, behind[:SESSIONS_A_SIDE])
+        """The sessions that are behind only by probes whose cache is still warm."""
+        self.gained, self.lost = _side(ledger, 1), _side(ledger, -1, but=behind)
+        self.losses = {
             one.name: account_of(ledger, one.name, is_warm=one.name in warm).losses
-            for one in lost.largest
-        },
-        limits=[one for one in ledger.limit_costs() if not is_set(one.limit, "0")],
-        waiting=_waiting_saved(ledger) if total.rescued_tokens else None,
-    )
+            for one in self.lost.largest
+        }
+        """For each of `lost.largest`, every way in which its probes lost, the costliest first."""
 
 
 def breakdown(
@@ -162,7 +135,7 @@ def _remedy_for_expiry(ledger: LedgerView) -> str:
     """Returns that of the costliest recent one, among those that a hold would have spared first."""
     recent = (call for call in ledger.latest_misses(1000) if call.cause == Cause.EXPIRED)
     worst = max(recent, key=lambda call: (bool(call.hold_s), call.extra), default=None)
-    return f"For one of {format_usd(worst.extra)}: {remedy_of(worst)}" if worst else ""
+    return f"One cost {format_usd(worst.extra)}. {remedy_of(worst)}" if worst else ""
 
 
 def _waiting_saved(ledger: LedgerView) -> WaitingSaved | None:

@@ -8,7 +8,7 @@ from keepwarm.control.registry import Address
 from keepwarm.control.survey import ask_each, last_used_copies
 from keepwarm.durations import parse_duration
 from keepwarm.errors import UsageError
-from keepwarm.report.running import LiveSession
+from keepwarm.report.running import Lookout
 
 _TIMEOUT_S = 20.0
 _FOR_TERMINALS = "; add --force to hold anyway"
@@ -26,9 +26,9 @@ class OrderResult(NamedTuple):
     forceable: bool = False
 
 
-def give(what: str, order: PageOrder, session: LiveSession | None) -> OrderResult:
+def give(what: str, order: PageOrder, lookout: Lookout) -> OrderResult:
     """`what` is `hold` or `done`."""
-    if session is None:
+    if not (session := lookout.look().sessions.get(order.session)):
         return OrderResult("refusal", "that session has ended")
     body: dict[str, object] = {"session": order.session}
     places = session.places

@@ -20,7 +20,7 @@ from keepwarm.learning.lifetime import LifetimeBelief
 from keepwarm.pages import render
 from keepwarm.providers.catalog import identify
 from keepwarm.report import drawings, words
-from keepwarm.report.figures import By, breakdown, report_of
+from keepwarm.report.figures import By, Report, breakdown
 from keepwarm.report.session import account_of, is_rescue
 from keepwarm.store import files
 from keepwarm.store.reading import Group, LedgerView, read_ledger
@@ -88,7 +88,7 @@ def page_contents(
     """
     settings, settings_fault = stored_settings()
     with read_ledger(files.ledger_file(), since, is_running) as ledger:
-        report, days = report_of(ledger, warm), ledger.groups("day")
+        report, days = Report(ledger, warm), ledger.groups("day")
         tables = {
             one: breakdown(ledger, one, most and most + 1) for one in ([by] if by else _BREAKDOWNS)
         }
@@ -135,7 +135,7 @@ def _open_session(
     end = len(account.calls) - (page - 1) * _CALLS_A_PAGE
     start = max(0, end - _CALLS_A_PAGE)
     calls = account.calls[start:end]
-    others = {other for group in account.probes for other in group.other_sessions}
+    others = {other for group in account.probes for other in group.sessions_but(name)}
     return {
         "session": whole,
         "share": ledger.share_of(whole),

@@ -2,11 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from keepwarm.control.registry import Address, running_proxies
-from keepwarm.control.status import ConversationStatus, ProxyStatus, SessionStatus
+from keepwarm.control.status import ConversationStatus, ProxyStatus
 from keepwarm.control.survey import RunningSession, ask_each
 from keepwarm.money import from_usd
 from keepwarm.store.reading import SessionTotal
@@ -91,7 +90,7 @@ class Lookout:
         silent = [proxy for proxy, status in answers.items() if not status]
         places = defaultdict(list)
         for proxy, status in heard.items():
-            for session in _in_use(status["sessions"]):
+            for session in (one for one in status["sessions"] if one["conversations"]):
                 places[session["session"]].append(RunningSession(proxy, session))
         sessions = {
             name: LiveSession(name, its, all(place.proxy in silent for place in its))
@@ -100,7 +99,3 @@ class Lookout:
         warnings = {warning for status in heard.values() for warning in status["warnings"]}
         may_probe = any(not status or status["enabled"] for status in latest.values())
         return Running(sessions, len(answers), silent, sorted(warnings), may_probe)
-
-
-def _in_use(sessions: Iterable[SessionStatus]) -> Iterator[SessionStatus]:
-    return (session for session in sessions if session["conversations"])

@@ -13,7 +13,6 @@ from keepwarm.engine.reasons import LIMITS
 from keepwarm.money import Money
 from keepwarm.store.reading import LedgerView
 from keepwarm.store.rows import Row, Sums, added, sums_of
-from keepwarm.why.remedies import remedy_of
 
 MOST_CALLS = 3000
 """Of one session. Its totals cover the older ones too."""
@@ -43,14 +42,14 @@ class ProbeGroup(NamedTuple):
     fate: IdleOutcome
     sums: Sums
     """Of those probes, and of the session's own rescues that followed."""
-    causes: list[str]
-    remedies: list[str]
-    limits: list[str]
-    """Why those requests missed."""
-    failures: list[str]
-    """How those probes failed that did."""
-    other_sessions: list[str]
-    """Those that were rescued, or whose probes did the rescuing."""
+    probes: list[Row]
+    endings: list[Row]
+    """The requests that they were waiting for."""
+
+    def sessions_but(self, own: str) -> list[str]:
+        """Returns the others that were rescued, or whose probes did the rescuing."""
+        names = {name for call in self.endings for name in (call.session, call.probed_by)}
+        return sorted(names - {own, ""})
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ def account_of(ledger: LedgerView, session: str, *, is_warm: bool = False) -> Se
     if whole := ledger.whole_session(session):
         rest = ledger.share_of(whole).less(added(group.sums for group in groups))
         if rest.probes or rest.net:
-            groups.append(ProbeGroup(IdleOutcome.UNTOLD, rest, [], [], [], [], []))
+            groups.append(ProbeGroup(IdleOutcome.UNTOLD, rest, [], []))
     return SessionAccount(calls, sorted(groups, key=lambda group: group.sums.net))
 
 
@@ -166,31 +165,11 @@ def _fate(session: str, probes: list[Row], ending: Row | None) -> IdleOutcome:
 def _why_they_stopped(last: Row) -> IdleOutcome | None:
     if last.outcome == Outcome.MISS:
         return IdleOutcome.PROBE_MISSED
-    return IdleOutcome.FAILED if _has_failed(last) else None
-
-
-def _has_failed(probe: Row) -> bool:
-    return probe.outcome not in (Outcome.HIT, Outcome.MISS)
-
-
-def _failure(probe: Row) -> str:
-    if not probe.status:
-        return "no answer"
-    return f"HTTP {probe.status}" if probe.status >= 300 else "no usage in the reply"
+    return IdleOutcome.FAILED if last.outcome != Outcome.HIT else None
 
 
 def _group(session: str, fate: IdleOutcome, periods: list[_ProbedPeriod]) -> ProbeGroup:
     endings = [period.ending for period in periods if period.ending]
     probes = [probe for period in periods for probe in period.probes]
     rescued = [call for call in endings if call.session == session and _is_credited(call)]
-    by_cost = sorted(endings, key=attrgetter("extra"))
-    others = {name for call in endings for name in (call.session, call.probed_by)}
-    return ProbeGroup(
-        fate,
-        added(map(sums_of, probes + rescued)),
-        causes=sorted({call.cause for call in endings if call.cause}),
-        remedies=list({call.culprit: remedy_of(call) for call in by_cost if call.extra}.values()),
-        limits=sorted({call.stopped_by for call in endings if call.stopped_by in LIMITS}),
-        failures=sorted({_failure(probe) for probe in probes if _has_failed(probe)}),
-        other_sessions=sorted(others - {session, ""}),
-    )
+    return ProbeGroup(fate, added(map(sums_of, probes + rescued)), probes, endings)

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 from keepwarm.durations import format_duration
 from keepwarm.engine.calls import Basis, Outcome, Role
+from keepwarm.engine.reasons import LIMITS
 from keepwarm.money import Money, format_usd
 from keepwarm.report.figures import Report, Side, WaitingSaved, is_notional, verified
 from keepwarm.report.session import IdleOutcome, ProbeGroup, is_rescue
 from keepwarm.store.reading import Group, SessionTotal
 from keepwarm.store.rows import Row, Sums
 from keepwarm.text import counted, printable
+from keepwarm.why.remedies import remedy_of
 
 _REMEDIES = {
     IdleOutcome.NO_RETURN: "Say `keepwarm done` when you finish, or quit the agent.",
@@ -95,19 +97,30 @@ def waiting_time(waiting: WaitingSaved) -> str:
 
 
 def fate_of(probes: ProbeGroup) -> str:
-    sums, causes, limits = probes.sums, ", ".join(probes.causes), " or ".join(probes.limits)
+    sums, endings = probes.sums, probes.endings
+    causes = ", ".join(sorted({call.cause for call in endings if call.cause}))
+    limits = " or ".join(sorted({call.stopped_by for call in endings} & set(LIMITS)))
     parts = [probes.fate.value.format(causes=causes.replace("_", " "), limits=limits)]
     if probes.fate is IdleOutcome.UNTOLD:
         return parts[0]
-    if failed := sums.probes - sums.probe_hits - sums.probe_misses:
-        parts.append(f"{counted(failed, 'probe')} failed ({', '.join(probes.failures)})")
+    if failed := [one for one in probes.probes if one.outcome not in (Outcome.HIT, Outcome.MISS)]:
+        ways = ", ".join(sorted({_failure(one.status) for one in failed}))
+        parts.append(f"{counted(len(failed), 'probe')} failed ({ways})")
     if sums.probe_misses:
         parts.append(f"{counted(sums.probe_misses, 'probe')} missed, at the full price")
     return "; ".join(parts)
 
 
+def _failure(status: int | None) -> str:
+    if not status:
+        return "no answer"
+    return f"HTTP {status}" if status >= 300 else "no usage in the reply"
+
+
 def remedy_for(probes: ProbeGroup) -> str:
-    return _REMEDIES.get(probes.fate) or " ".join(probes.remedies)
+    by_cost = sorted(probes.endings, key=lambda call: call.extra)
+    costliest = {call.culprit: call for call in by_cost if call.extra}
+    return _REMEDIES.get(probes.fate) or " ".join(map(remedy_of, costliest.values()))
 
 
 def why_lost(probes: ProbeGroup) -> str:

@@ -10,9 +10,9 @@ from keepwarm.learning.knowledge import CacheKnowledge, Knowledge
 from keepwarm.learning.lessons import CacheId
 from keepwarm.money import Money
 from keepwarm.providers.pricing import Price, on_list_day, price_for
-from keepwarm.replay import Recording, TraceRow
+from keepwarm.replay.trace import Recording, TraceRow
 from keepwarm.whatif.history import CachedConversation, CacheKey, LoggedRequest
-from keepwarm.whatif.lifetime import SHORTEST_S, implied_lifetime
+from keepwarm.whatif.lifetime import SHORTEST_S, ImpliedLifetime
 from keepwarm.wire.endpoints import upstream_of
 from keepwarm.wire.usage import Usage
 
@@ -62,7 +62,7 @@ class LoggedCache:
         self.agents = sorted({part.agent for part in parts})
         self.requests = [request for part in parts for request in part.requests]
         self._returns = [each for each in self.requests if each.reusable and not each.kept_warm]
-        self.lifetime = implied_lifetime(self._returns, _stated_s(key, settings, known))
+        self.lifetime = ImpliedLifetime(self._returns, _stated_s(key, settings, known))
 
         listed = price_for(key.provider, key.model, settings.prices)
         self.listed = listed and listed.under(key.conditions)

@@ -13,7 +13,6 @@ from keepwarm.whatif.study import MODES, SetUp, Study
 from keepwarm.whatif.trial import tier_savings
 from keepwarm.whatif.words import roughly, wrapped
 
-_CACHES_SHOWN = 8
 _LONGEST_NAME = 45
 _ROW = "  {:<27}{:>7}{:>11}{:>11}{:>11}{:>11}"
 _TAKEN = {"stated": "Taken as stated:", "logs": "Taken as", "guess": "Guessed at"}
@@ -21,10 +20,8 @@ _TAKEN = {"stated": "Taken as stated:", "logs": "Taken as", "guess": "Guessed at
 
 def lines(study: Study) -> Iterator[str]:
     yield "\nWhat expiry has cost"
-    for cache in study.caches[:_CACHES_SHOWN]:
+    for cache in study.caches:
         yield from _cache(cache)
-    if others := study.caches[_CACHES_SHOWN:]:
-        yield f"  And {counted(len(others), 'smaller cache')}, which --json lists."
     if study.probed:
         yield "\nWhat probes would have netted (simulated)"
         yield from _table(study)

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from keepwarm.engine.settings import Settings
 from keepwarm.money import Money
-from keepwarm.replay import Cache, replay
-from keepwarm.replay.provider import TrueEntry
+from keepwarm.replay.driver import replay
+from keepwarm.replay.provider import Cache, TrueEntry
 from keepwarm.whatif.cache import LoggedCache, write_rate
 from keepwarm.whatif.history import CachedConversation
 
