@@ -24,6 +24,8 @@ PACE_S = 0.033
 """Between the events of a reply, which then takes about a second."""
 SETTLE_S = 1.5
 """So that one user's helper has ended before the next user is timed."""
+SILENT_S = 3
+"""After so long without an answer, the mod takes its helper for stopped."""
 STREAMS = "-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
@@ -45,7 +47,7 @@ def one_prompt(user: Sandbox) -> dict[str, float]:
     return {"`claude -p`": timed(lambda: user.run("claude", "-p", "Hello."))}
 
 
-def session(user: Sandbox) -> dict[str, float]:
+def session(user: Sandbox, stopped_for_s: float = 0) -> dict[str, float]:
     """Its requests have 1 MB. At the end the helper, if there is one, is stopped."""
     long = user.write("long.txt", 'The "quince" is ripe.\n' * 38_000)
     with user.start("claude", "--append-system-prompt-file", long, *STREAMS, **PIPES) as agent:
@@ -58,10 +60,15 @@ def session(user: Sandbox) -> dict[str, float]:
         for process in helpers:
             process.suspend()
         times["A turn, helper stopped"] = timed(lambda: turn(agent))
-        times["The exit, helper stopped"] = timed(agent.communicate)
+        time.sleep(stopped_for_s)
+        times[f"The exit, {stopped_for_s:g} s after that turn"] = timed(agent.communicate)
     for process in helpers:
         process.resume()
     return times
+
+
+def late_exit(user: Sandbox) -> dict[str, float]:
+    return {name: s for name, s in session(user, SILENT_S).items() if name.startswith("The exit")}
 
 
 def main(rounds: int) -> None:
@@ -77,7 +84,7 @@ def main(rounds: int) -> None:
             return json.loads(users[1].run("keepwarm", "report", "--json").stdout)["requests"]
 
         print("| | Alone | Added by the plugin | Noise |\n|---|--:|--:|--:|")
-        for measure, provider.pace in ((one_prompt, 0.0), (session, PACE_S)):
+        for measure, provider.pace in ((one_prompt, 0.0), (session, PACE_S), (late_exit, 0.0)):
             times = [[measure(user) for user in users] for _ in range(rounds + 1)][1:]
             for name in times[0][0]:
                 alone, *others = (1000 * median(n[at][name] for n in times) for at in range(3))

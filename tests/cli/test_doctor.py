@@ -119,7 +119,7 @@ def test_it_says_whether_an_agent_will_be_kept_warm_and_what_mends_it(user):
     user.install("claude")
     user.env["ANTHROPIC_API_KEY"] = "sk-made-up"
     off = found("claude cache")
-    assert (off["kept_warm"], off["remedy"]) == (False, "keepwarm on")
+    assert (off["kept_warm"], off["remedy"]) == (False, "Run `keepwarm on`.")
     CliRunner().invoke(main, ["on"])
     assert "yes; claude-opus-5-6 on anthropic, with a key" in found("claude cache")["finding"]
     user.env["ANTHROPIC_MODEL"] = "house-model"

@@ -48,11 +48,4 @@ def _as_data(check: Check) -> dict[str, object]:
         {"name": r.name, "url": r.url, "login": bool(r.token_file), "estimates_s": r.estimates}
         for r in check.routes
     ]
-    return {
-        "name": check.name,
-        "result": check.result,
-        "finding": check.finding,
-        "remedy": check.remedy or None,
-        "routes": routes,
-        "kept_warm": check.kept_warm,
-    }
+    return vars(check) | {"remedy": check.remedy or None, "routes": routes}

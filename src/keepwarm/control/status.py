@@ -32,8 +32,6 @@ class ConversationStatus(Counters):
     reason: str | None
     explanation: str
     last_miss: str | None
-    last_miss_cause: str | None
-    last_miss_where: str | None
     expires_in_s: float | None
     """With no further probe. It is below zero once the entry has expired."""
     warm_for_s: float | None

@@ -95,7 +95,8 @@ def expiry_warning(session: SessionStatus) -> str:
     c = main_conversation(session)
     if not (c and _has_expired(c)):
         return ""
-    return _warning(c["miss_tokens"], None if session["notional"] else c["miss_usd"])
+    usd = 0 if session["notional"] else c["miss_usd"] or 0
+    return resume_warning(c["miss_tokens"], from_usd(repr(usd)))
 
 
 def resume_line(tokens: int, miss_cost: Money | None, left_s: float) -> str:
@@ -106,13 +107,9 @@ def resume_line(tokens: int, miss_cost: Money | None, left_s: float) -> str:
 
 
 def resume_warning(tokens: int, miss_cost: Money | None) -> str:
-    return _warning(tokens, miss_cost and to_usd(miss_cost))
-
-
-def _warning(tokens: int, usd: float | None) -> str:
     if tokens < LARGE_TOKENS:
         return ""
-    cost = _tokens(tokens) + (f" ({_usd(usd)} extra)" if usd else "")
+    cost = _tokens(tokens) + (f" ({format_usd(miss_cost)} extra)" if miss_cost else "")
     return f"keepwarm: the cache has expired, so the next prompt writes {cost} again; {CHEAPER}"
 
 

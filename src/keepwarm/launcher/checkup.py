@@ -1,4 +1,4 @@
-"""What could keep `run` from working, found without calling any provider."""
+"""What could keep keepwarm from working, found without calling any provider."""
 
 import os
 import sqlite3
@@ -29,6 +29,13 @@ from keepwarm.store.ledger import Ledger
 from keepwarm.store.settings import load_settings
 from keepwarm.system.programs import find
 
+_REMEDIES = {
+    "SQLITE_BUSY": "Close the program that holds it open for writing.",
+    "SQLITE_FULL": "Free some disk space.",
+    "SQLITE_READONLY": "Give yourself permission to write to it.",
+    "SQLITE_CANTOPEN": "Give yourself permission to write to it and to its folder.",
+}
+
 
 @dataclass(frozen=True)
 class Check:
@@ -42,17 +49,15 @@ class Check:
 
 
 def check_everything(environment: Mapping[str, str]) -> list[Check]:
+    checks = [*_storage(), *_network(environment), *_proxies()]
     try:
         settings = load_settings()
-        checks = list(_settings(settings))
     except KeepwarmError as error:
-        settings = None
-        checks = [Check("settings", "fault", str(error), "Correct the file, or delete it.")]
-    checks += [_sqlite(), _ledger(), *_folders(), *_prices(), *_network(environment), *_proxies()]
-    agents = known_agents().values()
+        remedy = "Correct the file, or delete it. Until then no agent is checked."
+        return [Check("settings", "fault", str(error), remedy), *checks]
     with ThreadPoolExecutor() as pool:  # Some agents have to be asked, and start slowly.
-        found = pool.map(lambda agent: _agent(agent, environment, settings), agents)
-        return [*checks, *chain.from_iterable(found)]
+        found = pool.map(lambda one: _agent(one, environment, settings), known_agents().values())
+        return [*_settings(settings), *checks, *chain.from_iterable(found)]
 
 
 def _settings(settings: Settings) -> Iterator[Check]:
@@ -81,30 +86,26 @@ def _ledger() -> Check:
                 raise LedgerError(path, "it is damaged")
             ledger.check_writable()
     except LedgerError as error:
-        return Check("ledger", "fault", f"{error}; no probe is sent meanwhile", _remedy_for(error))
+        cause = getattr(error.__cause__, "sqlite_errorname", "")
+        remedy = _REMEDIES.get(cause, "To start a new one, move it and its -wal file elsewhere.")
+        return Check("ledger", "fault", f"{error}; no probe is sent meanwhile", remedy)
     return Check("ledger", "ok", str(path))
 
 
-def _remedy_for(error: LedgerError) -> str:
-    remedies = {
-        "SQLITE_BUSY": "Close the program that holds it open for writing.",
-        "SQLITE_FULL": "Free some disk space.",
-        "SQLITE_READONLY": "Give yourself permission to write to it.",
-        "SQLITE_CANTOPEN": "Give yourself permission to write to it and to its folder.",
-    }
-    cause = getattr(error.__cause__, "sqlite_errorname", "")
-    return remedies.get(cause, "To start a new one, move it and its -wal file elsewhere.")
-
-
-def _folders() -> Iterator[Check]:
+def _storage() -> Iterator[Check]:
+    fault = sqlite_fault()
+    yield Check("sqlite", "fault" if fault else "ok", fault or sqlite3.sqlite_version)
+    yield _ledger()
     wanted = {files.settings_file().parent, files.ledger_file().parent, files.state_folder()}
     for folder in sorted(wanted):
         nearest = next(each for each in (folder, *folder.parents) if each.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             remedy = "Mend that, or point KEEPWARM_HOME at a folder of yours."
-            yield Check(
-                "folders", "fault", f"{nearest} is not a folder that you can write to", remedy
-            )
+            yield Check("folders", "fault", f"{nearest} is not a writable folder", remedy)
+    try:
+        read_stored(stored_file())
+    except BadPriceList as error:
+        yield Check("prices", "warning", str(error), "Run `keepwarm prices update`.")
 
 
 def _network(environment: Mapping[str, str]) -> Iterator[Check]:
@@ -134,7 +135,7 @@ def _proxies() -> Iterator[Check]:
             yield Check("proxy", "warning" if warnings else "ok", "; ".join([process, *warnings]))
 
 
-def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings | None) -> list[Check]:
+def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings) -> list[Check]:
     commands = [agent.name, *(other for other, of in OTHER_COMMANDS.items() if of == agent.name)]
     programs: dict[Path, str] = {}  # Two commands may be links to one program.
     for command in commands:
@@ -145,10 +146,8 @@ def _agent(agent: Agent, environment: Mapping[str, str], settings: Settings | No
     return checks or [Check(agent.name, "absent", "not found on PATH")]
 
 
-def _program(agent: Agent, typed: Invocation, settings: Settings | None) -> list[Check]:
+def _program(agent: Agent, typed: Invocation, settings: Settings) -> list[Check]:
     name, program = agent.name, typed.command[0]
-    if settings is None:
-        return [Check(name, "warning", f"{program}; not checked", "Mend the settings first.")]
     untested: list[Check] = []
     try:
         untested += _version(name, typed)
@@ -187,11 +186,11 @@ def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:
     )
     price = price_for(seller, model, settings.prices, url=via.url)
     is_login = plan_login or only_held or seller.subscription
-    facts = [(model or "its default model") + (f" on {route.name}" if route and model else "")]
-    facts.append("with a subscription" if is_login else "with a key")
+    facts = (model or "its default model") + (f" on {route.name}" if route and model else "")
+    facts += ", with a subscription" if is_login else ", with a key"
     if price:
         usd = (f"${Decimal(rate) / 10**6:g}" for rate in (price.input, price.read))
-        facts.append("{} in and {} cached per million ({})".format(*usd, price.source))
+        facts += ", {} in and {} cached per million ({})".format(*usd, price.source)
     why, remedy = "", ""
     if plan_login or seller.observe_only:
         why = seller.observe_only or "this subscription is only observed"
@@ -199,7 +198,7 @@ def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:
     elif model and route is None:
         why, remedy = "its provider has no route", "See the routes above."
     elif via.name and objection:
-        why, remedy = objection, f"If it does, run `{command}`."
+        why, remedy = objection, f"If it bills by the token, run `{command}`."
     elif model and price is None:
         why, remedy = "its price is unknown", how_to_price(model)
     elif price and price.write <= price.read:
@@ -207,28 +206,14 @@ def _prospects(name: str, choice: ModelChoice, settings: Settings) -> Check:
     elif obstacle:
         why, remedy = obstacle.cause, _as_sentence(obstacle.remedy)
     elif only_held:
-        finding = f"kept warm: during a hold; {', '.join(facts)}"
-        return Check(name, "ok", finding, "Before a break, type `/keepalive hold 2h`.")
+        finding = f"kept warm: during a hold; {facts}"
+        return Check(name, "ok", finding, "Before a break, type `/keepalive hold`.")
     elif not settings.enabled:
-        why, remedy = "probes are off", "keepwarm on"
+        why, remedy = "probes are off", "Run `keepwarm on`."
     elif not model:
-        finding = f"kept warm: if the model that it picks has a price; {', '.join(facts)}"
-        return Check(name, "ok", finding, "keepwarm prices MODEL")
-    finding = f"kept warm: {f'no, {why}' if why else 'yes'}; {', '.join(facts)}"
+        return Check(name, "ok", "kept warm: yes, if `keepwarm prices MODEL` knows its model")
+    finding = f"kept warm: {f'no, {why}' if why else 'yes'}; {facts}"
     return Check(name, "warning" if why else "ok", finding, remedy, kept_warm=not why)
-
-
-def _sqlite() -> Check:
-    if problem := sqlite_fault():
-        return Check("sqlite", "fault", problem)
-    return Check("sqlite", "ok", sqlite3.sqlite_version)
-
-
-def _prices() -> Iterator[Check]:
-    try:
-        read_stored(stored_file())
-    except BadPriceList as error:
-        yield Check("prices", "warning", str(error), "keepwarm prices update")
 
 
 def _warning(name: str, error: Exception) -> Check:

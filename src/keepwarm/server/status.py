@@ -9,7 +9,7 @@ from keepwarm.engine.conversations import Session
 from keepwarm.engine.engine import Engine, Outlook
 from keepwarm.engine.policy.hold import Held
 from keepwarm.engine.policy.mode import PlanningContext
-from keepwarm.engine.reasons import Plan, Reason, Why
+from keepwarm.engine.reasons import Plan, Why
 from keepwarm.money import to_usd
 from keepwarm.providers.pricing import how_to_price
 from keepwarm.server.totals import Totals
@@ -62,30 +62,26 @@ def session_status(engine: Engine, totals: Totals, session: Session, now: float)
 def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> ConversationStatus:
     context, decision, warm_until = outlook
     conversation, period, request, profile, _, now, *_ = context
-    held_for_s = conversation.session.held_until - now
+    model, held_for_s = request.outline.model, conversation.session.held_until - now
     miss, tool = conversation.last_miss or (None, "")
     cause, where = (miss.cause or "", miss.detail) if miss else ("", "")
     where = f"{where} ({tool})" if tool else where
     culprit = totals.culprits.get((conversation.id, cause)) or kind_for(cause)
-    is_planned, is_known = isinstance(decision, Plan), profile.belief.known
-    why = decision.why if isinstance(decision, Reason) else None
+    plan, why = (decision, None) if isinstance(decision, Plan) else (None, decision.why)
+    is_known, lacks_price = profile.belief.known, why is Why.NO_PRICE and not profile.price
     return {
         "conversation": conversation.id,
         "role": conversation.role.value,
         "route": profile.target.route,
-        "model": request.outline.model,
+        "model": model,
         "prompt_tokens": request.tokens,
         "idle_s": 0.0 if period.finished is None else round(now - period.finished, 3),
         "state": _STATES.get(why, "idle") if why else "warm",
-        "next_probe_s": round(max(0.0, decision.at - now), 3)
-        if isinstance(decision, Plan)
-        else None,
+        "next_probe_s": round(max(0.0, plan.at - now), 3) if plan else None,
         "reason": why and why.value,
-        "explanation": how_to_price(request.outline.model or "MODEL")
-        if why is Why.NO_PRICE and not profile.price
-        else decision.text,
+        "explanation": how_to_price(model or "MODEL") if lacks_price else decision.text,
         "expires_in_s": _seconds_until(context.expires, now) if is_known else None,
-        "warm_for_s": _seconds_until(warm_until, now) if is_planned or is_known else None,
+        "warm_for_s": _seconds_until(warm_until, now) if plan or is_known else None,
         "held_for_s": round(held_for_s, 3) if context.is_held else None,
         "price_assumed": bool(profile.price and profile.price.assumed),
         "miss_tokens": context.miss_tokens(),
@@ -93,8 +89,6 @@ def _conversation_status(outlook: Outlook, sums: Sums, totals: Totals) -> Conver
         "compact_usd": _compaction_usd(context),
         **_counters(sums),
         "last_miss": ": ".join(filter(None, (cause, where))) or None,
-        "last_miss_cause": cause or None,
-        "last_miss_where": where or None,
         "last_miss_usd": to_usd(miss.extra) if miss and miss.extra else None,
         "last_miss_culprit": culprit if miss and culprit else None,
         "last_miss_ago_s": round(now - miss.started, 3) if miss and miss.extra else None,

@@ -1,11 +1,14 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from keepwarm.agents.base import Invocation, agent_for
 from keepwarm.agents.claude import plugin
+from keepwarm.agents.claude.sessions import OpenSessions
 from keepwarm.errors import KeepwarmError
 from keepwarm.store.settings import store_values
 from tests.support.agent_user import PROXY
@@ -120,3 +123,15 @@ def test_only_the_copy_of_keepwarm_that_installed_the_plugin_renews_it(is_our_ow
         (folder / "hooks/place.js").write_bytes(b'export const PYTHON = "/another/python";')
     plugin.renew()
     assert (b"another release" in mod.read_bytes()) is not is_our_own
+
+
+def test_a_session_is_closed_once_its_process_has_ended_or_has_moved_on(user, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(user.home))
+    sessions = OpenSessions()
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as claude:
+        for name, closed in (("first", set()), ("second", {"first"})):
+            user.write(f"sessions/{claude.pid}.json", {"pid": claude.pid, "sessionId": name})
+            assert sessions.newly_closed() == closed
+        claude.communicate(b"\n")
+    assert claude.returncode == 0
+    assert sessions.newly_closed() == {"second"}

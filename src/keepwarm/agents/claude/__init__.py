@@ -70,18 +70,19 @@ class ClaudeCode(Agent):
             return "routed by its base URL, since you set direct=never", [_LOST_BY_ROUTING]
         if plugin.is_enabled():
             return "goes direct, with the plugin", []
-        return "goes direct", ["the plugin outside `keepwarm run`, until `keepwarm install claude`"]
+        return "goes direct, but only under `keepwarm run` until `keepwarm install claude`", []
 
     def problems(self) -> list[Problem]:
         return plugin.problems()
 
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:
-        variables = settings.variables_in_force(typed)
-        named = text(variables, "ANTHROPIC_MODEL") or str(settings.setting(typed, "model") or "")
+        chosen = settings.in_force(typed)
+        variables = table(chosen, "env")
+        named = text(variables, "ANTHROPIC_MODEL") or text(chosen, "model")
         alias = named.removesuffix("[1m]") or "opus"
         pinned = text(variables, f"ANTHROPIC_DEFAULT_{alias.upper()}_MODEL")
         keys = variables.get("ANTHROPIC_API_KEY"), variables.get("ANTHROPIC_AUTH_TOKEN")
-        has_key = any(keys) or settings.setting(typed, "apiKeyHelper")
+        has_key = any(keys) or chosen.get("apiKeyHelper")
         is_login = not (has_key or settings.clouds_in_use(variables))
         is_login = is_login and (bool(routes) or not _last_paid_by_the_token())
         return ModelChoice(
@@ -148,7 +149,7 @@ def _check_that_it_can_be_routed(typed: Invocation) -> None:
         if layer.get("awsCredentialExport"):
             raise Problem("the proxy cannot sign with awsCredentialExport", _GO_DIRECT)
     for name in _UNSUPPORTED:
-        if is_on(settings.variables_in_force(typed), name):
+        if is_on(table(settings.in_force(typed), "env"), name):
             raise Problem(f"the proxy does not support {name}", _GO_DIRECT)
 
 

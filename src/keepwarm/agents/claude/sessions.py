@@ -5,10 +5,10 @@ an exit removes the file. That format is not documented, so a doubt ends no sess
 """
 
 import json
-import os
 from contextlib import suppress
 
 from keepwarm.agents.configuration import agent_folder
+from keepwarm.system import is_alive
 
 
 class OpenSessions:
@@ -17,17 +17,9 @@ class OpenSessions:
         self._open: set[str] = set()
 
     def newly_closed(self) -> set[str]:
-        """Those that were open at the last look, and are not now."""
+        """Returns those that were open at the last look, and are not now."""
         before = self._open
         with suppress(OSError, ValueError, LookupError, TypeError, OverflowError):
             records = [json.loads(path.read_bytes()) for path in self._folder.glob("[0-9]*.json")]
-            self._open = {record["sessionId"] for record in records if _is_alive(record["pid"])}
+            self._open = {record["sessionId"] for record in records if is_alive(record["pid"])}
         return before - self._open
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from keepwarm.agents.base import Invocation
 from keepwarm.agents.clouds import CLOUDS, Cloud
-from keepwarm.agents.configuration import agent_folder, last_option, read_settings, table, text
+from keepwarm.agents.configuration import agent_folder, last_option, merged, read_settings, text
 from keepwarm.agents.routes import route_to
 from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError
@@ -32,17 +33,9 @@ def upstreams(variables: Mapping[str, object]) -> list[Route]:
     return routes or [route_to(text(variables, BASE_URL) or ANTHROPIC, otherwise_named="anthropic")]
 
 
-def variables_in_force(typed: Invocation) -> dict[str, Any]:
-    """Returns the variables that Claude Code will act on. Its settings win over the shell."""
-    variables: dict[str, Any] = dict(typed.environment)
-    for layer in layers(typed).values():
-        variables |= table(layer, "env")
-    return variables
-
-
-def setting(typed: Invocation, name: str) -> Any:
-    """Returns its value in the strongest layer that has it."""
-    return next((one[name] for one in reversed(layers(typed).values()) if name in one), None)
+def in_force(typed: Invocation) -> dict[str, Any]:
+    """Returns the settings that Claude Code will act on. Their `env` lies over the shell's."""
+    return reduce(merged, layers(typed).values(), {"env": dict(typed.environment)})
 
 
 def layers(typed: Invocation) -> dict[str, dict[str, Any]]:

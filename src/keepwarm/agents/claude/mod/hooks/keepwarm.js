@@ -257,13 +257,15 @@ function isProbe(body) {
 }
 
 async function command($, text) {
-  for (let answers = []; ; ) {
+  const answers = [];
+  for (;;) {
     const { question, notices } = await ask($, "command", { text, answers }, COMMAND_MS);
     if (!question) return notices.forEach((notice) => say($, notice.text));
     const options = question.options.length ? question.options : [KEEP, STOP];
     const answer = await $.ui.ask(question.title, { options, header: "keepwarm" }).catch(ignore);
-    if (answer === STOP || (!answer && isDrawn)) return;
-    answers = answer ? [...answers, answer === KEEP ? null : answer] : null; // With no dialog, it is listed.
+    if (!answer && !isDrawn) say($, [question.title, ...question.options].join("\n")); // It has no dialogs.
+    if (!answer || answer === STOP) return;
+    answers.push(answer === KEEP ? null : answer);
   }
 }
 
