@@ -1,6 +1,7 @@
 """What a user sees and types inside each agent, from `install` to `uninstall`."""
 
 import json
+import re
 from typing import NamedTuple
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from keepwarm.simulator import Simulator
 from tests.support import real_agents
 from tests.support.real import KEEPWARM_BIN
+from tests.support.real_drivers import DRIVERS
 from tests.support.real_session import LIFETIME, Session
 from tests.support.real_terminal import terminal
 
@@ -82,3 +84,25 @@ def test_install_work_hold_return_start_anew_and_uninstall(sandbox, name):
             session.leave(summarised=name != "claude")
     sandbox.run("keepwarm", "uninstall", name)
     assert files_in(sandbox.home) == before
+
+
+@pytest.mark.parametrize("name", ["opencode", "opencode2", "pi"])
+def test_a_hold_is_picked_from_the_priced_menu(sandbox, name):
+    driver = DRIVERS[name]
+    (sandbox.project / "AGENTS.md").write_text("The quince is ripe when yellow.\n" * 12_000)
+    sandbox.run("keepwarm", "on")
+    with Simulator(style=driver.style) as provider:
+        driver.set_up(sandbox, provider.url)
+        model = ["--model", "moonshotai/kimi-k3"] if name == "pi" else []
+        with terminal(sandbox, *driver.launcher, *driver.command, *model) as screen:
+            screen.expect(WAITING)
+            Session(sandbox, provider, screen).say("Hello there.")
+            screen.expect("at stake: /keepalive hold")
+            if name == "opencode":
+                screen.submit("/keepalive")
+                screen.expect("status, hold 45m")
+            screen.submit("hold" if name == "opencode" else "/keepalive hold")
+            screen.expect("done (let it expire)")
+            assert re.search(r"hold \w+ \(\$[\d.]+, until ", screen.visible())
+            screen.answer("done (let it expire)")
+            screen.expect("keepwarm: held until")

@@ -1,7 +1,6 @@
 """What `keepwarm run` needs to know of an agent, and how the agents are found."""
 
 import importlib
-import pkgutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,6 +17,7 @@ from keepwarm.system.programs import name_of
 
 OTHER_COMMANDS = {"opencode2": "opencode"}
 """Further commands that an agent's package installs, and the agent that each starts."""
+_FOLDERS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/__init__.py"))
 
 
 @dataclass(frozen=True)
@@ -142,19 +142,12 @@ class Agent(ABC):
 
 
 def known_agents() -> dict[str, Agent]:
-    """Each is a module or folder beside this one that has an `AGENT`."""
-    names = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
-    return {name: agent for name in names if name != "generic" and (agent := _agent_in(name))}
+    """Returns the `AGENT` of each folder beside this module."""
+    return {name: agent_for(name) for name in _FOLDERS}
 
 
 def agent_for(program: str) -> Agent:
     name = OTHER_COMMANDS.get(name_of(program), name_of(program))
-    is_module = any(m.name == name for m in pkgutil.iter_modules([str(Path(__file__).parent)]))
-    agent = (_agent_in(name) if is_module else None) or _agent_in("generic")
-    assert agent is not None
-    return agent
-
-
-def _agent_in(module: str) -> Agent | None:
-    agent: Agent | None = getattr(importlib.import_module(f"{__package__}.{module}"), "AGENT", None)
+    module = name if name in _FOLDERS else "generic"
+    agent: Agent = importlib.import_module(f"{__package__}.{module}").AGENT
     return agent

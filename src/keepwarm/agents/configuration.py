@@ -5,10 +5,10 @@ import logging
 import os
 import shlex
 import subprocess
-import tempfile
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from keepwarm.agents.problem import Problem
@@ -111,14 +111,17 @@ def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def ask(
-    command: Sequence[str], environment: Mapping[str, str], folder: str | None = None
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    folder: Path | None = None,
+    patience_s: float | None = None,
 ) -> tuple[str, str]:
-    """What a command printed on its two streams. A command that failed has said nothing.
+    """Returns what a command printed on its two streams. One that failed has said nothing.
 
-    An agent is asked about its own set-up where a guess could send a key to the wrong host.
+    A program is asked about its own set-up where a guess could send a key to the wrong host.
     """
-    # A nameless file, since opencode exits before a pipe has taken more than 64 KB.
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+    # Files, since opencode exits before a pipe has taken 64 KB, and a daemon would hold one open.
+    with TemporaryFile() as output, TemporaryFile() as errors:
         try:
             done = subprocess.run(
                 startable(command, environment),
@@ -126,13 +129,14 @@ def ask(
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
-                stderr=subprocess.PIPE,
-                encoding="utf-8",
-                errors="replace",
-                timeout=PATIENCE_S,
+                stderr=errors,
+                timeout=patience_s or PATIENCE_S,
+                start_new_session=True,  # An interactive shell would take the terminal.
             )
         except subprocess.TimeoutExpired as error:
-            message = f"`{shlex.join(command)}` gave no answer in {PATIENCE_S}s"
+            message = f"`{shlex.join(command)}` gave no answer in {error.timeout:.0f}s"
             raise KeepwarmError(message) from error
         output.seek(0)
-        return ("", "") if done.returncode else (output.read(), done.stderr)
+        errors.seek(0)
+        printed = output.read().decode(errors="replace"), errors.read().decode(errors="replace")
+        return ("", "") if done.returncode else printed

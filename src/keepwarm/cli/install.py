@@ -53,7 +53,8 @@ def installable() -> list[str]:
 
 def install_agent(agent: str, *, as_json: bool = False) -> None:
     if agent == "pi":
-        changes = Changes([f"Installed {_file_of(agent)}"] if pi.install() else [], pi.warnings())
+        done = [f"Installed {_file_of(agent)}"] if pi.install() else []
+        changes = Changes(done, list(map(str, pi.problems())))
     elif agent == "claude":
         is_new = plugin.install(wrappers.find_agent(agent))
         changes = wrappers.uninstall(agent) if wrappers.wrapper_file(agent).exists() else Changes()

@@ -18,7 +18,8 @@ from keepwarm.control.registry import Unreachable, lasting_warnings, running_pro
 from keepwarm.control.spec import Route, check_route, listen
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
-from keepwarm.launcher.wrappers import way_past
+from keepwarm.launcher.shells import way_past
+from keepwarm.launcher.wrappers import wrapper_file
 from keepwarm.providers.catalog import seller_at
 from keepwarm.providers.lists import BadPriceList, read_stored, stored_file
 from keepwarm.providers.pricing import how_to_price, price_for
@@ -162,7 +163,7 @@ def _program(agent: Agent, typed: Invocation, settings: Settings) -> list[Check]
             way += ", and on through its HTTP proxy"
     except (KeepwarmError, OSError) as error:
         return [_warning(name, error), *untested]
-    if bypass := way_past(name, typed.environment):
+    if bypass := way_past(wrapper_file(name), typed.environment):
         choice = choice._replace(obstacle=bypass)
     routed = Check(name, "ok", "; it lacks ".join([f"{program}, {way}", *lacks]), routes=routes)
     return [routed, *warnings, *untested, _prospects(f"{name} cache", choice, settings)]

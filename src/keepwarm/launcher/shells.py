@@ -4,14 +4,14 @@ import os
 import re
 import shlex
 import shutil
-import signal
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+
+from keepwarm.agents.configuration import ask
+from keepwarm.agents.problem import Problem
+from keepwarm.errors import KeepwarmError
 
 _OPENING = "# >>> keepwarm: added by `keepwarm install`, removed by `keepwarm uninstall` >>>"
 _CLOSING = "# <<< keepwarm <<<"
@@ -29,15 +29,6 @@ _SHOW_DEFINITION = {
 }
 _MARK = "--keepwarm--"
 _PATIENCE_S = 10
-
-
-class Meaning(NamedTuple):
-    """What a typed command starts, in one kind of shell."""
-
-    shell: str
-    program: str | None
-    """None if an alias or a function starts something that is not looked up by this name."""
-    definition: str
 
 
 def start_up_files(folder: Path) -> dict[Path, str]:
@@ -68,7 +59,8 @@ def with_block(content: bytes, line: str) -> bytes:
     if os.fsencode(line) in rest:
         return content  # The user has placed the line themselves.
     is_last = (found := _BLOCK.search(content)) and not content[found.end() :].strip()
-    return content if is_last and os.fsencode(line) in content else rest + _block(line)
+    block = os.fsencode(f"\n{_OPENING}\n{line}\n{_CLOSING}\n")
+    return content if is_last and os.fsencode(line) in content else rest + block
 
 
 def without_block(content: bytes) -> bytes:
@@ -80,21 +72,29 @@ def without_block(content: bytes) -> bytes:
     return before + after
 
 
-def meanings(command: str, environment: Mapping[str, str]) -> Iterator[Meaning]:
-    """Yields what a command means in a new terminal and after a login, without running it."""
-    shell = environment.get("SHELL", "")
-    name = Path(shell).name
-    if name not in _SHOW_DEFINITION:
-        return
-    kinds = {f"a login {name}": [shell, "-l", "-i", "-c"]}
-    if sys.platform != "darwin":  # Where every terminal is a login.
-        kinds = {f"a new {name}": [shell, "-i", "-c"]} | kinds
-    questions = [_SHOW_DEFINITION[name].format(command), "/usr/bin/env printenv PATH"]
-    for kind, start in kinds.items():
-        if answers := _answers(start, questions, environment):
-            definition, path = (answer.strip() for answer in answers)
-            by_name = not definition or _calls_by_name(definition, command)
-            yield Meaning(kind, shutil.which(command, path=path) if by_name else None, definition)
+def way_past(wrapper: Path, environment: Mapping[str, str]) -> Problem | None:
+    """Returns how a new terminal or a login gets round a wrapper that is installed, if one does."""
+    agent, shell = wrapper.name, environment.get("SHELL", "")
+    if not wrapper.exists() or (name := Path(shell).name) not in _SHOW_DEFINITION:
+        return None
+    questions = [_SHOW_DEFINITION[name].format(agent), "/usr/bin/env printenv PATH"]
+    # On macOS every terminal is a login.
+    for kind in ("login",) if sys.platform == "darwin" else ("new", "login"):
+        flags = ["-l", "-i", "-c"] if kind == "login" else ["-i", "-c"]
+        if not (answers := _answers([shell, *flags], questions, environment)):
+            continue
+        where, (definition, path) = f"in a {kind} {name}, `{agent}`", answers
+        if definition and not _calls_by_name(definition, agent):
+            if str(wrapper) not in definition:
+                remedy = f"remove that, or make it call plain `{agent}`"
+                return Problem(f"{where} is an alias or a function, past the wrapper", remedy)
+        elif not ((program := shutil.which(agent, path=path)) and wrapper.samefile(program)):
+            return Problem(
+                f"{where} is {program or 'not found'}, past the wrapper",
+                f"`keepwarm install {agent}` moves its line to the end of the start-up files; "
+                f"if that does not help, put {wrapper.parent} first on PATH",
+            )
+    return None
 
 
 def _calls_by_name(definition: str, command: str) -> bool:
@@ -105,30 +105,11 @@ def _calls_by_name(definition: str, command: str) -> bool:
 def _answers(shell: list[str], questions: list[str], environment: Mapping[str, str]) -> list[str]:
     """What each command printed, amid whatever the start-up files do. Empty if they never ran."""
     script = "".join(f"echo {_MARK}; {question}; " for question in questions) + f"echo {_MARK}"
-    # A file, since a start-up file may leave a daemon behind that would hold a pipe open.
-    with suppress(OSError), tempfile.TemporaryFile() as output:
-        started = subprocess.Popen(
-            [*shell, script],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # An interactive shell would take the terminal.
-        )
-        try:
-            started.wait(_PATIENCE_S)
-        except subprocess.TimeoutExpired:
-            if sys.platform != "win32":
-                os.killpg(started.pid, signal.SIGKILL)
-            started.wait()
-        output.seek(0)
-        if len(answers := os.fsdecode(output.read()).split(f"{_MARK}\n")[1:-1]) == len(questions):
-            return answers
+    with suppress(OSError, KeepwarmError):
+        printed, _ = ask([*shell, script], environment, patience_s=_PATIENCE_S)
+        if len(answers := printed.split(f"{_MARK}\n")[1:-1]) == len(questions):
+            return [answer.strip() for answer in answers]
     return []
-
-
-def _block(line: str) -> bytes:
-    return os.fsencode(f"\n{_OPENING}\n{line}\n{_CLOSING}\n")
 
 
 def _has_shell(name: str) -> bool:

@@ -5,20 +5,18 @@ start-up file puts that folder first on PATH. The agent's own files are never to
 updates cannot undo the wrapper, and the wrapper cannot break them.
 """
 
-import errno
 import os
 import re
 import shlex
 import shutil
 import sysconfig
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from keepwarm.agents.problem import Problem
 from keepwarm.errors import KeepwarmError
 from keepwarm.launcher import shells
 from keepwarm.store import files
@@ -29,7 +27,6 @@ WRAPPED_AGENTS = ("codex", "kimi", "opencode")
 
 _TEMPLATE = Path(__file__).with_name("wrapper.sh")
 _RECORD = ".keepwarm-wrappers.json"
-_NOT_OURS_TO_EDIT = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR)
 
 
 @dataclass
@@ -47,9 +44,6 @@ class _Footprint(msgspec.Struct):
     edited: list[str] = []
     made: list[str] = []
     """Files and folders, each after its parent."""
-
-    def note_missing(self, path: Path) -> None:
-        self.made += [str(p) for p in (*reversed(path.parents), path) if not os.path.lexists(p)]
 
 
 def wrapper_file(agent: str) -> Path:
@@ -73,44 +67,27 @@ def is_in_effect(agent: str) -> bool:
 
 
 def install(agent: str) -> Changes:
-    """Installs all or nothing. Only a start-up file that may not be edited is left to the user."""
+    """Writes a wrapper and puts it on PATH. A start-up file that cannot be edited is named."""
     if IS_WINDOWS:
         remedy = f"start it with `keepwarm run -- {agent}`"
         raise KeepwarmError(f"{agent} needs a shell wrapper, and Windows has none; {remedy}")
     if any(character in str(_folder()) for character in f"{os.pathsep}\n"):
         raise KeepwarmError(f"{_folder()} cannot be on PATH; set KEEPWARM_HOME to a plainer name")
-    try:
-        with ExitStack() as undo:
-            changes = _install(agent, undo)
-            undo.pop_all()
-    except OSError as error:
-        raise KeepwarmError(f"nothing was installed or changed: {error}") from error
-    if problem := way_past(agent, os.environ):
-        changes.warnings.append(str(problem))
-    return changes
-
-
-def _install(agent: str, undo: ExitStack) -> Changes:
-    changes, footprint, wrapper = Changes(), _read_footprint(), wrapper_file(agent)
+    changes, wrapper, script = Changes(), wrapper_file(agent), _script(agent)
     start_up_files = shells.start_up_files(_folder())
-    for path in (_folder(), *start_up_files):
-        footprint.note_missing(path)
-    footprint.made = list(dict.fromkeys(footprint.made))
-    footprint.edited = list(dict.fromkeys([*footprint.edited, *map(str, start_up_files)]))
-    _edit(_folder() / _RECORD, msgspec.json.encode(footprint), undo)
-
+    _note_footprint(list(start_up_files))
+    if _read(wrapper) != script.encode() or not os.access(wrapper, os.X_OK):
+        files.write_private(wrapper, script)
+        wrapper.chmod(0o700)
+        changes.done.append(f"Wrote {wrapper}")
     for path, line in start_up_files.items():
         try:
-            if _edit(path, shells.with_block(_read(path), line), undo):
+            if _edit(path, shells.with_block(_read(path), line)):
                 changes.done.append(f"Put its folder on PATH in {path}")
         except OSError as error:
-            if error.errno not in _NOT_OURS_TO_EDIT:
-                raise
             changes.warnings.append(f"{path} cannot be edited ({error.strerror}); add: {line}")
-    # Last, since it is replaced in one step that could not be taken back on a full disk.
-    if _read(wrapper) != _script(agent).encode() or not os.access(wrapper, os.X_OK):
-        _write_wrapper(agent)
-        changes.done.insert(0, f"Wrote {wrapper}")
+    if problem := shells.way_past(wrapper, os.environ):
+        changes.warnings.append(str(problem))
     return changes
 
 
@@ -126,8 +103,7 @@ def uninstall(agent: str) -> Changes:
     footprint = _read_footprint()
     for path in dict.fromkeys([*map(Path, footprint.edited), *shells.start_up_files(_folder())]):
         try:
-            if (content := shells.without_block(_read(path))) != _read(path):
-                _overwrite(path, content)
+            if _edit(path, shells.without_block(_read(path))):
                 changes.done.append(f"Took keepwarm's lines out of {path}")
         except OSError as error:
             why = f"{path} cannot be edited ({error.strerror})"
@@ -142,32 +118,8 @@ def uninstall(agent: str) -> Changes:
     return changes
 
 
-def way_past(agent: str, environment: Mapping[str, str]) -> Problem | None:
-    """Returns how the user's own shell gets round a wrapper that is installed, if it does."""
-    wrapper = wrapper_file(agent)
-    for meaning in shells.meanings(agent, environment) if wrapper.exists() else ():
-        where = f"in {meaning.shell}, `{agent}`"
-        if meaning.program is None and meaning.definition:
-            if str(wrapper) not in meaning.definition:
-                remedy = f"remove that, or make it call plain `{agent}`"
-                return Problem(f"{where} is an alias or a function, past the wrapper", remedy)
-        elif not (meaning.program and wrapper.samefile(meaning.program)):
-            found = f"is {meaning.program}" if meaning.program else "is not found"
-            remedy = (
-                f"`keepwarm install {agent}` moves its line to the end of the start-up files; "
-                f"if that does not help, put {_folder()} first on PATH"
-            )
-            return Problem(f"{where} {found}, past the wrapper", remedy)
-    return None
-
-
 def _folder() -> Path:
     return files.ledger_file().with_name("bin")
-
-
-def _write_wrapper(agent: str) -> None:
-    files.write_private(wrapper_file(agent), _script(agent))
-    wrapper_file(agent).chmod(0o700)
 
 
 def _script(agent: str) -> str:
@@ -180,35 +132,32 @@ def _script(agent: str) -> str:
     return re.sub("|".join(blanks), lambda blank: blanks[blank[0]], _TEMPLATE.read_text())
 
 
-def _edit(path: Path, content: bytes, undo: ExitStack) -> bool:
-    """Whether the file changed."""
+def _edit(path: Path, content: bytes) -> bool:
+    """Writes in place, so links, owner and mode stay, and returns whether the file changed."""
     if content == (before := _read(path)):
         return False
-    path = path.resolve()
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir(mode=0o700)
-            undo.callback(folder.rmdir)
-    if not path.exists():
-        path.touch()
-        undo.callback(path.unlink)
-    path.open("r+b").close()  # A file that may not be edited leaves nothing to undo.
-    undo.callback(_overwrite, path, before)
-    _overwrite(path, content)
+    files.make_private_folder(path.resolve().parent)
+    try:
+        with path.open("ab") as file:  # It grows first, so that a full disk changes none of it.
+            file.write(content[len(before) :])
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        with suppress(OSError):
+            os.truncate(path, len(before))
+        raise
+    with path.open("r+b") as file:
+        file.write(content)
+        file.truncate()
     return True
 
 
-def _overwrite(path: Path, content: bytes) -> None:
-    """Writes in place, so links, owner and mode stay. The file grows before any byte changes."""
-    before = path.read_bytes()
-    same = len(os.path.commonprefix([before, content]))  # noqa: RUF071
-    for start, end in ((len(before), len(content)), (same, min(len(before), len(content)))):
-        with path.open("r+b") as file:
-            file.seek(start)
-            file.write(content[start:end])
-            file.flush()
-            os.fsync(file.fileno())  # Some file systems only now say that they are full.
-    os.truncate(path, len(content))
+def _note_footprint(start_up_files: list[Path]) -> None:
+    old = _read_footprint()
+    wanted = (p for path in (_folder(), *start_up_files) for p in (*reversed(path.parents), path))
+    made = dict.fromkeys([*old.made, *(str(path) for path in wanted if not os.path.lexists(path))])
+    new = _Footprint(edited=sorted({*old.edited, *map(str, start_up_files)}), made=list(made))
+    files.write_private(_folder() / _RECORD, msgspec.json.encode(new).decode())
 
 
 def _read_footprint() -> _Footprint:

@@ -1,6 +1,5 @@
 """The known culprits, which are data in `culprits.toml`."""
 
-import re
 import tomllib
 from collections.abc import Iterator
 from functools import cache
@@ -65,7 +64,3 @@ def kind_for(cause: str) -> str:
 
 def signs_in(agent: str) -> Iterator[Sign]:
     return (sign for sign in _table().signs if not sign.agents or agent in sign.agents)
-
-
-def name_in(match: re.Match[str]) -> str:
-    return match.groupdict().get("name") or ""

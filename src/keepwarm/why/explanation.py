@@ -12,7 +12,7 @@ from keepwarm.engine.precedents import Loss
 from keepwarm.money import to_usd
 from keepwarm.store.rows import Row
 from keepwarm.text import printable
-from keepwarm.why.culprits import culprit_of, kind_for, name_in, signs_in
+from keepwarm.why.culprits import culprit_of, kind_for, signs_in
 from keepwarm.why.differences import Difference, Fate, differences
 from keepwarm.why.excerpts import excerpts
 from keepwarm.why.misses import Finding, Miss
@@ -212,7 +212,7 @@ def _by_sign(found: Difference, agent: str, headings: Sequence[str]) -> _Blame |
         elif sign.after and found.line:
             match = _heading(sign.after, sign.until, changed[:3], headings)
         if match:
-            name = PurePath(name_in(match)).name
+            name = PurePath(match.groupdict().get("name") or "").name
             name = name if _PLAIN_NAME.fullmatch(name) else ""
             return _Blame(sign.culprit, name, sign.has_side_effects)
     return None

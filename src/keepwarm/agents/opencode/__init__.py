@@ -8,7 +8,7 @@ from keepwarm.agents.configuration import find_flag
 from keepwarm.agents.opencode import v1, v2
 from keepwarm.agents.opencode.config import INLINE_CONFIG, inline_config, subcommand
 from keepwarm.agents.problem import Problem
-from keepwarm.agents.routes import named_apart, permitted, route_to
+from keepwarm.agents.routes import is_routable, named_apart, permitted, route_to
 from keepwarm.control.spec import Route
 
 SUBCOMMANDS = {
@@ -45,7 +45,9 @@ class Opencode(Agent):
 
     def routes(self, typed: Invocation, chosen: Sequence[Route]) -> list[Route]:
         inline_config(typed.environment)
-        found = _generation(typed).upstreams(typed).items()
+        urls = _generation(typed).upstreams(typed)
+        # opencode masks a URL that holds a secret, and fills in ${NAME} only later.
+        found = [(id_, url) for id_, url in urls.items() if is_routable(url) and "${" not in url]
         named = named_apart(route_to(url, otherwise_named=id_, provider=id_) for id_, url in found)
         if routes := permitted(named, chosen):
             return routes

@@ -78,7 +78,7 @@ def answer_of(typed: Invocation, *arguments: str) -> Any:
 def _printed(
     command: tuple[str, ...], environment: frozenset[tuple[str, str]], folder: Path
 ) -> str:
-    return ask(command, dict(environment), str(folder))[0]
+    return ask(command, dict(environment), folder)[0]
 
 
 def _project(arguments: Sequence[str]) -> Path:

@@ -38,7 +38,7 @@ class Pi(Agent):
         return []  # The extension adds each as Pi comes to use it.
 
     def network(self, typed: Invocation) -> Network:
-        """Returns the extension reports it again, with what Pi's settings add."""
+        """Returns what the shell gives. The extension adds what Pi's settings say."""
         return Network.read(typed.environment, https=HTTPS + HTTP, http=HTTP)
 
     def model_choice(self, typed: Invocation, routes: Sequence[Route]) -> ModelChoice:

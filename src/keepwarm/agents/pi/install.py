@@ -44,10 +44,6 @@ def uninstall() -> bool:
     return True
 
 
-def warnings() -> list[str]:
-    return [str(problem) for problem in problems()]
-
-
 def problems() -> list[Problem]:
     return [*_outdated_loader(), *_rivals()]
 

@@ -27,7 +27,6 @@ from keepwarm.agents.opencode.config import (
     with_variables,
 )
 from keepwarm.agents.problem import Problem
-from keepwarm.agents.routes import is_routable
 from keepwarm.control.spec import Route
 from keepwarm.store.files import write_private
 
@@ -44,10 +43,7 @@ def recognises(typed: Invocation) -> bool:
 
 
 def upstreams(typed: Invocation) -> dict[str, str]:
-    """Returns the base URL of each provider that can be routed, by opencode's id for it.
-
-    A provider that the user has not set up is left out: naming it would add it to the model list.
-    """
+    """Returns the base URL of each provider that is set up. Naming another would offer it too."""
     if find_flag(typed.command[1:], "--attach"):
         raise Problem("with --attach, the server sends the requests", "run that instead")
     if subcommand(typed.command[1:]) in ("acp", "serve", "web"):
@@ -59,13 +55,11 @@ def upstreams(typed: Invocation) -> dict[str, str]:
         agent_folder("XDG_DATA_HOME", ".local/share", shell) / "opencode/auth.json"
     )
     keyed = [name for name, (_, key) in CATALOG.items() if name in logins or shell.get(key)]
-    urls = {
+    return {
         name: _url_of(name, table(configured, name), shell)
         for name in [*configured, *keyed]
         if text(logins, name, "type") != "oauth"  # Its plugin chooses the URL.
     }
-    # opencode masks a URL that holds a secret, and fills in ${NAME} only later.
-    return {name: url for name, url in urls.items() if is_routable(url) and "${" not in url}
 
 
 def behind(typed: Invocation, link: Link) -> Invocation:

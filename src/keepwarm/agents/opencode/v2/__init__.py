@@ -22,7 +22,6 @@ from keepwarm.agents.opencode.config import (
     with_variables,
 )
 from keepwarm.agents.problem import Problem
-from keepwarm.agents.routes import is_routable
 from keepwarm.control.spec import Route
 from keepwarm.store.files import write_private
 from keepwarm.store.settings import load_settings
@@ -47,12 +46,11 @@ def upstreams(typed: Invocation) -> dict[str, str]:
         raise Problem(
             "opencode did not list its providers", "`opencode models --standalone` says why"
         )
-    urls = {
+    return {
         text(provider, "id"): text(provider, "settings", "baseURL")
         for provider in providers
         if text(provider, "id") in CATALOG or text(provider, "package").startswith(PACKAGES)
     }
-    return {id_: url for id_, url in urls.items() if is_routable(url) and "${" not in url}
 
 
 def behind(typed: Invocation, link: Link) -> Invocation:
