@@ -38,6 +38,10 @@ class _Limit(Struct, rename="camel"):
     resets_at: datetime | None = None
 
 
+class _State(Struct):
+    limits: list[_Limit] = []
+
+
 class _Task(Struct):
     id: str
     type: str = ""
@@ -102,7 +106,7 @@ class ModBridge:
         return await order.may_leave() if body.get("vet") else order.may_begin()
 
     def note_state(self, session: str, body: Json) -> None:
-        shown = read_as(list[_Limit], body.get("limits") or [])
+        shown = read_as(_State, body).limits
         # Claude Code shows a window's last reading even after the window has begun anew.
         limits = [one for one in shown if one.kind.startswith(tuple(_PLAN_LIMITS))]
         limits += self._limits.values()
