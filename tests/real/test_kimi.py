@@ -79,7 +79,15 @@ def test_the_login_settings_and_history_survive(sandbox, provider):
     assert saved["providers"] == settings["providers"]
     assert set(saved["models"]) > set(settings["models"])  # It saved the provider's list as it ran.
     assert not [model for model in saved["models"].values() if "base_url" in model]
-    assert '"light"' in tui.read_text()
+    assert '"light"' in tui.read_text() and "status --line" not in tui.read_text()
+
+
+def test_the_users_own_status_line_stays_and_gets_its_input(sandbox, provider):
+    set_up_kimi_key(sandbox, provider.url)
+    own = "grep -o kimi-k3 | sed 's/^/mine is /'; echo a second line"
+    sandbox.write(".kimi-code/tui.toml", f'status_line.command = "{own}"')
+    with kimi(sandbox, provider) as session:
+        session.screen.expect("mine is kimi-k3 · keepwarm: waiting for a request")
 
 
 def test_a_model_from_variables_is_routed_and_tools_see_the_users_own_environment(

@@ -39,12 +39,6 @@ async def test_the_line_is_that_of_the_session_on_standard_input():
     assert "prefix too small" in small.stdout and "next probe 4:" in large.stdout
 
 
-async def test_the_users_own_line_stays_and_is_all_that_is_left_without_a_proxy(tmp_path):
-    command = hook.command_line(tmp_path / "gone.json", "--after", "echo mine", "line")
-    done = await output_of(*command, given={"session_id": "s"})
-    assert (done.stdout, done.stderr) == ("mine\n", "")
-
-
 async def test_with_probes_off_a_prompt_into_a_large_expired_cache_is_warned_of_once():
     async with Simulator() as sim, running(sim.url, enabled="false") as proxy:
         await proxy.post(chat(tokens=100_000), headers=named("s"))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keepwarm.agents.problem import Problem
-from keepwarm.control.hook import command_line
 from keepwarm.control.network import Network
 from keepwarm.control.registry import file_of
 from keepwarm.control.spec import LOOPBACK, ProxySpec, Route
@@ -74,10 +73,6 @@ class Link:
     def proxy_file(self) -> Path:
         """The private file with the control API's port and token. Its name is no secret."""
         return file_of(self.spec.name)
-
-    def hook(self, *arguments: str) -> list[str]:
-        """A command that asks this proxy, for a status line or a hook."""
-        return command_line(self.proxy_file, *arguments)
 
 
 class ModelChoice(NamedTuple):

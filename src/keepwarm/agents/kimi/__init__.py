@@ -5,7 +5,6 @@ copy of its home ends up in its session index and its prompts, and loses what it
 """
 
 import json
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,10 +19,9 @@ from keepwarm.control.spec import Route
 from keepwarm.errors import KeepwarmError
 from keepwarm.providers.catalog import identify
 from keepwarm.store.files import write_private
-from keepwarm.system import IS_WINDOWS
 
 PRELOAD = Path(__file__).with_name("reroute.cjs")
-_FOOTER_FIELDS = "permissionMode,planMode,model,cwd,gitBranch"
+_COMMAND = "keepwarm status --line"
 SUBCOMMANDS = {
     *("doctor", "export", "fork", "install-desktop", "login", "migrate", "provider", "server"),
     *("session", "update", "upgrade", "vis"),
@@ -74,9 +72,7 @@ class KimiCode(Agent):
 
 
 def _with_status_line(typed: Invocation, link: Link) -> dict[str, str] | None:
-    """A copy of its `tui.toml` for the preloaded script to read in that file's place."""
-    if IS_WINDOWS:  # Kimi Code cannot pass a quoted path to cmd.exe.
-        return None
+    """Copies its `tui.toml` if that has no command for the script to add our line to."""
     import tomlkit
 
     path = Config(typed.environment).tui_file
@@ -84,12 +80,11 @@ def _with_status_line(typed: Invocation, link: Link) -> dict[str, str] | None:
         tui = read_settings(path)
     except KeepwarmError:
         return None  # Kimi Code says itself what is wrong with it.
-    theirs = text(tui, "status_line", "command")
-    # A command replaces the built-in footer, so what that showed comes first.
-    before = ("--after", theirs) if theirs else ("--fields", _FOOTER_FIELDS)
-    line = {"status_line": {"command": shlex.join(link.hook(*before, "line"))}}
+    if text(tui, "status_line", "command"):
+        return None
+    line = {"status_line": {"command": _COMMAND}}
     write_private(copy := link.scratch / "tui.toml", tomlkit.dumps(merged(tui, line)))
-    return {"file": str(path), "copy": str(copy), "theirs": theirs}
+    return {"file": str(path), "copy": str(copy), "command": _COMMAND}
 
 
 def _own_routes(typed: Invocation) -> list[Route]:

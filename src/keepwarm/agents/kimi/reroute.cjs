@@ -2,9 +2,13 @@
 // our status line. Kimi Code goes on using its own home, login and settings.
 "use strict";
 
+const processes = require("node:child_process");
 const { createHash } = require("node:crypto");
+const { EventEmitter } = require("node:events");
 const fs = require("node:fs");
 const { syncBuiltinESMExports } = require("node:module");
+const { basename } = require("node:path");
+const { PassThrough } = require("node:stream");
 
 const MODEL_REQUEST = /\/(chat\/completions|messages|responses)(\?|$)/;
 // Neither kind of request differs from a main one in anything but these words of Kimi Code's.
@@ -64,24 +68,67 @@ async function reroute(resource, options) {
   }
 }
 
-/** It reads a copy that has our line in it. What it saves is the user's, and has it taken out. */
-function showStatusLine({ file, copy, theirs }) {
+/** It reads a copy that has our command in it. What it saves is the user's, and has it taken out. */
+function giveItACommand({ file, copy, command }) {
   const { existsSync } = fs;
   const { readFile, writeFile } = fs.promises;
-  const ours = /^command = .*keepwarm\.control\.hook.*\n/m;
   let saved = false;
   fs.existsSync = (path) => existsSync(path === file && !saved ? copy : path);
   fs.promises.readFile = (path, ...rest) => readFile(path === file && !saved ? copy : path, ...rest);
   fs.promises.writeFile = (path, data, ...rest) => {
     if (path !== file) return writeFile(path, data, ...rest);
     saved = true;
-    const own = theirs ? `command = ${JSON.stringify(theirs)}\n` : "";
-    return writeFile(path, String(data).replace(ours, () => own), ...rest);
+    return writeFile(path, String(data).replace(`command = "${command}"\n`, ""), ...rest);
   };
-  syncBuiltinESMExports();
 }
 
-// The native build starts itself again after an update, so that one waits for its first request.
-if (routes.length && !require("node:sea").isSea()) hideFromTools();
-if (tui) showStatusLine(tui);
-if (direct && routes.length) globalThis.fetch = reroute;
+/**
+ * Kimi Code gives a status line's command 300 ms, and after one delay it stops asking until a key
+ * is pressed. So it is answered at once, with what the proxy and the user's command last said.
+ */
+function addOurLine() {
+  const { spawn, execFile } = processes;
+  let ours, theirs;
+  processes.spawn = (shell, args, options) => {
+    if (!options?.env?.KIMI_CODE_STATUS_LINE) return spawn(shell, args, options);
+    const child = Object.assign(new EventEmitter(), { stdin: new PassThrough(), stdout: new PassThrough() });
+    child.stdin.end = (json) => {
+      const state = JSON.parse(json);
+      askForLine(state).then((line) => (ours = line), () => (ours = ""));
+      if (args.at(-1) === tui?.command) theirs = footerOf(state);
+      else {
+        const keep = (error, output) => error || (theirs = output.split("\n")[0].trimEnd());
+        execFile(shell, args, { env: options.env, timeout: 1_000 }, keep).stdin.on("error", () => {}).end(json);
+      }
+      child.stdout.emit("data", [theirs, ours].filter(Boolean).join(" · ") || "keepwarm");
+      child.emit("close", 0);
+    };
+    return child;
+  };
+}
+
+async function askForLine({ sessionId, model }) {
+  const { host, port, token } = JSON.parse(fs.readFileSync(process.env.KEEPWARM_PROXY, "utf8"));
+  const response = await direct(`http://${host}:${port}/_keepwarm/agent/line`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${token}` },
+    body: JSON.stringify({ sessionId, model }),
+    signal: AbortSignal.timeout(5_000),
+  });
+  return (await response.json()).line;
+}
+
+/** A command replaces the built-in footer, so what that showed comes first. */
+function footerOf({ permissionMode, planMode, model, cwd, gitBranch }) {
+  const parts = [permissionMode, planMode && "plan", model, basename(cwd ?? ""), gitBranch];
+  return parts.filter(Boolean).join(" · ").replace(/\p{Cc}/gu, "");
+}
+
+if (routes.length) {
+  // The native build starts itself again after an update, so that one waits for its first request.
+  if (!require("node:sea").isSea()) hideFromTools();
+  if (tui) giveItACommand(tui);
+  addOurLine();
+  syncBuiltinESMExports();
+  globalThis.fetch = reroute;
+}
