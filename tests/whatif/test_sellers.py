@@ -70,6 +70,25 @@ DIRECT = RELAY.replace("llm.example", "api.moonshot.ai")
 GLOBAL = ".config/opencode/opencode.json"
 
 
+def log_opencode(user, provider="moonshotai"):
+    (folder := user / ".local/share/opencode").mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "opencode.db")) as database, database:
+        database.executescript("PRAGMA synchronous = OFF;")
+        database.executescript((LOGS / "opencode.sql").read_text("utf-8"))
+        database.execute("DELETE FROM message WHERE rowid > 3")
+        database.execute("UPDATE session SET directory = ?", [str(user / "work/shop")])
+        database.execute("UPDATE message SET data = replace(data, 'moonshotai', ?)", [provider])
+
+
+@pytest.mark.parametrize(
+    ("provider", "obstacle"),
+    [("amazon-bedrock", "unknown_host"), ("opencode-go", "plan"), ("kimi-code-plan-cn", None)],
+)
+def test_opencode_is_promised_probes_only_where_it_is_routed(user, figures, provider, obstacle):
+    log_opencode(user, provider)
+    assert figures()["caches"][0]["not_probed"] == obstacle
+
+
 @pytest.mark.parametrize(
     ("files", "variables", "obstacle"),
     [
@@ -93,12 +112,7 @@ GLOBAL = ".config/opencode/opencode.json"
 def test_opencodes_host_is_the_one_in_its_settings(
     user, figures, monkeypatch, files, variables, obstacle
 ):
-    (folder := user / ".local/share/opencode").mkdir(parents=True)
-    with closing(sqlite3.connect(folder / "opencode.db")) as database, database:
-        database.executescript("PRAGMA synchronous = OFF;")
-        database.executescript((LOGS / "opencode.sql").read_text("utf-8"))
-        database.execute("DELETE FROM message WHERE rowid > 3")
-        database.execute("UPDATE session SET directory = ?", [str(user / "work/shop")])
+    log_opencode(user)
     for name, text in files.items():
         (user / name).parent.mkdir(parents=True, exist_ok=True)
         (user / name).write_text(text, "utf-8")

@@ -25,7 +25,7 @@ from keepwarm.agents.logs import (
     Tokens,
     ending,
 )
-from keepwarm.agents.opencode.config import INLINE_CONFIG
+from keepwarm.agents.opencode.config import CATALOG, INLINE_CONFIG
 from keepwarm.agents.opencode.v1 import URL_VARIABLES
 
 _CONFIGS = "opencode.json", "opencode.jsonc"
@@ -165,7 +165,8 @@ def _thread(
             output_tokens=tokens.output + tokens.reasoning,
             ended_with=ending(answer.finish),
             payer=_payer(answer, reading),
-            url=urls.get(answer.provider, ""),
+            # Of any other provider, keepwarm cannot tell that it would carry the requests.
+            url=urls.get(answer.provider) or CATALOG.get(answer.provider, ("unknown",))[0],
             effort=answer.variant,
             change=change or ("agent" if agent != last_agent else None),
         )
