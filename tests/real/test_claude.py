@@ -3,11 +3,13 @@
 import json
 import subprocess
 
+import psutil
 import pytest
 
 from keepwarm.control.registry import running_proxies
 from keepwarm.simulator import Simulator
 from tests.support.proxy import ledger_rows
+from tests.support.real import wait_until
 from tests.support.real_agents import log_in_to_claude, set_up_claude
 from tests.support.real_session import LIFETIME, RUN, Session, is_made_by_the_mod, session_of
 from tests.support.real_terminal import terminal
@@ -54,6 +56,15 @@ def test_a_subscription_that_is_routed_is_only_observed(sandbox, provider):
         session.assert_only_observed()
 
 
+def is_still_counting(sandbox):
+    """The reports of a quick prompt are read by a process that outlives Claude Code."""
+    return any(
+        "keepwarm.launcher.detached" in (one.info["cmdline"] or ())
+        and (one.info["environ"] or {}).get("HOME") == str(sandbox.home)
+        for one in psutil.process_iter(["cmdline", "environ"])
+    )
+
+
 def test_a_loop_of_resumes_under_run_is_kept_warm_by_one_proxy(sandbox, provider):
     route_by_the_shell(sandbox, provider.url)
     sandbox.run("keepwarm", "install", "claude")
@@ -63,6 +74,7 @@ def test_a_loop_of_resumes_under_run_is_kept_warm_by_one_proxy(sandbox, provider
         (session := Session(sandbox, provider, screen)).pause()
         (sandbox.project / "go").touch()
         screen.expect("exit status 0")
+    wait_until(lambda: not is_still_counting(sandbox), "the last prompt's helper to end")
     left, back = session.requests()
     assert back.time - left.time > LIFETIME and back.cached_tokens >= 0.98 * left.prompt_tokens
     assert len(ledger_rows("role = 'main'")) == 2

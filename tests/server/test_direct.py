@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from keepwarm.control.choices import PLAN_CONSENT
+from keepwarm.control.spec import ProxySpec, new_secret
 from keepwarm.simulator import SimulatedProvider
 from keepwarm.store.settings import stored_values
 from tests.support.proxy import ledger_rows, running
@@ -355,6 +356,8 @@ async def test_the_mod_is_told_to_rest_where_a_proxy_of_ours_has_the_requests():
             return await Mod(proxy).ask("reports", reports=[report])
 
         assert (await introduce(proxy.url))["why_idle"]
+        of_an_ended_run = ProxySpec(secret=new_secret()).url_on(9)
+        assert (await introduce(f"{of_an_ended_run}/anthropic"))["why_idle"]
         other = await introduce("http://127.0.0.1:9")
         assert other["direct"]["routes"][0]["url"] == "http://127.0.0.1:9"
 

@@ -112,7 +112,9 @@ class KeepaliveCommand:
         try:
             verb, values, duration_s, force, every = parse(text)
             if verb == "setup":
-                return await self._set_up(answers)
+                # Even with no value chosen this makes the file, so the next start asks nothing.
+                chosen = choices.wizard(answers, self._control.shown_settings())
+                return chosen if isinstance(chosen, Question) else await self._set(chosen)
             if verb == "set":
                 return await self._set(values, with_consent=True)
             if verb == "status":
@@ -150,11 +152,6 @@ class KeepaliveCommand:
             return Question(PLAN_QUESTION, ("No", "Yes"))
         labels = tuple(choice["label"] for choice in done.get("choices", ()))
         return Question(done["message"], labels) if labels else _told(done)
-
-    async def _set_up(self, answers: Sequence[str | None]) -> Question | list[Notice]:
-        """Even with no value chosen this makes the file, so that the next start asks nothing."""
-        chosen = choices.wizard(answers, self._control.shown_settings())
-        return chosen if isinstance(chosen, Question) else await self._set(chosen)
 
     async def _set(self, values: Mapping[str, str], *, with_consent: bool = False) -> list[Notice]:
         _, warnings = await asyncio.to_thread(choices.choose, values)

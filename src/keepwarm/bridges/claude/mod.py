@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -67,8 +68,7 @@ class ModBridge:
             routes = settings.upstreams({**os.environ, **as_object(body.get("variables"))})
         except KeepwarmError as error:
             return {"why_idle": str(error)}
-        ports = {urlsplit(route.url).port for route in routes if is_local(route.url)}
-        if ports and any(proxy.port in ports for proxy in running_proxies()):
+        if any(_is_a_proxy_of_ours(route.url) for route in routes if is_local(route.url)):
             return {"why_idle": _ROUTED}  # That proxy counts and probes, and two would pay twice.
         facts = "login", "can_probe", "compacts_when_idle"
         return {"direct": {"routes": routes, **{name: body.get(name) is True for name in facts}}}
@@ -127,6 +127,13 @@ class ModBridge:
         is_held = main["held_for_s"] and not status["hold_stopped"]
         is_kept = main["reason"] in (None, "probing") or (is_held and main["reason"] != "released")
         return {"skip": "keepwarm is keeping this conversation's cache warm"} if is_kept else {}
+
+
+def _is_a_proxy_of_ours(url: str) -> bool:
+    """A run's is known by its secret, since it may have ended before the last reports are read."""
+    parts = urlsplit(url)
+    has_secret = re.match(r"/[0-9a-f]{32}/", parts.path) is not None
+    return has_secret or any(proxy.port == parts.port for proxy in running_proxies())
 
 
 def _limits_in(headers: Mapping[str, str]) -> Iterator[_Limit]:
