@@ -32,5 +32,5 @@ def test_the_long_tier_is_advised_only_where_it_would_have_paid(other_writes, is
     # To write 100,000 tokens costs $0.575 more than to read them, and $0.375 more for an hour.
     write = row(role="subagent", tier="5m", model="claude-opus-5", written_tokens=100_000)
     expiry = write._replace(cause="expired", age_s=600, extra=DOLLAR * 575 // 1000)
-    said = list(logins.advice([expiry, *[write] * other_writes], Settings(), can_hold=False))
+    said = list(logins.advice([expiry, *[write] * other_writes], Settings()))
     assert ["$0.20" in line for line in said] == [True] * is_advised

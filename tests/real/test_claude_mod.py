@@ -427,7 +427,7 @@ def test_a_request_too_large_for_one_report_is_counted(sandbox):
     (call,) = [call for call in provider.calls if call.streamed]
     assert len(call.body) > 4 * 2**20
     assert [row["prompt_tokens"] for row in ledger_rows("role = 'main'")] == [call.prompt_tokens]
-    assert "keepalive hold" in done.stderr
+    assert "keepwarm: 1 request" in done.stderr and "keepwarm on" not in done.stderr
 
 
 @pytest.mark.parametrize("block", ["disableSideloadFlags", "allowManagedHooksOnly"])

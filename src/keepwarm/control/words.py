@@ -49,7 +49,7 @@ def one_line(session: SessionStatus | None, enabled: bool) -> str:
     notional = session["notional"]
     parts = [*_warmth(conversation, notional), *_choice(session), *_miss(conversation, notional)]
     if session["hold_stopped"]:
-        parts.insert(0, "hold stopped")
+        parts = ["hold stopped", *(part for part in parts if part != _IN_SHORT["only_held"])]
     if session["probes"]:
         parts.append(_net(session))
     return printable(f"keepwarm: {' · '.join(parts)}", 300)

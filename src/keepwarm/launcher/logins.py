@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from keepwarm.engine.calls import Cause, Role
 from keepwarm.engine.settings import Settings
-from keepwarm.money import DOLLAR, Money, format_usd
+from keepwarm.money import DOLLAR, format_usd
 from keepwarm.providers.catalog import identify
 from keepwarm.providers.pricing import price_for
 from keepwarm.store.rows import Row
 
-_HOUR_S = 3600
+_HOUR_S, _LONG_TIER = 3600, "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL=1h"
 _WORTH_SAYING = DOLLAR // 20
 
 
@@ -23,18 +23,8 @@ def is_on_a_login(rows: Sequence[Row], settings: Settings) -> bool:
     return all(row.notional for row in rows) and not is_probed
 
 
-def advice(rows: Sequence[Row], settings: Settings, *, can_hold: bool) -> Iterator[str]:
-    if can_hold and not any(row.role == Role.PROBE for row in rows):
-        yield "`/keepalive hold` prices a break; `/keepalive why` explains a miss"
-    if (gain := _gain_from_the_long_tier(rows, settings)) >= _WORTH_SAYING:
-        yield (
-            f"subagents would have cost {format_usd(gain)} less (notional) with "
-            "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL=1h"
-        )
-
-
-def _gain_from_the_long_tier(rows: Sequence[Row], settings: Settings) -> Money:
-    """The expiries that it would have spared, less its higher price for every other write."""
+def advice(rows: Sequence[Row], settings: Settings) -> Iterator[str]:
+    """Advises the hour's tier for subagents, if the expiries that it spares outweigh its price."""
     gain = 0
     for row in rows:
         if (row.agent, row.role, row.tier) != ("claude", Role.SUBAGENT, "5m"):
@@ -46,4 +36,5 @@ def _gain_from_the_long_tier(rows: Sequence[Row], settings: Settings) -> Money:
         spared = row.extra if is_spared else 0
         written = (row.written_tokens or 0) - spared // (price.write - price.read)
         gain += spared - max(0, written) * (price.write_long - price.write)
-    return gain
+    if gain >= _WORTH_SAYING:
+        yield f"subagents would have cost {format_usd(gain)} less (notional) with {_LONG_TIER}"

@@ -42,8 +42,8 @@ def summary(
     except LedgerError as error:
         yield f"no summary, and no probes: {error}"
         return
-    is_direct = spec.agent == "claude" and not spec.routes
     if not rows:
+        is_direct = spec.agent == "claude" and not spec.routes
         # An agent that failed has said why itself, and a guess of ours would only mislead.
         why = (
             f"The program ended with status {returncode}."
@@ -55,7 +55,7 @@ def summary(
     is_login = logins.is_on_a_login(rows, settings)
     yield _totals(rows, could_turn_on=not (settings.enabled or is_login))
     if is_login:
-        yield from logins.advice(rows, settings, can_hold=is_direct)
+        yield from logins.advice(rows, settings)
     yield from map(str, limit_costs((row.stopped_by, row.extra) for row in rows if row.hold_s))
     for route, url in sorted({(row.route, row.upstream) for row in rows if not row.notional}):
         seller = seller_at(route, url, "", agents_id="", stated=settings.route(route).provider)

@@ -70,10 +70,8 @@ class _Step:
 class DirectCalls:
     def __init__(self, control: Control, probes: AgentProbes) -> None:
         self._control, self._probes = control, probes
-        self.on_a_plan = False
-        """A reply has shown a plan's limits."""
-        self._pays_by_token = False
-        """A reply has shown an API account's limits. Until then, a login counts as a plan."""
+        self.on_a_plan: bool | None = None
+        """By the limits that replies show. Until one has shown any, a login counts as a plan."""
         self._steps: FIFOCache[int, _Step] = FIFOCache(_MOST_OPEN)
         self._sends: dict[str, _Send] = {}
         self._arriving: tuple[str, list[bytes]] = "", []
@@ -142,7 +140,6 @@ class DirectCalls:
         names, send = " ".join(report.headers), self._sends[report.send]
         if _PLAN_LIMIT in names or _API_LIMIT in names:
             self.on_a_plan = _PLAN_LIMIT in names
-            self._pays_by_token = not self.on_a_plan
         exchange, _ = self._admitted(send)
         exchange.status, exchange.reply_headers = report.status, report.headers
         if report.status != 200:
@@ -219,7 +216,7 @@ class DirectCalls:
         labelled["x-keepwarm-purpose"] = purpose.value
         direct, betas = report.direct, labelled.pop("anthropic-beta", "")
         is_login = "oauth-" in betas if betas else direct.login
-        if self.on_a_plan or (is_login and not self._pays_by_token):
+        if is_login if self.on_a_plan is None else self.on_a_plan:
             labelled[LOGIN_HEADER] = "true"
         route = next((one for one in direct.routes if url.startswith(one.url)), None)
         route = route or replace(direct.routes[0], url=upstream_of(url))  # What was seen counts.

@@ -110,12 +110,12 @@ class ModBridge:
         # Claude Code shows a window's last reading even after the window has begun anew.
         limits = [one for one in shown if one.kind.startswith(tuple(_PLAN_LIMITS))]
         limits += self._limits.values()
-        self._calls.on_a_plan |= bool(limits)
         current = (
             one for one in limits if not one.resets_at or one.resets_at.timestamp() > time.time()
         )
         percent = max((one.percent_used for one in current), default=None)
         if limits:
+            self._calls.on_a_plan = True
             self._control.tell(PlanUsed(session, percent))
 
     async def idle_compaction(self, session: str, _: Json) -> dict[str, Any]:
