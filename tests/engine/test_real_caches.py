@@ -8,7 +8,7 @@ from keepwarm.engine.calls import Basis
 from keepwarm.engine.protocol import Hold
 from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.learning.lifetime import LifetimeBelief
-from keepwarm.money import per_token
+from keepwarm.money import from_usd, per_token
 from keepwarm.providers.catalog import PROVIDERS
 from keepwarm.providers.pricing import Price
 from keepwarm.wire.reply import Reply
@@ -19,6 +19,7 @@ from tests.support.workday import (
     Sent,
     Told,
     Weather,
+    Workday,
     in_session,
     judged,
     prompt,
@@ -199,3 +200,48 @@ def test_a_return_that_showed_no_usage_is_unverified_where_reads_often_miss():
     lessons = [EntryUse(cache, 280, n % 5 != 2) for n in range(300)]
     stormy = judged(script, lessons=lessons).day
     assert stormy.requests[2].unverified == calm.requests[2].saved > stormy.requests[2].saved == 0
+
+
+@BOTH_STYLES
+def test_an_outsider_on_one_key_takes_no_credit_from_another(style):
+    other = talk(style, 200, session="other", process="two")
+    outside = outsider(style, 0, 1700)
+    for step in (*other, *outside):
+        step.key = "another-key"
+    verdict = judged([*other, *talk(style, 300, 1000), Exit(1010), Exit(210, "two"), *outside])
+    assert verdict.day.requests[-1].rescued_tokens > 25_000 and verdict.error < 0.01
+
+
+def test_an_outsider_whose_marked_system_prompt_ends_otherwise_takes_no_credit():
+    def elsewhere(at, process):
+        return Sent(at, prompt("anthropic", [f"Hi {at}"], f"{SYSTEM} in another folder"), process)
+
+    outside = [Outside(at, elsewhere(at, "").body) for at in range(0, 1700, 100)]
+    script = [*talk("anthropic", 300, 1000), Exit(1010), elsewhere(350, "two"), Exit(360, "two")]
+    verdict = judged(script + outside)
+    assert verdict.day.requests[-1].rescued_tokens > 25_000 and verdict.error < 0.01
+
+
+@pytest.mark.parametrize(("back_at", "saved"), [(295, 0), (305, from_usd("0.27"))])
+@pytest.mark.parametrize("purpose", ["", "side"])
+def test_a_probe_that_is_still_in_flight_earns_what_it_rescued(back_at, saved, purpose):
+    line = timeline(route__up__lifetime="5m")
+    line.probe_takes = 40
+    line.request("a")
+    line.until(back_at)
+    line.request("ab", tokens=110_000, purpose=purpose)
+    line.until(330)
+    line.request("abc", tokens=120_000)
+    assert [call.saved for call in line.requests] == [0, saved, 0]
+
+
+def test_a_stray_miss_rewrites_the_tier_in_the_shadow_cache_too():
+    def says(at, messages, ttl="5m"):
+        body = prompt("anthropic", [text("task", 9000), *messages], SYSTEM, system_ttl=ttl)
+        return Sent(at, body, headers=in_session("mine"))
+
+    day = Workday("anthropic", {"enabled": "true", "mode": "fixed", "maxidle": "5m"}, {})
+    day.play([says(0, [], "1h")], 400)
+    day.provider.cache.clear()
+    day.play([says(410, ["a", "b"]), says(2000, ["a", "b", "c", "d"])], 2010)
+    assert day.probes and [call.saved for call in day.requests] == [0, 0, 0]

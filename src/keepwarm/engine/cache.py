@@ -59,6 +59,13 @@ class Prompt:
         return combined(self.scope, self.settings, self.prefixes.keys[-1])
 
     @property
+    def opening(self) -> int:
+        """The id of the least that a stranger's prompt must share with it to keep any warm."""
+        first = next(iter(self.ends))
+        length = first if self.lookback and first <= self.prefixes.head else 1
+        return combined(self.scope, self.prefixes.keys[length - 1])
+
+    @property
     def lacks_marker(self) -> bool:
         """Whether it needs a marker and has none. Its entry then only records what was sent."""
         return self.target.rules.markers == "required" and not self.prefixes.markers
@@ -147,6 +154,14 @@ class Lookup(NamedTuple):
             return None
         return Lookup(start, self.at, [(min(n, length), entry) for n, entry in self.matches])
 
+    def with_probe(self, by: str) -> "Lookup":
+        """Returns it as if a probe that is still in flight had renewed its longest entry."""
+        longest, matches = self.longest, []
+        for length, entry in self.matches:
+            probed = replace(entry, at=self.at, shadow=entry.unprobed, probed_by=by)
+            matches.append((length, probed if length == longest and not entry.probed_by else entry))
+        return self._replace(matches=matches)
+
     def most_readable(self, prompt_tokens: int) -> int:
         return max((tokens for tokens, _ in self.readable(prompt_tokens)), default=0)
 
@@ -219,7 +234,8 @@ class ProviderCache:
         if read and lookup.prompt.lookback and not lookup.has_live_entry(profile):
             lookup = self.caught_up(lookup)  # What it read keeps the tier that it was written with.
         at, real = lookup.at, self._used(lookup, profile, read)
-        shadow = _used_without_probes(lookup, profile) if lookup.probed_by else real
+        is_stray = read == 0 and lookup.has_live_entry(profile)  # So it would be without probes.
+        shadow = real if is_stray or not lookup.probed_by else _used_without_probes(lookup, profile)
         earlier, changed = dict(_whole(lookup)), []
         if not sketch and earlier and max(earlier) > lookup.prompt.prefixes.head:
             turn = earlier[max(earlier)]
@@ -314,7 +330,7 @@ class ProviderCache:
 
 def opening_reads(prompt: Prompt, profile: CacheProfile, prompt_tokens: int) -> list[int]:
     """Returns the tokens that strangers were seen to keep warm in such prompts, oldest first."""
-    if not (seen := profile.known.openings.get(prompt.prefixes.keys[0])):
+    if not (seen := profile.known.openings.get(prompt.opening)):
         return [0]
     most = round(opening_tokens(prompt, prompt_tokens) * SIZING_ERROR)
     return [min(tokens, most) for tokens in seen]

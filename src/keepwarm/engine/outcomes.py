@@ -201,7 +201,7 @@ def opening_lesson(
     readable = lookup.most_readable(usage.prompt) or usage.prompt
     if is_own or _reads_own_part(prompt, usage.prompt, read, readable):
         return []  # That speaks of a longer lifetime, or of a time before keepwarm ran.
-    opening = prompt.prefixes.keys[0]
+    opening = prompt.opening
     believed = max(profile.known.openings.get(opening, ()), default=0)
     if not (read or believed):
         return []

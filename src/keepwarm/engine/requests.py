@@ -67,8 +67,9 @@ class Requests:
         placement = self._tracker.place(event, request, lookup)
         _, session, conversation, period, before, _ = placement
         earlier = self._state.clock(before, event.started, lookup) if before else None
-        if earlier and conversation and conversation.probing:
-            earlier = earlier._replace(is_sure=False)
+        if lookup and conversation and conversation.probing:
+            lookup = lookup.with_probe(session.name)  # It earns credit only for what is then read.
+            earlier = earlier and earlier._replace(is_sure=False)
         self._in_flight[event.id] = _InFlight(event, placement, request, lookup, earlier)
         if not (conversation and period and request):
             return
