@@ -74,6 +74,14 @@ def test_an_opening_earns_credit_as_far_as_it_was_seen_to_go_cold():
     assert half_the_time == pytest.approx((always + never) / 2, rel=0.02)
 
 
+def test_credit_for_an_opening_that_an_outsider_has_used_stays_out_of_the_net():
+    script = talk("anthropic", 100, 5000, 10_000, 10_700, task=9000)
+    back = outsider("anthropic", 0, 200) + outsider("anthropic", 10_400, 10_700)
+    verdict = judged([*script, Exit(10_710), *back], maxidle="12m")
+    assert verdict.reported_net == pytest.approx(verdict.true_net, abs=0.001)
+    assert verdict.day.requests[-1].unverified > 0
+
+
 def test_a_return_just_past_a_documented_lifetime_is_not_counted_as_saved():
     verdict = judged([*talk("kimi", 0, 308), Exit(320)], switches={"lifetime": 315})
     assert verdict.reported_net == pytest.approx(verdict.true_net) and verdict.true_net < 0

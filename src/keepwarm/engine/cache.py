@@ -145,15 +145,6 @@ class Lookup(NamedTuple):
             readable.append((prompt.whole_blocks(min(tokens, prompt_tokens)), entry))
         return readable
 
-    def narrowed_to(self, start: Prompt) -> "Lookup | None":
-        """Returns the lookup of a prompt that this one begins with, if that needs no search."""
-        own, length = self.prompt, len(start.prefixes.keys)
-        same_cache = (own.scope, own.settings) == (start.scope, start.settings)
-        begins = own.prefixes.keys[length - 1 : length] == start.prefixes.keys[-1:]
-        if own.lookback or start.lookback or not (same_cache and begins):
-            return None
-        return Lookup(start, self.at, [(min(n, length), entry) for n, entry in self.matches])
-
     def with_probe(self, by: str) -> "Lookup":
         """Returns it as if a probe that is still in flight had renewed its longest entry."""
         longest, matches = self.longest, []
@@ -293,7 +284,7 @@ class ProviderCache:
         self.entries.trim(now)
 
     def _used(self, lookup: Lookup, profile: CacheProfile, read: int | None) -> dict[int, str]:
-        """The lengths whose real clocks a call restarts. What it read outranks our belief."""
+        """Returns the lengths whose real clocks a call restarts. Its read outranks our belief."""
         most = float("inf") if read is None else read * SIZING_ERROR + profile.target.rules.block
         alive = {
             length: entry.tier
@@ -342,12 +333,12 @@ def warm_for_all(prompt: Prompt, profile: CacheProfile, prompt_tokens: int) -> i
 
 
 def opening_tokens(prompt: Prompt, prompt_tokens: int) -> int:
-    """All that strangers could share: the tools, the system prompt and the first message."""
+    """Returns all that strangers could share: tools, system prompt and first message."""
     return prompt.prefixes.tokens_at(prompt.prefixes.message_ends[0], prompt_tokens)
 
 
 def _restarted(prompt: Prompt, alive: dict[int, str], profile: CacheProfile) -> dict[int, str]:
-    """The provider's rules: which prefixes' clocks a call restarts, and the tier of each.
+    """Returns the prefixes whose clocks a call restarts by the provider's rules, with their tiers.
 
     It renews the longest live entry and those at its own markers, and writes the missing ones. A
     live entry keeps its tier. A marker inside what was read is free, so it cannot outlast that.
@@ -363,7 +354,7 @@ def _restarted(prompt: Prompt, alive: dict[int, str], profile: CacheProfile) -> 
 
 
 def _used_without_probes(lookup: Lookup, profile: CacheProfile) -> dict[int, str]:
-    """The lengths whose clocks a request restarts in the shadow cache."""
+    """Returns the lengths whose clocks a request restarts in the shadow cache."""
     uses = ((length, entry.unprobed) for length, entry in _whole(lookup))
     alive = {n: use.tier for n, use in uses if use and profile.expires(use) >= lookup.at}
     return _restarted(lookup.prompt, alive, profile)

@@ -116,7 +116,7 @@ class Call:
     """The tokens that it shares with the previous prompt."""
     saved: Money = 0
     unverified: Money = 0
-    """What was saved if the entry would have expired, where nothing is known of the lifetime."""
+    """What was saved if the entry would have expired, where the traffic cannot show that."""
     cause: Cause | None = None
     detail: str = ""
     extra: Money = 0

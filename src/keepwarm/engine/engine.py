@@ -130,8 +130,10 @@ class Engine:
             case protocol.Signalled(session, signal, subagent, at):
                 self._on_signal(named(session), subagent, signal, now if at is None else at, now)
             case protocol.Background(session, tasks, wakes_at):
-                waits.note_background(named(session), tasks, wakes_at, now)
-                schedule.review_all(now, named(session))
+                found = named(session)
+                found.tasks = {task: found.tasks.get(task, now) for task in tasks}
+                found.wakes_at = wakes_at
+                schedule.review_all(now, found)
             case protocol.Outdated(session):
                 for conversation in list(named(session).conversations.values()):
                     if conversation.role is Role.MAIN:
@@ -258,7 +260,7 @@ class Engine:
 
 
 def _note_signal(session: Session, signal: Signal, at: float, now: float) -> None:
-    """What it says of the session's turn and of its hold."""
+    """Records what a signal says of the session's turn and of its hold."""
     session.compacting, session.ended = signal is Signal.COMPACTING, signal is Signal.EXITED
     if signal is Signal.SETTLED and session.settled_at is None:
         session.settled_at = at

@@ -181,7 +181,7 @@ class Entries:
 
 
 def _landmarks(keys: "array[int] | memoryview[int]") -> Iterator[int]:
-    """The keys after 1, 2, 4, 8 and so on steps."""
+    """Yields the keys after 1, 2, 4, 8 and so on steps."""
     return (keys[2**power - 1] for power in range(len(keys).bit_length()))
 
 

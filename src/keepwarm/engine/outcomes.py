@@ -61,7 +61,7 @@ def judge_request(
             written = readable - max(cached, earlier.period.request.repeated if earlier else 0)
             call.extra = profile.unmarked_cost(tokens, readable - cached, max(0, written))
     is_elsewhere = call.cause in (Cause.SYSTEM_CHANGED, Cause.HOST_CHANGED)
-    if precedent.change or precedent.obstacle or not earlier or is_elsewhere:
+    if precedent.cause or not earlier or is_elsewhere:
         return []
     return lifetime_lesson(lookup, earlier, profile, tokens, cached, readable)
 
@@ -120,12 +120,11 @@ def _cause(
     assert call.usage
     cached, age_s, reusable = call.usage.last_pass.cached or 0, call.age_s or 0, call.reusable or 0
     change, expired = precedent.change, age_s > profile.safe_age_s
-    if precedent.obstacle:
-        return precedent.obstacle
     # After a long absence, a small edit is the lesser part of the miss.
     is_slight = reusable - cached > request.repeated - reusable
-    if change and not (change.section is Section.HISTORY and is_slight and expired):
-        return Cause(f"{change.section.value}_changed"), change.where
+    is_edit = change and change.section is Section.HISTORY and not precedent.obstacle
+    if precedent.cause and not (is_edit and is_slight and expired):
+        return precedent.cause
     before = earlier and earlier.period.request.billed
     was, now = before.conditions.host if before else "", call.usage.conditions.host
     if was and now and was != now and not (expired and profile.belief.known):

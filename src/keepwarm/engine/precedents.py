@@ -34,6 +34,13 @@ class Precedent:
     is_fault: bool = False
     """The sender broke its own prefix or left out a marker, whatever the provider made of it."""
 
+    @property
+    def cause(self) -> tuple[Cause, str] | None:
+        """The obstacle or else the change, with the words for where it is."""
+        if self.obstacle or not self.change:
+            return self.obstacle
+        return Cause(f"{self.change.section.value}_changed"), self.change.where
+
 
 class Loss(NamedTuple):
     """Tokens that were sent before and paid for in full again, or by the requests would be."""
@@ -114,15 +121,11 @@ def after_entry(
 
 def foreseen_loss(precedent: Precedent, lookup: Lookup, profile: CacheProfile) -> Loss:
     """Returns the loss that a change or an obstacle will cause, by sizes alone."""
-    prompt, change = lookup.prompt, precedent.change
-    tokens = prompt.prefixes.estimated_tokens
+    prompt, tokens = lookup.prompt, lookup.prompt.prefixes.estimated_tokens
     kept = 0 if prompt.lacks_marker else prompt.prefixes.size_at(lookup.longest)
     lost = max(0, precedent.size - kept) // BYTES_PER_TOKEN
-    if precedent.obstacle:
-        cause, detail = precedent.obstacle
-    else:
-        assert change
-        cause, detail = Cause(f"{change.section.value}_changed"), change.where
+    assert precedent.cause
+    cause, detail = precedent.cause
     is_unmarked = cause is Cause.MARKER_MISSING
     extra = (
         profile.unmarked_cost(tokens, lost, 0) if is_unmarked else lost * profile.premium(tokens)

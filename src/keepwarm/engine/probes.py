@@ -31,11 +31,9 @@ _SURPRISING_COST = 0.1
 class _Probe(NamedTuple):
     context: PlanningContext
     """As it left."""
-    call: Call
     plan: Plan | None
     """None for a probe that the user asked for."""
-    plain: bool
-    miss_surcharge: Money
+    order: SendProbe
 
     @property
     def is_bet(self) -> bool:
@@ -50,14 +48,14 @@ class Probes:
         self._ids = count(1)
 
     def still_wanted(self, id_: int, now: float) -> bool:
-        context, _, plan, *_ = self.in_flight[id_]
+        context, plan, _ = self.in_flight[id_]
         period, current = context.period, self._schedule.context(context.conversation, now)
-        if self._state.stopping or (plan and now >= plan.deadline):
+        if guardrails.switched_off(current) or (plan and now >= plan.deadline):
             return False
         if current.period is not period or period.phase in (Phase.DONE, Phase.RELEASED):
             return False
         objection = rebuilt.objection(current, held=current.is_held)
-        return rebuilt.is_allowed(current) and context.request.has_credential and not objection
+        return context.request.has_credential and not objection
 
     def send(self, conversation: Conversation, plan: Plan | None, now: float) -> None:
         context, id_ = self._schedule.context(conversation, now), next(self._ids)
@@ -75,8 +73,8 @@ class Probes:
             request.tries_fallback or profile.known.needs_fallback
         )
         surcharge = guardrails.miss_surcharge(context)
-        self.in_flight[id_] = _Probe(context, call, plan, plain, surcharge)
         order = SendProbe(id_, request.capture, call, plain, surcharge, context.is_held)
+        self.in_flight[id_] = _Probe(context, plan, order)
         self._state.commands.append(order)
 
     def withhold(self, id_: int, reason: Reason | None, now: float) -> None:
@@ -93,11 +91,12 @@ class Probes:
         probe, failure = self.in_flight.pop(event.id), event.reply.failure
         conversation, period = probe.context.conversation, probe.context.period
         conversation.probing = False
-        call = replace(probe.call, duration_s=now - probe.call.started, status=event.reply.status)
+        as_sent = probe.order.call
+        call = replace(as_sent, duration_s=now - as_sent.started, status=event.reply.status)
         self._settle(probe, call, event, now)
         self._state.commands.append(SettleProbe(event.id, call))
         conversation.session.spent += call.cost or 0
-        period.spent += (probe.call if call.outcome is Outcome.MISS else call).cost or 0
+        period.spent += (as_sent if call.outcome is Outcome.MISS else call).cost or 0
         self._choose_form(probe, failure, now)
         if probe.plan and call.outcome in (Outcome.HIT, Outcome.MISS):
             self._judge_plan(probe.context, probe.plan, now, hit=call.outcome is Outcome.HIT)
@@ -111,11 +110,11 @@ class Probes:
         """A host that refuses the cheapest probe gets the plain one, and that is no error."""
         context, capture = probe.context, probe.context.request.capture
         refused = failure and failure.trouble is Trouble.BAD_REQUEST
-        if refused and not probe.plain and capture and capture.has_fallback:
+        if refused and not probe.order.plain and capture and capture.has_fallback:
             context.request.tries_fallback, context.period.last_probe_failed_at = True, None
             context.period.errors -= 1
-        elif probe.plain and not failure and not context.profile.known.needs_fallback:
-            self._schedule.learn([FallbackWorks(probe.call.target.cache)], now)
+        elif probe.order.plain and not failure and not context.profile.known.needs_fallback:
+            self._schedule.learn([FallbackWorks(context.profile.target.cache)], now)
 
     def _judge_plan(self, context: PlanningContext, plan: Plan, now: float, *, hit: bool) -> None:
         """A miss counts toward a pause, unless the mode has changed its pace for it."""
@@ -154,7 +153,7 @@ class Probes:
         if (status >= 300 and status not in _LOST_REPLIES) or not event.delivered:
             call.cost, call.estimated = 0, False
         else:
-            call.cost = (call.cost or 0) * event.attempts + probe.miss_surcharge
+            call.cost = (call.cost or 0) * event.attempts + probe.order.miss_surcharge
             if call.usage and (price := context.profile.price):
                 call.cost = max(call.cost, price.bill(call.usage).total)
             self._state.cache.note_doubt(context.clock.lookup)
@@ -186,7 +185,7 @@ class Probes:
         return lifetime_lesson(lookup, context.clock, profile, request.tokens, *counts)
 
     def _open_bets(self, call: Call, now: float) -> Iterator[Money]:
-        """The rescues that may yet come of entries that probes keep warm."""
+        """Yields the rescues that may yet come of entries that probes keep warm."""
         for conversation in self._state.tracker.conversations.values():
             request = conversation.request
             if request.capture and request.prompt.target.cache == call.target.cache:

@@ -12,12 +12,7 @@ from keepwarm.engine.outcomes import judge_request, loss_of, opening_lesson
 from keepwarm.engine.policy import breaker
 from keepwarm.engine.precedents import after_entry, after_turn, sketch_of
 from keepwarm.engine.profile import CacheProfile
-from keepwarm.engine.protocol import (
-    CacheChanged,
-    RecordRequest,
-    RequestFinished,
-    RequestStarted,
-)
+from keepwarm.engine.protocol import CacheChanged, RecordRequest, RequestFinished, RequestStarted
 from keepwarm.engine.rescues import Unsettled, credits_for, estimated_credits
 from keepwarm.engine.roles import is_prompt
 from keepwarm.engine.schedule import Schedule
@@ -55,10 +50,8 @@ class Requests:
     def start(self, event: RequestStarted, now: float) -> None:
         request = lookup = None
         if event.outline:
-            prompt, tokens = (
-                Prompt.of(event.target, event.outline),
-                event.outline.prefixes.estimated_tokens,
-            )
+            prompt = Prompt.of(event.target, event.outline)
+            tokens = prompt.prefixes.estimated_tokens
             lookup = self._cache.look_up(prompt, event.started)
             request = SeenRequest(
                 event.origin, prompt, event.started, event.capture, tokens, tokens,
@@ -66,7 +59,7 @@ class Requests:
             )  # fmt: skip
         placement = self._tracker.place(event, request, lookup)
         _, session, conversation, period, before, _ = placement
-        earlier = self._state.clock(before, event.started, lookup) if before else None
+        earlier = self._state.clock(before, event.started) if before else None
         if lookup and conversation and conversation.probing:
             lookup = lookup.with_probe(session.name)  # It earns credit only for what is then read.
             earlier = earlier and earlier._replace(is_sure=False)
@@ -74,10 +67,8 @@ class Requests:
         if not (conversation and period and request):
             return
         if before and before.request.billed:
-            density = before.request.tokens / max(
-                1, before.request.prompt.prefixes.estimated_tokens
-            )
-            request.tokens = request.cacheable = round(request.tokens * density)
+            guessed = max(1, before.request.prompt.prefixes.estimated_tokens)
+            request.tokens = request.cacheable = round(tokens * before.request.tokens / guessed)
         is_unannounced = conversation.role is Role.MAIN and not session.announces_prompts
         if is_unannounced and is_prompt(conversation, before):
             session.set_hold()
@@ -163,13 +154,13 @@ class Requests:
         lessons = self._credit(call, flight, lookup, profile)
         if _is_judged(flight.event, flight.placement):
             request.sketch = sketch_of(request.prompt, request.origin, request.cacheable, profile)
-            age_s = lookup.at - flight.earlier.last_use if flight.earlier else None
-            is_telling = age_s is None or profile.belief.informative(age_s)
-            known = self._cache.caught_up(lookup) if is_telling else lookup
-            lessons += self._judge(record, flight, request, known, profile)
+            lessons += self._judge(record, flight, request, self._cache.caught_up(lookup), profile)
         if conversation and period:
             lessons += self._note_turn(record, request, conversation, period)
-        self._note_in_cache(call, request, lookup, profile)
+        read, cached = (usage.last_pass.cached, request.cacheable) if usage else (None, 0)
+        is_resumable = request.origin.named and call.role is Role.MAIN
+        news = self._cache.note_request(lookup, profile, read, cached, request.sketch, is_resumable)
+        self._state.commands.append(CacheChanged(*news))
         if conversation and not period:
             self._note_side_request(request, conversation)
         return lessons
@@ -249,16 +240,6 @@ class Requests:
         can_read = call.cause not in (Cause.MARKER_MISPLACED, Cause.SYSTEM_CHANGED)
         kept = request.outline.share_kept(replaced.request.outline) if can_read else 0.0
         return self._watch.end(conversation, replaced, period.started, kept)
-
-    def _note_in_cache(
-        self, call: Call, request: SeenRequest, lookup: Lookup, profile: CacheProfile
-    ) -> None:
-        read, cached = (call.usage.last_pass.cached, request.cacheable) if call.usage else (None, 0)
-        is_resumable = request.origin.named and call.role is Role.MAIN
-        changes = self._cache.note_request(
-            lookup, profile, read, cached, request.sketch, is_resumable
-        )
-        self._state.commands.append(CacheChanged(*changes))
 
     def _note_side_request(self, side: SeenRequest, conversation: Conversation) -> None:
         """Makes it the request to replay if only it keeps an entry that the next turn will read."""

@@ -106,7 +106,7 @@ def _settled(
 
 
 def _credits(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> list[Credit]:
-    """Span by span, since a prompt's parts can differ in tier and in their last use."""
+    """Returns a credit for each span, since a prompt's parts can differ in tier and last use."""
     prompt, at, _ = lookup
     if not profile.known.renews or not lookup.probed_by:
         return []
@@ -123,9 +123,10 @@ def _credits(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> l
             break
         entry = max(probed, key=lambda one: profile.expires(one.real))
         share, basis = _owed_to(entry, entries, at, profile)
-        share *= sum(kept < end for kept in strangers) / len(strangers)
         if end > read:
             share = -1.0 if _was_forfeited(entries, at, profile) else 0.0
+        elif end <= max(strangers):  # Nothing shows whether they kept it warm this time too.
+            share, basis = share * sum(kept < end for kept in strangers) / len(strangers), None
         tier = next((tier for edge, tier in tiers if edge >= end), tiers[-1][1])
         if amount := round((end - start) * profile.premium(tokens, tier) * share):
             rescued = round((end - start) * max(0, share))
@@ -136,7 +137,7 @@ def _credits(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> l
 def _owed_to(
     probed: Entry, entries: list[Entry], at: float, profile: CacheProfile
 ) -> tuple[float, Basis | None]:
-    """The chance that a read was due to probes alone, and its basis unless it is unverified."""
+    """Returns the chance that a read was due to probes alone, and its basis if it has one."""
     gaps_s = {probed.tier: math.inf}
     for use in filter(None, (entry.unprobed for entry in entries)):
         gaps_s[use.tier] = min(gaps_s.get(use.tier, math.inf), max(0.0, at - use.at))

@@ -30,7 +30,6 @@ _ROUTINE = (
     kinds.EntryUse | kinds.IdleSpan | kinds.ConversationEnded | kinds.NetChanged
     | kinds.WarmOpening | kinds.ProbeBilled
 )  # fmt: skip
-_STOPPING = Reason(Why.OFF, "keepwarm is stopping")
 _LIFTED: dict[Why, dict[str, Any]] = {Why.OFF: {"enabled": True}, Why.CAP: {"cap": 0}}
 
 
@@ -64,15 +63,12 @@ class Schedule:
             state.clock(period, now), now,
             state.logins_expire.get(target.route, request.token_expires),
             self._tracker.return_chance(conversation),
-            wait.until if wait else period.started, state.ledger_fault,
+            wait.until if wait else period.started, state.ledger_fault, state.stopping,
         )  # fmt: skip
-
-    def decide(self, context: PlanningContext) -> Plan | Reason:
-        return _STOPPING if self._state.stopping else decide(self.mode, context)
 
     def forecast(self, context: PlanningContext) -> Plan | Reason:
         """Returns what `decide` does, but the last decision in place of a plan with no timer."""
-        decision, conversation = self.decide(context), context.conversation
+        decision, conversation = decide(self.mode, context), context.conversation
         id_, last = conversation.id, conversation.decision
         if isinstance(decision, Reason) or last is None or id_ in self._departures:
             return decision
@@ -97,7 +93,7 @@ class Schedule:
     def _objection_to_a_hold(
         self, context: PlanningContext, lifted: Why | None = None
     ) -> Reason | None:
-        reason = self._forbidden(context, held=True)
+        reason = guardrails.forbidden(context, held=True)
         if reason is None or reason is DONE or reason.why is Why.PROBING:
             reason = context.period.paused
         if reason is None or reason.why is lifted:
@@ -118,7 +114,7 @@ class Schedule:
     def objection(self, conversation: Conversation, now: float) -> Reason | None:
         """Returns why a probe that the user asks for cannot leave. It passes pauses, not caps."""
         context = self.context(conversation, now)
-        if reason := self._forbidden(context, held=context.is_held):
+        if reason := guardrails.forbidden(context, held=context.is_held):
             return reason
         if not context.request.has_credential:
             return EXPIRED
@@ -140,7 +136,7 @@ class Schedule:
             self._reviews.arm(conversation.id, soonest)
             return None
         context = self.context(conversation, now)
-        self._act_on(self.decide(context), context)
+        self._act_on(decide(self.mode, context), context)
         return conversation.decision
 
     def review_all(self, now: float, session: Session | None = None) -> None:
@@ -158,7 +154,7 @@ class Schedule:
         while self._departures.next_at <= now:
             if conversation := self._tracker.conversations.get(self._departures.pop()):
                 context = self.context(conversation, now)
-                decision = decided.get(conversation.id) or self.decide(context)
+                decision = decided.get(conversation.id) or decide(self.mode, context)
                 if isinstance(decision, Plan) and decision.at <= now:
                     yield conversation, decision
                 else:
@@ -237,9 +233,6 @@ class Schedule:
         if request.capture and request.has_credential and not request.capture.is_rebuilt:
             request.has_credential = False
             self._state.commands.append(ForgetCredential(request.capture))
-
-    def _forbidden(self, context: PlanningContext, *, held: bool) -> Reason | None:
-        return _STOPPING if self._state.stopping else guardrails.forbidden(context, held=held)
 
 
 def _under(context: PlanningContext, **changes: Any) -> PlanningContext:

@@ -42,10 +42,9 @@ class State:
     def profile_of(self, conversation: Conversation) -> CacheProfile:
         return self.profile(conversation.request.prompt.target, conversation.request.billed)
 
-    def clock(self, period: IdlePeriod, at: float, longer: Lookup | None = None) -> EntryClock:
+    def clock(self, period: IdlePeriod, at: float) -> EntryClock:
         """Returns a prompt's last use, by the cache model or else by its request's start."""
-        prompt, started = period.request.prompt, period.request.started
-        lookup = (longer and longer.narrowed_to(prompt)) or self.cache.look_up(prompt, at)
+        lookup, started = self.cache.look_up(period.request.prompt, at), period.request.started
         if (entry := lookup.last_use()) and entry.at >= started:
             return EntryClock(period, entry.at, entry.is_sure, lookup)
         return EntryClock(period, started, period.finished is None, lookup)

@@ -174,9 +174,8 @@ class Tracker:
         released = [one for one in self.conversations.values() if not one.request.capture]
         for conversation in sorted(released, key=lambda one: one.period.started)[:-MOST_KEPT]:
             self.forget(conversation)
-        for session in [one for one in self.sessions.values() if not one.conversations][
-            :-MOST_KEPT
-        ]:
+        empty = [one for one in self.sessions.values() if not one.conversations]
+        for session in empty[:-MOST_KEPT]:
             del self.sessions[session.name]
         self._swept_at = len(self.conversations) + len(self.sessions)
 

@@ -5,10 +5,9 @@ is at work. Only the agent can tell of its background tasks and of a wake-up at 
 """
 
 import math
-from collections.abc import Iterable
 
 from keepwarm.engine.calls import Role
-from keepwarm.engine.conversations import Conversation, IdlePeriod, Session
+from keepwarm.engine.conversations import Conversation, IdlePeriod
 from keepwarm.learning.idle_times import IdleKind
 
 _LONGEST_SILENCE_S = 1800.0
@@ -49,11 +48,6 @@ def woken_by(conversation: Conversation, now: float) -> float:
 
 def is_wake_up(conversation: Conversation, at: float) -> bool:
     return conversation.role is Role.MAIN and abs(at - conversation.session.wakes_at) < _HANDOVER_S
-
-
-def note_background(session: Session, tasks: Iterable[str], wakes_at: float, now: float) -> None:
-    session.tasks = {task: session.tasks.get(task, now) for task in tasks}
-    session.wakes_at = wakes_at
 
 
 def _has_answered(period: IdlePeriod) -> bool:

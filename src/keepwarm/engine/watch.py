@@ -47,9 +47,8 @@ class IdleWatch:
             while period.finished + idle_times.band_end_s(end_s) <= now:
                 end_s = idle_times.band_end_s(end_s)
             if end_s > period.watched_s:
-                yield _lesson(
-                    period, waits_for(conversation, period, now), period.watched_s, end_s, 0.0
-                )
+                kind = waits_for(conversation, period, now)
+                yield _lesson(period, kind, period.watched_s, end_s, 0.0)
                 period.watched_s = end_s
                 if conversation.role is Role.MAIN and idle_times.band_end_s(end_s) == math.inf:
                     yield ConversationEnded(period.request.prompt.target.cache, promptly=False)

@@ -144,7 +144,7 @@ class IdleTimes:
         """
         if self._prior.guess_weight:
             return
-        self._closed = self._closed * _LEAVING_MEMORY + promptly
+        self._closed = self._closed * _LEAVING_MEMORY + (1 if promptly else 0)
         self._left = self._left * _LEAVING_MEMORY + (1 if promptly else _LEFT_OPEN_WEIGHT)
         self._note_evidence()
 
@@ -169,7 +169,7 @@ class IdleTimes:
 
 
 def _blurred(values: list[float]) -> list[float]:
-    """Each value with its neighbours added, the further the fainter."""
+    """Returns each value with its neighbours added, the further the fainter."""
 
     def carried(so_far: float, value: float) -> float:
         return so_far * _SPREAD + value
@@ -208,7 +208,8 @@ class FollowUps:
         if request_number == 1:
             self.opened = self.opened * _FOLLOW_UP_MEMORY + 1
             self.continued *= _FOLLOW_UP_MEMORY
-        self.continued += request_number == 2
+        elif request_number == 2:
+            self.continued += 1
 
     @property
     def chance(self) -> float:

@@ -66,7 +66,7 @@ def shortest_lifetime_s(stated_s: float | None) -> float:
 
 
 def _grid(named_s: float | None) -> list[float]:
-    """The usual grid, with a named lifetime on it and with cells on both sides of that."""
+    """Returns the usual grid, with a named lifetime on it and cells on both sides of that."""
     if not named_s:
         return list(_GRID_S)
     nearby = (named_s * factor for factor in (0.5, 0.75, 1.5, 2, 3, 5, 10))
@@ -75,7 +75,7 @@ def _grid(named_s: float | None) -> list[float]:
 
 
 def _around(centre_s: float, width: float, edges_s: Sequence[float]) -> list[float]:
-    """A heavy-tailed bell over the logarithm of time, shared out among unevenly wide cells."""
+    """Returns a heavy-tailed bell over the logarithm of time, shared among uneven cells."""
     logs = [math.log(edge_s / centre_s) for edge_s in edges_s]
     cells = zip(logs, [*logs[1:], logs[-1] + 1], strict=True)
     return [(end - start) / (1 + ((start + end) / width / 4) ** 2) ** 2.5 for start, end in cells]
@@ -297,7 +297,7 @@ class LifetimeBelief:
         return self._cliffs_from[-1 - passed] + part
 
     def _curves(self, age_s: float) -> list[float]:
-        """The share of entries that reach this age, under each curve."""
+        """Returns the share of entries that reach this age, under each curve."""
         passed = bisect_left(self._edges_s, age_s)
         cliffs = [0.0] * passed + [1.0] * (len(self._edges_s) - passed)
         if 0 < passed < len(cliffs):

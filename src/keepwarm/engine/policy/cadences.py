@@ -92,7 +92,8 @@ class Smart(CadenceMode):
             trial.hits = 0
             back_to_floor = SmartCadence(cache, floor_s, parked=False, payer=payer)
             return [back_to_floor] if trial.cadence_s > floor_s else []
-        trial.hits += plan.cadence_s == trial.cadence_s
+        if plan.cadence_s == trial.cadence_s:
+            trial.hits += 1
         if trial.hits < HITS_TO_CONFIRM:
             return []
         confirmed = SmartCadence(cache, trial.cadence_s, parked=False, payer=payer)
@@ -100,7 +101,7 @@ class Smart(CadenceMode):
         return [confirmed]
 
     def _trial(self, context: PlanningContext) -> _Trial:
-        """The trial in progress. Any newer lesson, from this process or another, ends it."""
+        """Returns the trial in progress. Any newer lesson, from any process, ends it."""
         profile, key = context.profile, (context.profile.target.cache, context.payer)
         stored, trial = profile.known.smart.get(context.payer), self._trials.get(key)
         if trial is None or trial.after is not stored:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from keepwarm.durations import format_duration
 from keepwarm.engine.conversations import Phase
-from keepwarm.engine.policy import hold, rebuilt
+from keepwarm.engine.policy import hold
 from keepwarm.engine.policy.mode import PlanningContext
 from keepwarm.engine.reasons import DONE, Plan, Reason, Why
 from keepwarm.engine.settings import MOST_BEHIND, Settings
@@ -31,11 +31,8 @@ def forbidden(context: PlanningContext, *, held: bool) -> Reason | None:
         return period.reason
     if request.no_probe or request.capture is None:
         return Reason(Why.UNSAFE, f"only observed: {request.no_probe}")
-    if context.settings.fault:
-        return Reason(Why.OFF, f"stopped until this is mended: {context.settings.fault}")
-    if not rebuilt.is_allowed(context):
-        own = " --session" if context.settings.switch(conversation.session.name) is False else ""
-        return Reason(Why.OFF, f"off, only observing; `keepwarm on{own}` allows probes")
+    if off := switched_off(context):
+        return off
     if context.ledger_fault:
         return Reason(Why.LEDGER, f"the caps cannot be counted: {context.ledger_fault}")
     if request.tokens < (smallest := profile.smallest):
@@ -55,6 +52,20 @@ def forbidden(context: PlanningContext, *, held: bool) -> Reason | None:
     is_capped = hit_price(context) > _left_in_session(context, held=held)
     done = DONE if period.phase is Phase.DONE else None
     return _capped(context.settings) if is_capped else done
+
+
+def switched_off(context: PlanningContext) -> Reason | None:
+    """Returns why probes are off. A hold on a login has a consent of its own, and no `on`."""
+    settings, session = context.settings, context.conversation.session.name
+    if context.is_stopping:
+        return Reason(Why.OFF, "keepwarm is stopping")
+    if settings.fault:
+        return Reason(Why.OFF, f"stopped until this is mended: {settings.fault}")
+    if settings.switch(session) is False:
+        return Reason(Why.OFF, "off, only observing; `keepwarm on --session` allows probes")
+    if context.request.only_held or settings.is_enabled(session):
+        return None
+    return Reason(Why.OFF, "off, only observing; `keepwarm on` allows probes")
 
 
 def _left_in_session(context: PlanningContext, *, held: bool) -> float:

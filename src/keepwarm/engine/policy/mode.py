@@ -32,6 +32,7 @@ class PlanningContext(NamedTuple):
     retry_at: float = -math.inf
     """Until when the provider has asked its account to wait."""
     ledger_fault: str = ""
+    is_stopping: bool = False
     explains: bool = True
     """False if nobody will read the decision's words, which take longer than the decision."""
 

@@ -19,16 +19,6 @@ _NOT_HELD = Reason(
 )
 
 
-def is_allowed(context: PlanningContext) -> bool:
-    """Whether the user allows probes. A hold on a login has a consent of its own, and no `on`."""
-    settings, session = context.settings, context.conversation.session.name
-    if settings.fault:
-        return False
-    if context.request.only_held:
-        return settings.switch(session) is not False
-    return settings.is_enabled(session)
-
-
 def objection(context: PlanningContext, *, held: bool) -> Reason | None:
     if not context.request.only_held:
         return None
