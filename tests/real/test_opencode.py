@@ -55,3 +55,14 @@ def test_each_default_url_and_key_variable_is_opencodes_own(sandbox):
         urls = {model["api"]["url"] for model in models if model["providerID"] == route.provider}
         # Where the catalog has none, the vendor's SDK supplies it.
         assert urls == {"" if route.provider in ("anthropic", "openai") else route.url}
+
+
+def test_a_session_that_is_resumed_from_elsewhere_keeps_its_own_host(sandbox):
+    with Simulator(style="kimi") as provider:
+        set_up_opencode(sandbox, f"{provider.url}/usual")
+        own = {"provider": {"moonshotai": {"options": {"baseURL": f"{provider.url}/v1"}}}}
+        other = sandbox.write("other/opencode.json", own).parent
+        done = sandbox.run("opencode", "run", "--dir", other, "--format=json", "--title=t", "Hi.")
+    session = json.loads(done.stdout.splitlines()[0])["sessionID"]
+    refusal = sandbox.run("keepwarm", "run", "--", "opencode", "run", "-s", session, check=False)
+    assert "no provider that keepwarm can route" in refusal.stderr

@@ -129,3 +129,13 @@ def test_a_server_is_not_given_one_projects_base_urls_for_all_projects(user, ser
     resolves_to(user, moonshotai={})
     with pytest.raises(KeepwarmError, match="opens other projects too"):
         user.routes("opencode", server)
+
+
+def test_a_session_from_another_project_keeps_that_projects_base_url(user):
+    rows = json.dumps([{"directory": str(user.home / "other")}])
+    user.install("opencode", f"print({rows!r} if 'db' in sys.argv else open('answer').read())")
+    for project in ("project", "other"):
+        providers = {"team": gateway(f"https://{project}"), "shared": gateway("https://shared")}
+        user.write(f"{project}/answer", {"provider": providers})
+    assert list(user.upstreams("opencode")) == ["team", "shared"]
+    assert list(user.upstreams("opencode", "-s", "ses_1")) == ["shared"]

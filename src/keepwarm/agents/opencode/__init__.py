@@ -53,7 +53,7 @@ class Opencode(Agent):
             return routes
         raise Problem(
             "opencode has no provider that keepwarm can route",
-            "add a key with `opencode auth login`",
+            "add a key with `opencode auth login`, or resume a session from its own folder",
         )
 
     def behind(self, typed: Invocation, link: Link) -> Invocation:

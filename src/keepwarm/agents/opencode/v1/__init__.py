@@ -13,6 +13,7 @@ from keepwarm.agents.base import Invocation, Link, ModelChoice
 from keepwarm.agents.configuration import (
     agent_folder,
     find_flag,
+    last_option,
     merged,
     read_settings,
     table,
@@ -43,14 +44,31 @@ def recognises(typed: Invocation) -> bool:
 
 
 def upstreams(typed: Invocation) -> dict[str, str]:
-    """Returns the base URL of each provider that is set up. Naming another would offer it too."""
+    """Our base URLs overrule those of every project that it opens, so all of them must agree."""
     if find_flag(typed.command[1:], "--attach"):
         raise Problem("with --attach, the server sends the requests", "run that instead")
     if subcommand(typed.command[1:]) in ("acp", "serve", "web"):
-        # Our base URLs would overrule those of each project that a client opens.
         raise Problem("as a server, opencode 1 opens other projects too", "use opencode 2 for that")
-    configured = table(_settings(typed), "provider")
-    shell = typed.environment
+    urls = _urls_in(_settings(typed), typed.environment)
+    if folder := _folder_of_session(typed):
+        there = _urls_in(_settings(typed, folder), typed.environment)
+        return {name: url for name, url in urls.items() if there.get(name) == url}
+    return urls
+
+
+def _folder_of_session(typed: Invocation) -> Path | None:
+    """A session that is resumed takes the settings of the folder that it was begun in."""
+    session = last_option(typed.command[1:], "-s", "--session") or ""
+    if not re.fullmatch(r"\w+", session):
+        return None
+    query = f"SELECT directory FROM session WHERE id = '{session}'"
+    rows = answer_of(typed, "db", "--pure", "--format=json", query) or []
+    return next(filter(Path.is_dir, (Path(text(row, "directory")) for row in rows)), None)
+
+
+def _urls_in(settings: object, shell: Mapping[str, str]) -> dict[str, str]:
+    """Returns the base URL of each provider that is set up. Naming another would offer it too."""
+    configured = table(settings, "provider")
     logins = read_settings(
         agent_folder("XDG_DATA_HOME", ".local/share", shell) / "opencode/auth.json"
     )
@@ -108,5 +126,5 @@ def _url_of(name: str, provider: dict[str, Any], shell: Mapping[str, str]) -> st
     return text(provider, "api") or from_shell or CATALOG.get(name, ("",))[0]
 
 
-def _settings(typed: Invocation) -> object:
-    return answer_of(typed, "debug", "config", "--pure")
+def _settings(typed: Invocation, folder: Path | None = None) -> object:
+    return answer_of(typed, "debug", "config", "--pure", folder=folder)
