@@ -35,7 +35,7 @@ test-install: .venv/dev
 
 test-windows: .venv/dev
 	scripts/install-wine.sh
-	scripts/wine.sh python -m pytest -q -rs --timeout=600 -p no:cacheprovider -p tests.support.few_skips
+	scripts/wine.sh python -m pytest -q -rsfE --timeout=600 -p no:cacheprovider -p tests.support.few_skips
 	scripts/wine.sh --agents python -m pytest -q -s -p no:cacheprovider tests/wine
 
 # A path with a space in it is usual there.

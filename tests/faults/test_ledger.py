@@ -108,7 +108,8 @@ async def test_a_damaged_ledger_is_left_as_it_is_until_the_user_moves_it(upstrea
         assert await reasons(proxy) == ["ledger"]
         assert str(path) in (await proxy.status())["warnings"][0]
         assert probes_among(upstream.received) == []
-        moved = path.rename(path.with_name("damaged.db"))
+        # The proxy keeps trying the file, and Windows moves none while it is open.
+        files.replace(path, moved := path.with_name("damaged.db"))
         await until(lambda: probes_among(upstream.received))
     assert moved.read_bytes() == damaged
     assert [row["role"] for row in ledger_rows()] == ["main", "probe"]
