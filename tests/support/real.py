@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from keepwarm.store.files import write_private
+from tests.support.systems import NOON
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 MODEL = TOOLS / "model" / "model.gguf"
@@ -117,6 +118,7 @@ class Sandbox:
             "PATH": SEARCH_PATH,
             "WAKEPY_FAKE_SUCCESS": "1",
             "LANG": "C.UTF-8",
+            "TZ": NOON,
             "SHELL": "/bin/bash",
             "TERM": "xterm-256color",
         }

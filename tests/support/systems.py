@@ -15,8 +15,10 @@ import pytest
 IS_WINDOWS = sys.platform == "win32"
 KEEPWARM = Path(sysconfig.get_path("scripts"), "keepwarm.exe" if IS_WINDOWS else "keepwarm")
 _NEEDED = ("SYSTEMROOT", "COMSPEC", "TEMP", "WINEPREFIX") if IS_WINDOWS else ()
-BASICS = {name: os.environ[name] for name in _NEEDED if name in os.environ}
-"""The variables without which a Windows program cannot open a socket or a temporary file."""
+NOON = f"GMT{time.gmtime().tm_hour - 12}"
+"""The time zone in which the tests begin at about noon."""
+BASICS = {"TZ": NOON} | {name: os.environ[name] for name in _NEEDED if name in os.environ}
+"""That, and what a Windows program needs to open a socket or a temporary file."""
 HOME = "USERPROFILE" if IS_WINDOWS else "HOME"
 
 
