@@ -20,9 +20,11 @@ class LimitCost(NamedTuple):
         return f"keepwarm set {self.limit}=0"
 
     def __str__(self) -> str:
+        """It advises a trial, since without the limit probes might still have stopped short."""
+        limit, misses, cost = self.limit, counted(self.misses, "miss", "misses"), self.cost
         return (
-            f"{self.limit} stopped the probes before {counted(self.misses, 'miss', 'misses')},"
-            f" which cost {format_usd(self.cost)}; `{self.command}` lifts it"
+            f"Your {limit} stopped the probes before {misses}, which cost {format_usd(cost)}. "
+            f"To try without it, run `keepwarm whatif --set {limit}=0`."
         )
 
 

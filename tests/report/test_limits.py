@@ -61,8 +61,8 @@ def test_the_exit_line_says_it_too():
     store(work(700, mode="fixed", maxidle="5m"))
     spec = ProxySpec(name="run", given_at=0)
     assert list(summary(spec, None, [], Settings(), 0))[-1] == (
-        "maxidle stopped the probes before 1 miss, which cost $0.27;"
-        " `keepwarm set maxidle=0` lifts it"
+        "Your maxidle stopped the probes before 1 miss, which cost $0.27. "
+        "To try without it, run `keepwarm whatif --set maxidle=0`."
     )
 
 

@@ -184,11 +184,7 @@ def fine_print(report: Report) -> str:
 
 def caveats(report: Report) -> Iterator[str]:
     total, plan = report.total, report.notional
-    for limit, misses, cost in report.limits:  # Without it, probes might still have stopped short.
-        yield (
-            f"Your {limit} stopped the probes before {counted(misses, 'miss', 'misses')}, which "
-            f"cost {format_usd(cost)}. To try without it, run `keepwarm whatif --set {limit}=0`."
-        )
+    yield from map(str, report.limits)
     if total.documented:
         yield (
             f"{format_usd(total.documented)} of what was saved assumes that the cache expires "
