@@ -52,7 +52,8 @@ SAVED = {
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
-    "blank line above": "\n" + CLEAN,
+    "a line that names the delimiter": "sep=;\r\n" + CLEAN.replace(",", ";"),
+    "blank line above semicolons": "\n" + CLEAN.replace(",", ";"),
     "quoted": each_line(lambda line: '"' + line.replace(",", '","') + '"'),
     "empty rows and columns": each_line(lambda line: line + ",,") + ",,,,\n\n",
     "columns reordered": each_line(lambda line: ",".join(reversed(line.split(",")))),
@@ -74,7 +75,6 @@ def test_a_trace_reads_the_same_however_it_was_saved(read, form):
     [
         (",duration_s", "", "line 1: .* has one of each: duration_s$"),
         ("source,", "My trace\nsource,", "line 1: the file must start with a header"),
-        ("source,", "sep=,\nsource,", "line 1: the file must start with a header"),
         (",kind", ",kind,user", "line 1: .* has one of each: user$"),
         ("72762", "lots", "line 3: prompt_tokens is 'lots'"),
         ("72762", '"72,762"', "line 3: prompt_tokens is '72,762'.*thousands separator"),

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -77,9 +77,9 @@ def read_trace(path: Path) -> list[Recording]:
 
 
 def _parse(lines: Iterator[str], path: Path) -> list[Recording]:
-    first = next(lines, "")
-    reader = csv.reader(chain([first], lines), delimiter=max(",;\t", key=first.count))
-    filled = (cells for cells in reader if "".join(cells).strip())
+    opening = list(islice(lines, 10))
+    reader = csv.reader(chain(opening, lines), delimiter=max(",;\t", key="".join(opening).count))
+    filled = (cells for cells in reader if "".join(cells).strip() not in ("", "sep="))
     try:
         recordings = _gather(_select(filled))
     except (_BadLine, csv.Error) as error:
