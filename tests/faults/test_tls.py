@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import ssl
+import sys
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from urllib.parse import urlsplit
@@ -93,7 +94,10 @@ async def test_the_users_own_authority_is_trusted(monkeypatch, authority_file, v
 )
 async def test_no_key_goes_to_a_server_that_cannot_prove_its_name(certificate, why):
     async with raw_upstream(served_as(**certificate)) as upstream:
-        assert why in await refusal_from(upstream.url)
+        refusal = await refusal_from(upstream.url)
+    assert "its certificate is not trusted" in refusal
+    if sys.platform == "linux":  # Other systems check certificates themselves, in their own words.
+        assert why in refusal
     assert upstream.received == []
 
 
