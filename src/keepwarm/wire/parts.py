@@ -23,7 +23,8 @@ _MEDIA_SIZE = 6000
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _NOT_OTHER_FIELDS = frozenset({"role", "content", *_MARKERS})
 _LONGEST_STEP = 4096
-_REMEMBERED_STEPS = 100_000
+_REMEMBERED_STEPS = 300_000
+"""Enough for some 150 MB of histories in use at once. Past that, they are decoded every time."""
 _MOST_STEPS = 200_000
 MID_BLOCK, BLOCK, TOOL_CALL, TOOL_RESULT, USER_MESSAGE = range(5)
 """What a step ends. Providers look back for an entry over different ones."""
