@@ -60,6 +60,9 @@ class Capture(Replayable):
     def document(self) -> Document:
         return Document(decompress(*self.stored))
 
+    def read(self) -> Request:
+        return read_request(self.dialect, decompress(*self.stored))
+
 
 class Delegated(Replayable, ABC):
     """A request of which the agent builds and sends each probe itself, on our order."""
