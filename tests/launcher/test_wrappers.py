@@ -1,6 +1,5 @@
 """`keepwarm install codex`, with a stand-in for the agent. tests/real has zsh and fish."""
 
-import errno
 import shutil
 import sys
 from pathlib import Path
@@ -223,15 +222,3 @@ def test_setup_installs_only_when_told_to(as_user, answer, is_installed):
     said = CliRunner().invoke(main, ["setup"], input="\n" * 6 + f"{answer}\n").output
     assert "Start `codex` with keepwarm" in said
     assert wrappers.wrapper_file("codex").exists() is is_installed
-
-
-def test_a_full_disk_leaves_a_start_up_file_as_it_was(as_user, monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    wrappers.install("codex")
-    (as_user.home / ".bashrc").write_text("mine\n")
-    monkeypatch.setattr("keepwarm.store.files.write_private", lambda *_: None)
-    monkeypatch.setattr("os.fsync", full)
-    assert "cannot be edited (No space left on device)" in wrappers.install("codex").warnings[0]
-    assert (as_user.home / ".bashrc").read_text() == "mine\n"

@@ -5,6 +5,7 @@ start-up file puts that folder first on PATH. The agent's own files are never to
 updates cannot undo the wrapper, and the wrapper cannot break them.
 """
 
+import errno
 import os
 import re
 import shlex
@@ -27,6 +28,7 @@ WRAPPED_AGENTS = ("codex", "kimi", "opencode")
 
 _TEMPLATE = Path(__file__).with_name("wrapper.sh")
 _RECORD = ".keepwarm-wrappers.json"
+_NOT_OURS_TO_EDIT = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR)
 
 
 @dataclass
@@ -67,15 +69,37 @@ def is_in_effect(agent: str) -> bool:
 
 
 def install(agent: str) -> Changes:
-    """Writes a wrapper and puts it on PATH. A start-up file that cannot be edited is named."""
+    """Installs all or nothing. Only a start-up file that may not be edited is left to the user."""
     if IS_WINDOWS:
         remedy = f"start it with `keepwarm run -- {agent}`"
         raise KeepwarmError(f"{agent} needs a shell wrapper, and Windows has none; {remedy}")
     if any(character in str(_folder()) for character in f"{os.pathsep}\n"):
         raise KeepwarmError(f"{_folder()} cannot be on PATH; set KEEPWARM_HOME to a plainer name")
-    changes, wrapper, script = Changes(), wrapper_file(agent), _script(agent)
     start_up_files = shells.start_up_files(_folder())
-    _note_footprint(list(start_up_files))
+    paths = [_folder() / _RECORD, wrapper_file(agent), *start_up_files]
+    before = {}
+    for path in paths:
+        with suppress(OSError):
+            before[path] = _read(path)
+    levels = (level for path in paths for level in (*reversed(path.parents), path))
+    missing = [str(level) for level in dict.fromkeys(levels) if not os.path.lexists(level)]
+    try:
+        made = [name for name in missing if Path(name).parent != _folder()]
+        _note_footprint(list(map(str, start_up_files)), made)
+        changes = _install(agent, start_up_files)
+    except OSError as error:
+        for path, content in before.items():
+            with suppress(OSError):
+                _edit(path, content)
+        _remove_if_empty(missing)
+        raise KeepwarmError(f"nothing was installed or changed: {error}") from error
+    if problem := shells.way_past(wrapper_file(agent), os.environ):
+        changes.warnings.append(str(problem))
+    return changes
+
+
+def _install(agent: str, start_up_files: dict[Path, str]) -> Changes:
+    changes, wrapper, script = Changes(), wrapper_file(agent), _script(agent)
     if _read(wrapper) != script.encode() or not os.access(wrapper, os.X_OK):
         files.write_private(wrapper, script)
         wrapper.chmod(0o700)
@@ -85,9 +109,9 @@ def install(agent: str) -> Changes:
             if _edit(path, shells.with_block(_read(path), line)):
                 changes.done.append(f"Put its folder on PATH in {path}")
         except OSError as error:
+            if error.errno not in _NOT_OURS_TO_EDIT:
+                raise
             changes.warnings.append(f"{path} cannot be edited ({error.strerror}); add: {line}")
-    if problem := shells.way_past(wrapper, os.environ):
-        changes.warnings.append(str(problem))
     return changes
 
 
@@ -109,13 +133,17 @@ def uninstall(agent: str) -> Changes:
             why = f"{path} cannot be edited ({error.strerror})"
             changes.warnings.append(f"{why}; keepwarm's lines in it do no harm")
     (_folder() / _RECORD).unlink(missing_ok=True)
-    for path in map(Path, reversed(footprint.made)):
+    _remove_if_empty(footprint.made)
+    return changes
+
+
+def _remove_if_empty(made: list[str]) -> None:
+    for path in map(Path, reversed(made)):
         with suppress(OSError):  # What has gained content of the user's stays.
             if path.is_dir():
                 path.rmdir()
             elif not path.read_bytes():
                 path.unlink()
-    return changes
 
 
 def _folder() -> Path:
@@ -152,11 +180,9 @@ def _edit(path: Path, content: bytes) -> bool:
     return True
 
 
-def _note_footprint(start_up_files: list[Path]) -> None:
+def _note_footprint(edited: list[str], made: list[str]) -> None:
     old = _read_footprint()
-    wanted = (p for path in (_folder(), *start_up_files) for p in (*reversed(path.parents), path))
-    made = dict.fromkeys([*old.made, *(str(path) for path in wanted if not os.path.lexists(path))])
-    new = _Footprint(edited=sorted({*old.edited, *map(str, start_up_files)}), made=list(made))
+    new = _Footprint(edited=sorted({*old.edited, *edited}), made=sorted({*old.made, *made}))
     files.write_private(_folder() / _RECORD, msgspec.json.encode(new).decode())
 
 
