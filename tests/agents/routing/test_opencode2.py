@@ -13,7 +13,6 @@ from tests.support.agent_user import PROXY
 STAND_IN = """
 os.chdir(os.path.dirname(__file__) + "/..")
 match " ".join(sys.argv[1:]):
-    case "--help": print("  --standalone  Run with a private server")
     case "debug config --pure": sys.exit("Unrecognized flag: --pure")
     case "--standalone api get /api/provider": print(open("providers").read())
     case "--standalone api get /api/model/default": print(open("model").read())

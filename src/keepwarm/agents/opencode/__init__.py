@@ -21,9 +21,6 @@ NO_SESSION_FLAGS = ("-h", "--help", "-v", "--version", "--completions", "--login
 
 
 class Generation(Protocol):
-    def recognises(self, typed: Invocation) -> bool:
-        """Whether the program has what this generation is routed by. No version is compared."""
-
     def upstreams(self, typed: Invocation) -> dict[str, str]:
         """Returns the base URL of each provider that can be routed, by opencode's id for it."""
 
@@ -68,11 +65,8 @@ class Opencode(Agent):
 
 
 def _generation(typed: Invocation) -> Generation:
-    """opencode 2 declines the other's question at once, while opencode 1 is slow over any."""
-    for generation in (v1, v2):
-        if generation.recognises(typed):
-            return generation
-    raise Problem("opencode could not read its settings", "`opencode debug config` says why")
+    """No version is compared. opencode 2 declines the other's question at once."""
+    return v1 if v1.recognises(typed) else v2
 
 
 AGENT = Opencode()

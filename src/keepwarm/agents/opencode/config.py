@@ -55,30 +55,23 @@ def subcommand(arguments: Sequence[str]) -> str | None:
     return first_word(arguments, valued=VALUED_OPTIONS)
 
 
-def printed_by(typed: Invocation, *arguments: str, folder: Path | None = None) -> str:
-    """What this opencode prints for other arguments, by default in the project that it opens.
+def answer_of(typed: Invocation, *arguments: str, folder: Path | None = None) -> Any:
+    """Returns the JSON that it prints for other arguments, by default in the project it opens.
 
     It merges files from many places and fills in variables, so it is asked rather than imitated.
     It starts slowly, so each question is put once.
     """
     environment = {**typed.environment, "OPENCODE_DISABLE_MODELS_FETCH": "1"}
     command = (typed.command[0], *arguments)
-    return _printed(command, frozenset(environment.items()), folder or _project(typed.command[1:]))
-
-
-def answer_of(typed: Invocation, *arguments: str, folder: Path | None = None) -> Any:
-    """Returns the same as JSON, or None if it printed none."""
-    try:
-        return json.loads(printed_by(typed, *arguments, folder=folder))
-    except ValueError:
-        return None
+    return _answer(command, frozenset(environment.items()), folder or _project(typed.command[1:]))
 
 
 @cache
-def _printed(
-    command: tuple[str, ...], environment: frozenset[tuple[str, str]], folder: Path
-) -> str:
-    return ask(command, dict(environment), folder)[0]
+def _answer(command: tuple[str, ...], environment: frozenset[tuple[str, str]], folder: Path) -> Any:
+    try:
+        return json.loads(ask(command, dict(environment), folder)[0])
+    except ValueError:
+        return None
 
 
 def _project(arguments: Sequence[str]) -> Path:

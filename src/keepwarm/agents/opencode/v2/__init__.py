@@ -17,7 +17,6 @@ from keepwarm.agents.opencode.config import (
     INLINE_CONFIG,
     answer_of,
     inline_config,
-    printed_by,
     subcommand,
     with_variables,
 )
@@ -34,18 +33,13 @@ OWN_SERVERS = ("acp", "serve")
 PACKAGES = tuple(f"@opencode/ai/providers/{name}" for name in ("openai", "anthropic"))
 
 
-def recognises(typed: Invocation) -> bool:
-    return STANDALONE in printed_by(typed, "--help")
-
-
 def upstreams(typed: Invocation) -> dict[str, str]:
     if find_flag(typed.command[1:], "--server"):
         raise Problem("with --server, that server sends the requests", "run it instead")
     providers = _get(typed, "provider")
     if not isinstance(providers, list):
-        raise Problem(
-            "opencode did not list its providers", "`opencode models --standalone` says why"
-        )
+        remedy = f"`opencode models {STANDALONE}` says why, or `opencode debug config` in version 1"
+        raise Problem("opencode did not list its providers", remedy)
     return {
         text(provider, "id"): text(provider, "settings", "baseURL")
         for provider in providers
