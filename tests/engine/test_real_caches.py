@@ -253,3 +253,20 @@ def test_a_stray_miss_rewrites_the_tier_in_the_shadow_cache_too():
     day.provider.cache.clear()
     day.play([says(410, ["a", "b"]), says(2000, ["a", "b", "c", "d"])], 2010)
     assert day.probes and [call.saved for call in day.requests] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("probe_takes", "teaches"), [(1, True), (15, False)])
+def test_a_late_hit_after_a_slow_probe_teaches_no_longer_lifetime(probe_takes, teaches):
+    line = timeline(maxidle="5m", lifetime=310)
+    line.probe_takes = probe_takes
+    line.request("a")
+    line.until(280 + 305)
+    assert line.request("ab").outcome == "hit"
+    assert any(one.age_s > 300 for one in line.lessons if isinstance(one, EntryUse)) is teaches
+
+
+def test_a_return_that_showed_no_usage_earns_nothing_once_the_probed_entry_has_expired():
+    script = talk("kimi", 0, 610, 640)
+    script[1].fate = "esc"
+    verdict = judged([*script, Exit(650)], maxidle="5m")
+    assert verdict.reported_net == pytest.approx(verdict.true_net) and verdict.true_net < 0

@@ -172,7 +172,10 @@ def lifetime_lesson(
         return []
     # The tokens that others kept are guessed from bytes, so the nearer end decides.
     hit = read - others > own / 2 if others else rules.is_hit(read, readable)
-    if hit and not _reads_own_part(lookup.prompt, tokens, read, readable):
+    # A probe restarts the clock as it arrives, which may be as late as its reply.
+    delay_s = profile.known.round_trip_s if clock.last_use == clock.period.renewed else 0
+    is_explained = 0 < age_s - profile.lifetime_s <= delay_s
+    if hit and (is_explained or not _reads_own_part(lookup.prompt, tokens, read, readable)):
         return []
     informative = profile.belief.informative(age_s)
     return [EntryUse(profile.target.cache, age_s, hit)] if informative else []

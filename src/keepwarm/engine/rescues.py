@@ -100,9 +100,9 @@ def _settled(
     # A miss soon after it shows that the entry was gone; a later one shows nothing.
     probed = max(length for length, entry in earlier.matches if entry.probed_by)
     goes_on = shared_length(earlier.prompt.prefixes.keys, later.prompt.prefixes.keys) >= probed
-    if later.at - earlier.at > profile.lifetime_s or not goes_on:
-        read = earlier.alive(profile, tokens, earlier.at)
-    return _unseen(earlier, profile, tokens, min(read, tokens))
+    is_telling = goes_on and later.at - earlier.at <= profile.lifetime_s
+    alive = earlier.alive(profile, tokens, earlier.at)
+    return _unseen(earlier, profile, tokens, min(read, alive) if is_telling else alive)
 
 
 def _credits(lookup: Lookup, profile: CacheProfile, tokens: int, read: int) -> list[Credit]:
