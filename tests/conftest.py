@@ -1,5 +1,6 @@
 import os
 import ssl
+from contextlib import ExitStack
 
 import pytest
 import truststore
@@ -15,11 +16,11 @@ if "WINEPREFIX" in os.environ:  # Wine cannot add an authority to the system's, 
     truststore.SSLContext = lambda _: ssl.create_default_context()
 
 
-@pytest.fixture(autouse=True, scope="session")
-def far_from_midnight():
-    """A daily cap starts again then, and agents write another date into their prompts."""
-    with in_time_zone(NOON):
-        yield
+def pytest_configure(config):
+    """No test runs near midnight, when a daily cap starts again and agents' prompts change."""
+    stack = ExitStack()
+    stack.enter_context(in_time_zone(NOON))
+    config.add_cleanup(stack.close)
 
 
 @pytest.fixture(autouse=True)
