@@ -255,7 +255,7 @@ def test_in_a_terminal_an_interrupt_from_a_program_reaches_the_agent(terminal, t
 
 def test_escape_keeps_a_default_in_the_wizard(terminal):
     terminal.type(f"'{KEEPWARM}' setup\n", until="than the miss]: ")
-    for shown in ("[2+]: ", "[3]: ", "earned back]: ", "[auto]: ", "[y/N]: "):
+    for shown in ("chance explains]: ", "[3]: ", "earned back]: ", "[auto]: ", "[y/N]: "):
         terminal.type("\x1b", until=shown)
     terminal.type("y\n", until="keepwarm is on")
 

@@ -7,7 +7,6 @@ from keepwarm.control.spec import ProxySpec, Route
 from keepwarm.engine.calls import Role
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import KeepwarmError
-from keepwarm.launcher import logins
 from keepwarm.limits import limit_costs
 from keepwarm.money import format_usd, to_usd
 from keepwarm.providers.catalog import identify, seller_at
@@ -29,6 +28,7 @@ from keepwarm.why.misses import (
     is_avoidable,
     miss_lines,
 )
+from keepwarm.why.remedies import tier_advice
 
 _MOST_NAMED, _MOST_EXPLAINED = 3, 10
 
@@ -52,10 +52,8 @@ def summary(
         )
         yield f"no request {'was reported' if is_direct else 'came through the proxy'}. {why}"
         return
-    is_login = logins.is_on_a_login(rows, settings)
-    yield _totals(rows, could_turn_on=not (settings.enabled or is_login))
-    if is_login:
-        yield from logins.advice(rows, settings)
+    yield _totals(rows, could_turn_on=not (settings.enabled or is_on_a_login(rows, settings)))
+    yield from tier_advice(rows)
     yield from map(str, limit_costs((row.stopped_by, row.extra) for row in rows if row.hold_s))
     for route, url in sorted({(row.route, row.upstream) for row in rows if not row.notional}):
         seller = seller_at(route, url, "", agents_id="", stated=settings.route(route).provider)
@@ -69,6 +67,16 @@ def summary(
     used = sorted({row.route for row in rows})
     if chosen and not any(route.name in used for route in chosen):
         yield f"no request took a --route; they took {', '.join(used)}, so use such a name"
+
+
+def is_on_a_login(rows: Sequence[Row], settings: Settings) -> bool:
+    """Whether every row is a login's, so that `keepwarm on` would change nothing."""
+    sellers = (
+        identify(provider_id=settings.route(route).provider or route, url=url)
+        for route, url in {(row.route, row.upstream) for row in rows}
+    )
+    is_probed = any(one.subscription and not one.observe_only for one in sellers)
+    return all(row.notional for row in rows) and not is_probed
 
 
 def costliest(misses: Sequence[Miss]) -> Iterator[str]:

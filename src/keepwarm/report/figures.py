@@ -14,7 +14,7 @@ from keepwarm.report.session import account_of
 from keepwarm.store.reading import FirstToken, Group, LedgerView, SessionTotal, Sign
 from keepwarm.store.rows import Sums, added
 from keepwarm.why.culprits import culprit_of, kind_for
-from keepwarm.why.remedies import is_set, remedy_of
+from keepwarm.why.remedies import is_set, remedy_of, tier_advice
 
 By: TypeAlias = Literal["day", "session", "agent", "model", "project", "payer"]
 SESSIONS_A_SIDE = 5
@@ -67,6 +67,7 @@ class Report:
         self.culprits = _culprits(ledger)
         """The costliest first."""
         self.limits = [one for one in ledger.limit_costs() if not is_set(one.limit, "0")]
+        self.advice = [*tier_advice(ledger.latest_calls(2000) if self.notional.extra else ())]
         self.waiting = _waiting_saved(ledger) if self.total.rescued_tokens else None
 
         behind = [*_undecided(ledger, warm)]

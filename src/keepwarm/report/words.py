@@ -184,7 +184,7 @@ def fine_print(report: Report) -> str:
 
 def caveats(report: Report) -> Iterator[str]:
     total, plan = report.total, report.notional
-    yield from map(str, report.limits)
+    yield from (*map(str, report.limits), *report.advice)
     if total.documented:
         yield (
             f"{format_usd(total.documented)} of what was saved assumes that the cache expires "

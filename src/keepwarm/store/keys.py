@@ -86,7 +86,7 @@ KEYS = {
     "mode": Key("mode", _mode),
     "interval": Key("interval_s", _positive_duration, _show_interval),
     "maxidle": Key("maxidle_s", parse_duration, _show_maxidle),
-    "miss": Key("miss", _whole(1), lambda most: str(most or "2+")),
+    "miss": Key("miss", _whole(1), lambda most: str(most or "more than chance explains")),
     "errors": Key("errors", _whole(1)),
     "cap": Key("cap", _cap, _show_cap),
     "dailycap": Key("dailycap", _cap, _show_cap),

@@ -1,17 +1,24 @@
 """What would have spared a miss. For an expiry, that is what the policy would have accepted."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from keepwarm.durations import format_duration
-from keepwarm.engine.calls import Role
+from keepwarm.engine.calls import Cause, Role
 from keepwarm.engine.reasons import Why
 from keepwarm.errors import KeepwarmError
+from keepwarm.money import DOLLAR, format_usd
+from keepwarm.providers.catalog import identify
+from keepwarm.providers.pricing import list_price
 from keepwarm.store.rows import Row
 from keepwarm.store.settings import stored_values
 from keepwarm.why.culprits import culprit_of, kind_for
 
 WORTH_COMPACTING_TOKENS = 75_000
 """Below this, the summary and the rewritten system prompt can cost as much as the miss."""
+_HOUR_S, _LONG_TIER = 3600, "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL=1h"
+_WORTH_SAYING = DOLLAR // 20
 _FIRST: dict[str, tuple[str, str, str]] = {
     Why.OFF: ("keepwarm on", "enabled", "true"),
     Why.CAP: ("keepwarm set cap=0", "cap", "0"),
@@ -42,3 +49,18 @@ def remedy_of(miss: Row) -> str:
     if is_dear and miss.agent == "claude" and miss.role == Role.MAIN:
         return "Before such a break, `/compact` while the cache is still warm."
     return culprit_of(kind).remedy
+
+
+def tier_advice(calls: Iterable[Row]) -> Iterator[str]:
+    """Advises the hour's tier for a login's subagents, if it would have paid and is not in use."""
+    own = [c for c in calls if (c.agent, c.role, c.notional) == ("claude", Role.SUBAGENT, True)]
+    price_of, gain = cache(lambda model: list_price(identify(model=model), model)), 0
+    for call in own:
+        if call.tier == "5m" and (price := price_of(call.model)) and price.premium:
+            is_spared = call.cause == Cause.EXPIRED and (call.age_s or 0) < _HOUR_S
+            spared = call.extra if is_spared else 0
+            written = max(0, (call.written_tokens or 0) - spared // price.premium)
+            gain += spared - written * (price.write_long - price.write)
+    if gain >= _WORTH_SAYING and max(own, key=lambda call: call.at).tier != "1h":
+        less = f"{format_usd(gain)} less (notional)"
+        yield f"Recent subagents would have cost {less} with {_LONG_TIER}."
