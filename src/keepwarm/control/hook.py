@@ -1,32 +1,24 @@
-"""The program that agents run as a status line, and `keepwarm status --line`.
+"""`keepwarm status --line`, and how a process inside an agent finds that agent's proxy.
 
-It runs every second, so it imports next to nothing: the proxy finds the
-words. It always succeeds, and adds nothing if the proxy is gone.
-
-    python -m keepwarm.control.hook REGISTRY_FILE [--after COMMAND | --fields NAME,...] line
+A status line runs every second, so this imports next to nothing: the proxy finds the words.
 """
 
 import json
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from keepwarm.control.registry import Address, Unreachable, running_proxies
-from keepwarm.system import has_input, write_utf8
-from keepwarm.text import printable
+from keepwarm.system import has_input
 
 OWN_PROXY = "KEEPWARM_PROXY"
 """Inside an agent under `keepwarm run`, this variable names its proxy's file in the registry."""
 _TIMEOUT_S = 0.5
+_FIRST_INPUT_S = 0.03
+"""Under tmux or in a script, the input may be a pipe that nobody writes to."""
 _LARGEST_INPUT = 16 * 2**20
-
-
-def command_line(registry_file: Path, *arguments: str) -> list[str]:
-    # -P keeps the user's project, which is the working folder, off the import path.
-    return [sys.executable, "-P", "-m", "keepwarm.control.hook", str(registry_file), *arguments]
 
 
 def ask(registry_file: Path | str, what: str, body: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,8 +49,7 @@ def session_in(body: Mapping[str, Any]) -> str:
 
 def status_line() -> str:
     """Returns the line of the session that standard input names, or of the one last used."""
-    # Under tmux or in a script, the input may be a pipe that nobody writes to.
-    session = session_in(_object_in(_read_input(patience_s=0.03)))
+    session = session_in(_object_in(_read_input()))
     own = own_proxy()
     addresses, answers = [own] if own else running_proxies(), []
     for address in addresses:
@@ -72,41 +63,14 @@ def status_line() -> str:
     return str(best["line"])
 
 
-def main(registry_file: str, *options: str) -> None:
-    write_utf8()
-    given = _read_input(patience_s=_TIMEOUT_S)
-    fields = _object_in(given)
-    body = {"session_id": session_in(fields), "model": json.dumps(fields.get("model"))}
-    parts = [ask(registry_file, "agent/line", body).get("line", "")]
-    if options[0] == "--after":
-        parts.insert(0, _output_of(options[1], given))
-    elif options[0] == "--fields":
-        parts[:0] = (_in_short(name, fields.get(name)) for name in options[1].split(","))
-    print(" · ".join(filter(None, parts)))
-
-
-def _output_of(command: str, given: bytes) -> str:
-    """The user's own status line."""
-    import subprocess
-
-    output = subprocess.run(command, shell=True, input=given, stdout=subprocess.PIPE).stdout
-    return output.decode(errors="replace").rstrip()
-
-
-def _in_short(name: str, value: object) -> str:
-    if value is True:
-        return name.removesuffix("Mode")
-    return printable(Path(str(value)).name if name == "cwd" else str(value or ""))
-
-
-def _read_input(*, patience_s: float) -> bytes:
+def _read_input() -> bytes:
     """Reads one JSON object and no more, since an agent need not close the pipe after it."""
     given = b""
     with suppress(OSError):
         while (
             not os.isatty(0)
             and len(given) < _LARGEST_INPUT
-            and has_input(_TIMEOUT_S if given else patience_s)
+            and has_input(_TIMEOUT_S if given else _FIRST_INPUT_S)
             and (more := os.read(0, 2**20))
         ):
             given += more
@@ -121,7 +85,3 @@ def _object_in(given: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
