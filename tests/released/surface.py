@@ -18,7 +18,7 @@ from pathlib import Path
 import click
 from click.testing import CliRunner
 
-import keepwarm
+import keepwarm.api
 from keepwarm.cli import main
 from tests.support.systems import BASICS, HOME
 
