@@ -114,13 +114,10 @@ def test_every_remedy_of_why_and_report_is_accepted_and_saves_money(tmp_path, mo
         settings = {"mode": rng.choice(["auto", "auto", "fixed"]), "price": price, **limit}
         tokens = rng.choice([5_000, 80_000, 100_000, 300_000])
         away_s = 310 * 100 ** rng.random() ** 2
-        # A hold is priced before the return shows what is shared, so this is for `/compact` alone.
-        case = away_s, tokens, settings, rng.choice([0, tokens * 7 // 10]) * (away_s > 9000)
+        case = away_s, tokens, settings, rng.choice([0, tokens * 7 // 10])
         store(before := day(*case, says_done=rng.random() < 0.1), rng.choice(["claude", "pi"]))
         if before.requests[-1].cause != "expired":
             continue
-        if "dailycap" in limit and before.requests[-1].stopped_by != "dailycap":
-            continue  # The engine prices a hold without the day's spending, which it does not know.
         [miss] = json.loads(keepwarm("why", "--json"))["misses"]
         report = json.loads(keepwarm("report", "--json"))
         remedy = miss["findings"][0]["remedy"]

@@ -156,9 +156,12 @@ def _minutes(seconds: float) -> str:
 
 
 def _hold_that_pays(call: Call, period: IdlePeriod, profile: CacheProfile) -> float:
-    step_s = min(profile.lifetime_s, 300)
+    """Returns a hold that would have been accepted, and have cost less than this very miss."""
+    step_s, request = min(profile.lifetime_s, 300), period.request
     hold_s = math.ceil((call.gap_s or 0) / step_s) * step_s
-    return hold_s if hold_s <= period.holdable_s else 0
+    probes = hold_s // (profile.lifetime_s - profile.margin_s(profile.lifetime_s))
+    cost = probes * profile.probe_price(request.tokens, request.cacheable, 0)
+    return hold_s if hold_s <= period.holdable_s and cost < call.extra else 0
 
 
 def lifetime_lesson(

@@ -30,7 +30,11 @@ _ROUTINE = (
     kinds.EntryUse | kinds.IdleSpan | kinds.ConversationEnded | kinds.NetChanged
     | kinds.WarmOpening | kinds.ProbeBilled
 )  # fmt: skip
-_LIFTED: dict[Why, dict[str, Any]] = {Why.OFF: {"enabled": True}, Why.CAP: {"cap": 0}}
+_LIFTED: dict[Why, dict[str, Any]] = {
+    Why.OFF: {"enabled": True},
+    Why.CAP: {"cap": 0},
+    Why.DAILYCAP: {"dailycap": 0},
+}
 
 
 class _Wait(NamedTuple):
@@ -106,7 +110,8 @@ class Schedule:
         context = _under(context, planprobes=True, **_LIFTED.get(stopped_by, {}))
         if self._objection_to_a_hold(context, stopped_by if stopped_by in LIMITS else None):
             return 0
-        found, now = quote([context], LONGEST_HOLD_S, None), context.now
+        # Of the day's spending, only the ledger knows more than that it is at least nothing.
+        found, now = quote([context], LONGEST_HOLD_S, spent_today=0), context.now
         # One probe less than would break even, so that something is saved.
         pays_for_s = now + found.pays_for_s - context.last_use - context.profile.lifetime_s
         return min(pays_for_s, now + found.lasts_s - context.period.started)
