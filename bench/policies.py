@@ -25,8 +25,9 @@ from keepwarm.engine.policy import planner
 from keepwarm.engine.settings import Settings
 from keepwarm.learning import idle_times
 from keepwarm.money import from_usd
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import identify
-from keepwarm.providers.pricing import Price, list_price
+from keepwarm.providers.pricing import list_price
 from keepwarm.replay.baselines import no_probes, oracle
 from keepwarm.replay.driver import replay
 from keepwarm.replay.provider import Cache, Result, TrueEntry

@@ -9,8 +9,8 @@ from keepwarm.engine.protocol import Hold
 from keepwarm.learning.lessons import CacheId, EntryUse
 from keepwarm.learning.lifetime import LifetimeBelief
 from keepwarm.money import from_usd, per_token
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import PROVIDERS
-from keepwarm.providers.pricing import Price
 from keepwarm.wire.reply import Reply
 from tests.support.timeline import DOCUMENTED_5M, UNDOCUMENTED, timeline
 from tests.support.workday import (

@@ -24,8 +24,8 @@ from keepwarm.engine.protocol import (
 from keepwarm.engine.settings import subject_of
 from keepwarm.learning.lessons import CacheId
 from keepwarm.money import per_token
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import Rules
-from keepwarm.providers.pricing import Price
 from keepwarm.server.status import session_status
 from keepwarm.server.totals import Totals
 from keepwarm.store.keys import build_settings

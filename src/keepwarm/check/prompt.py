@@ -12,8 +12,8 @@ from keepwarm.engine.profile import CacheProfile
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.knowledge import Knowledge
 from keepwarm.learning.lessons import CacheId
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import Provider, Rules
-from keepwarm.providers.pricing import Price
 from keepwarm.wire.outline import Section
 from keepwarm.wire.prefixes import BYTES_PER_TOKEN, Prefixes
 from keepwarm.wire.request import Request

@@ -8,8 +8,9 @@ import click
 from keepwarm.cli.output import json_option, print_json, set_option, warn
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.money import exact_usd, to_usd
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import PROVIDERS, identify
-from keepwarm.providers.pricing import Price, how_to_price, price_for
+from keepwarm.providers.pricing import how_to_price, price_for
 from keepwarm.store.keys import parse_assignments
 from keepwarm.store.settings import load_settings
 from keepwarm.text import printable

@@ -16,8 +16,9 @@ import msgspec
 from keepwarm.cli.output import json_option, print_json, set_option, warn
 from keepwarm.errors import KeepwarmError, UsageError
 from keepwarm.providers import lists
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import PROVIDERS, identify
-from keepwarm.providers.pricing import Price, how_to_price, price_for
+from keepwarm.providers.pricing import how_to_price, price_for
 from keepwarm.server.network import trusting_the_users_authorities
 from keepwarm.store.files import write_private
 from keepwarm.store.keys import parse_assignments

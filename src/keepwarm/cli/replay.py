@@ -12,8 +12,9 @@ from keepwarm.durations import format_duration
 from keepwarm.engine.settings import Settings
 from keepwarm.errors import UsageError
 from keepwarm.money import format_usd, from_usd, to_usd
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import identify
-from keepwarm.providers.pricing import Price, price_for
+from keepwarm.providers.pricing import price_for
 from keepwarm.replay.baselines import no_probes, oracle
 from keepwarm.replay.driver import LONGEST_ENDLESS_S, replay
 from keepwarm.replay.provider import PROBE_TRAVEL_S, Cache, Result

@@ -8,8 +8,8 @@ from keepwarm.money import Money
 
 if TYPE_CHECKING:  # A report needs only the enums, and these would double its imports.
     from keepwarm.learning.lessons import CacheId
+    from keepwarm.providers.bills import Price
     from keepwarm.providers.catalog import Rules
-    from keepwarm.providers.pricing import Price
     from keepwarm.wire.usage import Usage
 
 

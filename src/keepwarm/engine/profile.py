@@ -9,7 +9,8 @@ from keepwarm.learning.idle_times import IdleKind, IdleTimes
 from keepwarm.learning.knowledge import CacheKnowledge, Knowledge, KnownLifetime
 from keepwarm.learning.lifetime import GRACE, LifetimeBelief
 from keepwarm.money import Money
-from keepwarm.providers.pricing import Price, with_own_rates
+from keepwarm.providers.bills import Price
+from keepwarm.providers.pricing import with_own_rates
 from keepwarm.wire.usage import Usage
 
 LONGEST_MARGIN_S = 20.0

@@ -17,7 +17,7 @@ from keepwarm.engine.reasons import Reason
 from keepwarm.engine.settings import Settings
 from keepwarm.learning.lessons import Lesson
 from keepwarm.money import Money
-from keepwarm.providers.pricing import Price
+from keepwarm.providers.bills import Price
 from keepwarm.wire.outline import Outline
 from keepwarm.wire.reply import Reply
 from keepwarm.wire.sender import Purpose

@@ -16,7 +16,7 @@ from keepwarm.lab.redact import holds_secret
 from keepwarm.lab.report import page
 from keepwarm.lab.result import LabResult
 from keepwarm.money import exact_usd
-from keepwarm.providers.pricing import TokenCosts
+from keepwarm.providers.bills import TokenCosts
 from keepwarm.store.files import replace
 
 MANIFEST = "manifest.json"

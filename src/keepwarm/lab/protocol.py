@@ -10,8 +10,8 @@ from msgspec import Meta
 
 from keepwarm.lab import prefix
 from keepwarm.money import Money
+from keepwarm.providers.bills import RATES, Price
 from keepwarm.providers.catalog import Rules
-from keepwarm.providers.pricing import RATES, Price
 from keepwarm.wire.dialect import Recipe
 from keepwarm.wire.document import Document
 

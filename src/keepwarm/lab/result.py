@@ -8,7 +8,7 @@ from keepwarm.lab.experiments.base import Analysis, Table
 from keepwarm.lab.record import Run
 from keepwarm.lab.score import Score, scores_of
 from keepwarm.money import Money, format_usd, to_usd
-from keepwarm.providers.pricing import TokenCosts
+from keepwarm.providers.bills import TokenCosts
 from keepwarm.text import counted
 from keepwarm.wire.document import Json
 

@@ -7,7 +7,7 @@ from keepwarm.lab.protocol import Protocol, sha256
 from keepwarm.lab.record import Record, RecordedEvent, Run
 from keepwarm.lab.redact import REASONING_CHARS
 from keepwarm.money import Money, to_usd
-from keepwarm.providers.pricing import TokenCosts
+from keepwarm.providers.bills import TokenCosts
 from keepwarm.text import printable
 from keepwarm.wire.dialect import ReplyFacts
 from keepwarm.wire.document import Json, Unreadable, as_object, as_text

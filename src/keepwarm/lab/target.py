@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 from keepwarm.engine.settings import RouteSettings, Settings
 from keepwarm.errors import UsageError
 from keepwarm.lab.protocol import DialectName
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import BUILT_IN_ROUTES, Provider, Rules, identify
-from keepwarm.providers.pricing import Price, price_for
+from keepwarm.providers.pricing import price_for
 from keepwarm.urls import is_exposed, is_local, parse_base_url
 from keepwarm.wire.endpoints import DIALECTS, dialect_at, upstream_of
 

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 import msgspec
 
 from keepwarm.money import Money, per_token
-from keepwarm.providers.bills import RATES, Bill, Price, TokenCosts
+from keepwarm.providers.bills import RATES, Price
 from keepwarm.providers.catalog import (
     DATED,
     PROVIDERS,
@@ -23,19 +23,6 @@ from keepwarm.providers.catalog import (
 )
 from keepwarm.providers.lists import DEAREST_USD, ListedModel, PriceList, price_lists, undated
 from keepwarm.wire.usage import Conditions
-
-__all__ = [
-    "OWN_RATES",
-    "RATES",
-    "Bill",
-    "Price",
-    "TokenCosts",
-    "how_to_price",
-    "list_price",
-    "on_list_day",
-    "price_for",
-    "with_own_rates",
-]
 
 OWN_RATES = (*RATES, "above", "above_input", "above_output")
 """What a user can set. `above` is the prompt size past which the last two apply, or 0 for none."""

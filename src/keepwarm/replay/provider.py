@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from keepwarm.money import Money
-from keepwarm.providers.pricing import Price
+from keepwarm.providers.bills import Price
 from keepwarm.replay.trace import Recording, TraceRow
 
 PROBE_TRAVEL_S = 5.0

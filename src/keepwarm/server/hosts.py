@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 from cachetools import FIFOCache
 
+from keepwarm.providers.bills import Price
 from keepwarm.providers.catalog import Provider, Rules
-from keepwarm.providers.pricing import Price
 from keepwarm.wire.reply import Reply
 
 _MOST_REMEMBERED = 1024

@@ -9,7 +9,8 @@ from keepwarm.engine.settings import Settings
 from keepwarm.learning.knowledge import CacheKnowledge, Knowledge
 from keepwarm.learning.lessons import CacheId
 from keepwarm.money import Money
-from keepwarm.providers.pricing import Price, on_list_day, price_for
+from keepwarm.providers.bills import Price
+from keepwarm.providers.pricing import on_list_day, price_for
 from keepwarm.replay.trace import Recording, TraceRow
 from keepwarm.whatif.history import CachedConversation, CacheKey, LoggedRequest
 from keepwarm.whatif.lifetime import SHORTEST_S, ImpliedLifetime
