@@ -117,6 +117,7 @@ def test_codex_waits_for_a_subagent(sandbox):
         waits_for(day, "a subagent is at work")
         day.stay_away(1.5 * day.lifetime)
         day.provider.stalls = lambda call: False
+        day.screen.expect("Completed")  # That news would cut short a reply that was under way.
         day.come_back("a subagent")
         assert_that_it_paid(day)
 
