@@ -25,7 +25,7 @@ from tests.support.proxy import ledger_rows
 from tests.support.real import TOOLS, wait_until
 from tests.support.real_agents import log_in_to_claude, set_up_claude
 from tests.support.real_day import NOTES, Day, day_with
-from tests.support.real_drivers import Claude, ClaudeOnAPlan
+from tests.support.real_drivers import Claude, ClaudeOnAPlan, ClaudeOnKimi
 from tests.support.real_session import Session, is_made_by_the_mod
 from tests.support.real_terminal import terminal
 
@@ -428,6 +428,17 @@ def test_a_request_too_large_for_one_report_is_counted(sandbox):
     assert len(call.body) > 4 * 2**20
     assert [row["prompt_tokens"] for row in ledger_rows("role = 'main'")] == [call.prompt_tokens]
     assert "keepwarm: 1 request" in done.stderr and "keepwarm on" not in done.stderr
+
+
+def test_on_kimi_a_prompt_of_whole_blocks_is_not_counted_twice(sandbox):
+    with Simulator("kimi", block=1) as provider:
+        ClaudeOnKimi().set_up(sandbox, provider.url)
+        sandbox.run("keepwarm", "run", "--", "claude", "-p", "Hello.")
+    (call,) = [call for call in provider.calls if call.streamed]
+    assert call.written_tokens == call.prompt_tokens
+    assert [row["prompt_tokens"] for row in ledger_rows("role = 'main'")] == [call.prompt_tokens]
+    logged = json.loads(sandbox.run("keepwarm", "whatif", "--json").stdout)
+    assert logged["caches"][0]["input_bill_usd"] == pytest.approx(call.prompt_tokens * 3e-6)
 
 
 @pytest.mark.parametrize("block", ["disableSideloadFlags", "allowManagedHooksOnly"])

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct, to_builtins
 from msgspec.structs import astuple
 
+from keepwarm.agents.claude.counts import uncached
 from keepwarm.agents.configuration import agent_folder, table, text
 from keepwarm.agents.logs import (
     LoggedCall,
@@ -198,7 +199,7 @@ def _usage(logged: _ClaudeUsage | None) -> Usage | None:
     short, long = astuple(logged.cache_creation) if logged.cache_creation else (0, 0)
     cached, written = logged.cache_read_input_tokens, logged.cache_creation_input_tokens
     written = short + long if written is None else written
-    prompt = logged.input_tokens + (cached or 0) + written
+    prompt = uncached(logged.input_tokens, cached or 0, written) + (cached or 0) + written
     counts = prompt, cached, logged.output_tokens, written, min(long, written)
     return Usage(*counts, names_write_tiers=short + long == written > 0)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from keepwarm.agents.claude.counts import uncached
 from keepwarm.control.spec import Route
 
 
@@ -109,9 +110,14 @@ Report = Began | Sent | Answered | Counted | Ended | Probed | Left
 
 def prompt_tokens(usage: Mapping[str, Any] | None) -> int:
     """Returns 0 for a call that was cut off or refused, whose counts are all missing or zero."""
-    kinds = "", "cache_read_", "cache_creation_"
-    counts = ((usage or {}).get(f"{kind}input_tokens") for kind in kinds)
-    return sum(count for count in counts if isinstance(count, int) and 0 < count < 2**28)
+    return sum(_inputs(usage or {}))
+
+
+def _inputs(usage: Mapping[str, Any]) -> tuple[int, int, int]:
+    """Returns the tokens that were uncached, read and written."""
+    counts = (usage.get(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
+    given, read, written = (n if isinstance(n, int) and 0 < n < 2**28 else 0 for n in counts)
+    return uncached(given, read, written), read, written
 
 
 def as_message(usage: Mapping[str, Any] | None, stop_reason: str | None) -> bytes:
@@ -120,5 +126,6 @@ def as_message(usage: Mapping[str, Any] | None, stop_reason: str | None) -> byte
     if usage and prompt_tokens(usage):
         tiers = {name: usage[name] for name in usage if name.startswith("ephemeral_")}
         counts = {name: usage[name] for name in usage if name != "model" and name not in tiers}
-        message |= {"model": usage.get("model"), "usage": counts | {"cache_creation": tiers}}
+        counts |= {"input_tokens": _inputs(usage)[0], "cache_creation": tiers}
+        message |= {"model": usage.get("model"), "usage": counts}
     return json.dumps(message).encode()
