@@ -230,14 +230,16 @@ def test_an_outsider_whose_marked_system_prompt_ends_otherwise_takes_no_credit()
     assert verdict.day.requests[-1].rescued_tokens > 25_000 and verdict.error < 0.01
 
 
-@pytest.mark.parametrize(("back_at", "saved"), [(295, 0), (305, from_usd("0.27"))])
+@pytest.mark.parametrize(
+    ("back_at", "takes", "saved"), [(295, 30, 0), (305, 20, from_usd("0.27")), (305, 5, 0)]
+)
 @pytest.mark.parametrize("purpose", ["", "side"])
-def test_a_probe_that_is_still_in_flight_earns_what_it_rescued(back_at, saved, purpose):
+def test_a_probe_in_flight_earns_a_rescue_once_it_is_seen_to_work(back_at, takes, saved, purpose):
     line = timeline(route__up__lifetime="5m")
     line.probe_takes = 40
     line.request("a")
     line.until(back_at)
-    line.request("ab", tokens=110_000, purpose=purpose)
+    line.request("ab", tokens=110_000, purpose=purpose, takes=takes)
     line.until(330)
     line.request("abc", tokens=120_000)
     assert [call.saved for call in line.requests] == [0, saved, 0]

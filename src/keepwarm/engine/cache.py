@@ -146,7 +146,7 @@ class Lookup(NamedTuple):
         return readable
 
     def with_probe(self, by: str) -> "Lookup":
-        """Returns it as if a probe that is still in flight had renewed its longest entry."""
+        """Returns it as if a probe that was still in flight had renewed its longest entry."""
         longest, matches = self.longest, []
         for length, entry in self.matches:
             probed = replace(entry, at=self.at, shadow=entry.unprobed, probed_by=by)

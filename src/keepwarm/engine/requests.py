@@ -33,6 +33,8 @@ class _InFlight(NamedTuple):
     lookup: Lookup | None
     earlier: EntryClock | None
     """The clock of the request that it continues, as it began."""
+    beside_probe: tuple[IdlePeriod, float] | None = None
+    """The period whose probe was in flight as it began, and when that had last been renewed."""
 
     @property
     def unsettled(self) -> deque[Unsettled]:
@@ -60,10 +62,11 @@ class Requests:
         placement = self._tracker.place(event, request, lookup)
         _, session, conversation, period, before, _ = placement
         earlier = self._state.clock(before, event.started) if before else None
-        if lookup and conversation and conversation.probing:
-            lookup = lookup.with_probe(session.name)  # It earns credit only for what is then read.
-            earlier = earlier and earlier._replace(is_sure=False)
-        self._in_flight[event.id] = _InFlight(event, placement, request, lookup, earlier)
+        beside = None
+        if conversation and conversation.probing:
+            probed = before or conversation.period
+            beside, earlier = (probed, probed.renewed), earlier and earlier._replace(is_sure=False)
+        self._in_flight[event.id] = _InFlight(event, placement, request, lookup, earlier, beside)
         if not (conversation and period and request):
             return
         if before and before.request.billed:
@@ -101,6 +104,8 @@ class Requests:
             self._schedule.note_success(call, now)
             if (request := flight.request) and (lookup := flight.lookup):
                 request.replies = [(reply.id, reply.usage)]
+                if (beside := flight.beside_probe) and beside[0].renewed > beside[1]:
+                    lookup = lookup.with_probe(session.name)  # Only now is it known to have worked.
                 self._schedule.learn(self._succeeded(record, flight, request, lookup, profile), now)
         if conversation and period:
             if session.held_until > now:
