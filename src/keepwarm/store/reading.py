@@ -7,7 +7,7 @@ in flight is left out, since all that is stored of it is the worst that it could
 
 import heapq
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import date, datetime, time, timedelta
@@ -119,11 +119,14 @@ class LedgerView:
 
     def net_by_hour(self, day: str) -> dict[int, Money]:
         """Returns the net of that day's calls in the period, by the local hour."""
-        query = f"""SELECT CAST(strftime('%H', at, 'unixepoch', 'localtime') AS INTEGER),
+        query = f"""SELECT CAST(at / 900 AS INTEGER) * 900,
             sum(iif(role = :probe, -ifnull(cost, 0), saved))
             FROM calls WHERE at >= :since AND day = :day AND id NOT IN ({self._ids}) GROUP BY 1"""
         since = max(self.since or 0, datetime.fromisoformat(day).timestamp() - _LONGEST_DAY_S)
-        return dict(self._db.execute(query, {"probe": Role.PROBE, "since": since, "day": day}))
+        nets: Counter[int] = Counter()
+        for at, net in self._db.execute(query, {"probe": Role.PROBE, "since": since, "day": day}):
+            nets[datetime.fromtimestamp(at).hour] += net  # Every time zone has whole quarter-hours.
+        return nets
 
     def session_count(self) -> int:
         query = f"SELECT count(*) FROM sessions INDEXED BY sessions_by_time WHERE {self._is_whole}"
